@@ -1,0 +1,1 @@
+//! Fused groups of elementwise operations, with their trailing reductions.

@@ -1,0 +1,91 @@
+//! The choice of instruction set.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// An instruction set that kernels are compiled for, and that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub struct Level {
+    name: &'static str,
+    pub(crate) simd: fearless_simd::Level,
+}
+
+/// A level was asked for by a name that this processor doesn't have.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("`{0}` is not an instruction set of this processor, which has: {names}", names = names())]
+pub struct LevelError(String);
+
+fn names() -> String {
+    Level::available().iter().map(|level| level.name).collect::<Vec<_>>().join(", ")
+}
+
+impl Level {
+    /// The levels that this processor has, fastest first. The last is `portable`, which uses only
+    /// what every processor of the target architecture has.
+    pub fn available() -> Vec<Level> {
+        let mut levels = Vec::new();
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        {
+            use fearless_simd::Level::{Avx2, Avx512};
+            let best = fearless_simd::Level::new();
+            levels
+                .extend(best.as_avx512().map(|simd| Level { name: "avx512", simd: Avx512(simd) }));
+            levels.extend(best.as_avx2().map(|simd| Level { name: "avx2", simd: Avx2(simd) }));
+        }
+        levels.push(Level { name: "portable", simd: fearless_simd::Level::baseline() });
+        levels
+    }
+
+    /// The fastest level that this processor has.
+    pub fn best() -> Level {
+        Level::available()[0]
+    }
+}
+
+impl FromStr for Level {
+    type Err = LevelError;
+
+    fn from_str(name: &str) -> Result<Level, LevelError> {
+        let found = Level::available().into_iter().find(|level| level.name == name);
+        found.ok_or_else(|| LevelError(name.into()))
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}
+
+/// Evaluates `$body` with `$simd` bound to the level's token, in a function compiled for that
+/// level. All that `$body` calls must be `#[inline(always)]`, or it is compiled for the baseline.
+/// Unlike `fearless_simd::dispatch!`, this makes no fourth copy for SSE4.2.
+macro_rules! vectorize {
+    ($level:expr, $simd:ident => $body:expr) => {
+        match $level.simd {
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            fearless_simd::Level::Avx512($simd) => $crate::level::vectorize!(@with $simd => $body),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            fearless_simd::Level::Avx2($simd) => $crate::level::vectorize!(@with $simd => $body),
+            _ => {
+                let $simd = $crate::level::portable();
+                $crate::level::vectorize!(@with $simd => $body)
+            }
+        }
+    };
+    (@with $simd:ident => $body:expr) => {
+        fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body)
+    };
+}
+pub(crate) use vectorize;
+
+/// The token of the architecture's baseline: SSE2, NEON, or plain scalar code.
+#[inline(always)]
+pub(crate) fn portable() -> impl fearless_simd::Simd {
+    #[cfg(target_arch = "x86_64")]
+    return fearless_simd::Level::baseline().as_sse2().expect("x86-64 has SSE2");
+    #[cfg(target_arch = "aarch64")]
+    return fearless_simd::Level::baseline().as_neon().expect("AArch64 has NEON");
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    return fearless_simd::Fallback::new();
+}

@@ -1,0 +1,24 @@
+//! Vector loops and the thread pool, over slices. Nothing here knows a graph.
+//!
+//! A kernel is built once, for fixed shapes and layouts: that is when it chooses its blocking and
+//! its split into tasks. Running it then does arithmetic and nothing else. The split depends on
+//! shapes alone, so on one instruction set any number of threads gives the same bits.
+
+mod kernel;
+mod level;
+mod threads;
+
+pub mod contraction;
+
+pub mod fused;
+
+pub mod movement;
+
+pub mod pooling;
+
+mod window;
+
+pub use kernel::{Fault, Kernel, Operands};
+pub use level::{Level, LevelError};
+pub use threads::Threads;
+pub use window::WindowAxis;

@@ -1,0 +1,22 @@
+//! The geometry of a sliding window.
+
+/// One spatial axis of a convolution or a pooling.
+///
+/// Tap `t` of output position `o` reads input position `o * stride + t * dilation - pad_before`,
+/// or nothing if that lies outside the input. Any sizes are valid: windows may lie wholly in the
+/// padding, and the end of the input may go unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct WindowAxis {
+    /// The size of the image.
+    pub input: usize,
+    /// The number of window positions.
+    pub output: usize,
+    /// The size of the window.
+    pub taps: usize,
+    /// The step between windows, at least 1.
+    pub stride: usize,
+    /// The step between taps, at least 1.
+    pub dilation: usize,
+    /// How far the first window starts before the image.
+    pub pad_before: usize,
+}

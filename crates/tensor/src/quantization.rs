@@ -1,0 +1,66 @@
+//! How integer codes stand for real numbers.
+
+use std::hash::{Hash, Hasher};
+
+use crate::TensorError;
+
+/// `real = scale * (code - zero_point)`, with one pair for the tensor or one for each position
+/// along an axis.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quantization {
+    scales: Vec<f32>,
+    zero_points: Vec<i32>,
+    axis: Option<usize>,
+}
+
+impl Quantization {
+    /// One scale and zero point for all elements.
+    pub fn per_tensor(scale: f32, zero_point: i32) -> Result<Self, TensorError> {
+        Quantization { scales: vec![scale], zero_points: vec![zero_point], axis: None }.checked()
+    }
+
+    /// A scale and zero point for each position along `axis`.
+    pub fn per_axis(
+        axis: usize,
+        scales: Vec<f32>,
+        zero_points: Vec<i32>,
+    ) -> Result<Self, TensorError> {
+        Quantization { scales, zero_points, axis: Some(axis) }.checked()
+    }
+
+    fn checked(self) -> Result<Self, TensorError> {
+        let (scales, zero_points) = (self.scales.len(), self.zero_points.len());
+        let problem = match self.scales.iter().find(|scale| !(scale.is_finite() && **scale > 0.0)) {
+            Some(scale) => format!("a scale must be positive and finite, not {scale}"),
+            None if scales != zero_points => {
+                format!("{scales} scales but {zero_points} zero points")
+            }
+            None => return Ok(self),
+        };
+        Err(TensorError::Quantization(problem))
+    }
+
+    /// The scales: one, or one for each position along the axis.
+    pub fn scales(&self) -> &[f32] {
+        &self.scales
+    }
+
+    /// The codes that stand for zero, one for each scale.
+    pub fn zero_points(&self) -> &[i32] {
+        &self.zero_points
+    }
+
+    /// The axis along which the scales vary, if they do.
+    pub fn axis(&self) -> Option<usize> {
+        self.axis
+    }
+}
+
+// Scales are positive and finite, so equal scales have equal bits.
+impl Eq for Quantization {}
+
+impl Hash for Quantization {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (bytemuck::cast_slice::<f32, u32>(&self.scales), &self.zero_points, self.axis).hash(state);
+    }
+}

@@ -1,0 +1,255 @@
+//! The owned host tensor.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{DType, Element, Layout, Scalar, Sizes, TensorError, TensorView, TensorViewMut};
+use crate::{element_count, with_element};
+
+/// Storage comes in cache lines, so that no vector load of a weight straddles two.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; 64]);
+
+/// A row-major array in host memory. Clones share their elements until one is written.
+#[derive(Clone)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Sizes,
+    lines: Arc<Vec<Line>>,
+}
+
+impl Tensor {
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor, TensorError> {
+        let shape = shape.as_ref();
+        let count = element_count(shape).ok_or_else(|| TensorError::Overflow(shape.to_vec()))?;
+        let bytes = count * dtype.size();
+        let lines = bytemuck::try_zeroed_vec(bytes.div_ceil(size_of::<Line>()))
+            .map_err(|()| TensorError::OutOfMemory(bytes))?;
+        Ok(Tensor { dtype, shape: shape.into(), lines: Arc::new(lines) })
+    }
+
+    /// A copy of `elements`, which are in row-major order.
+    pub fn new<T: Element>(
+        shape: impl AsRef<[usize]>,
+        elements: impl AsRef<[T]>,
+    ) -> Result<Tensor, TensorError> {
+        TensorView::new(shape, elements.as_ref())?.to_tensor()
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: Element>(value: T) -> Tensor {
+        let mut line = Line::zeroed();
+        line.0[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+        Tensor { dtype: T::DTYPE, shape: Sizes::new(), lines: Arc::new(vec![line]) }
+    }
+
+    /// A tensor whose element at each row-major position is `element(position)`.
+    pub fn from_fn<T: Element>(
+        shape: impl AsRef<[usize]>,
+        mut element: impl FnMut(usize) -> T,
+    ) -> Result<Tensor, TensorError> {
+        let mut tensor = Tensor::zeros(T::DTYPE, shape)?;
+        for (position, slot) in tensor.as_mut_slice()?.iter_mut().enumerate() {
+            *slot = element(position);
+        }
+        Ok(tensor)
+    }
+
+    /// Like [`Tensor::from_fn`], for a type chosen at run time. Each value is cast to `dtype`.
+    pub fn from_scalars(
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        mut element: impl FnMut(usize) -> Scalar,
+    ) -> Result<Tensor, TensorError> {
+        let element: &mut dyn FnMut(usize) -> Scalar = &mut element;
+        let shape = shape.as_ref();
+        with_element!(dtype, T => Tensor::from_dyn::<T>(shape, element))
+    }
+
+    fn from_dyn<T: Element>(
+        shape: &[usize],
+        element: &mut dyn FnMut(usize) -> Scalar,
+    ) -> Result<Tensor, TensorError> {
+        Tensor::from_fn(shape, |position| T::from_scalar(element(position)))
+    }
+
+    /// A copy of row-major elements in this machine's byte order, at any alignment.
+    pub fn from_bytes(
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        bytes: &[u8],
+    ) -> Result<Tensor, TensorError> {
+        let shape = shape.as_ref();
+        if element_count(shape).map(|count| count * dtype.size()) != Some(bytes.len()) {
+            return Err(TensorError::Count {
+                shape: shape.to_vec(),
+                count: bytes.len() / dtype.size(),
+            });
+        }
+        if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            return Err(TensorError::Bool);
+        }
+        let mut tensor = Tensor::zeros(dtype, shape)?;
+        tensor.bytes_mut().copy_from_slice(bytes);
+        Ok(tensor)
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether some axis has size 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The elements' bytes, aligned to 64.
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.lines)[..self.len() * self.dtype.size()]
+    }
+
+    /// The elements' bytes, to write. Copies them first if a clone shares them.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let len = self.len() * self.dtype.size();
+        &mut bytemuck::cast_slice_mut(Arc::make_mut(&mut self.lines).as_mut_slice())[..len]
+    }
+
+    /// The elements, if they have type `T`.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T], TensorError> {
+        self.expect::<T>()?;
+        bytemuck::checked::try_cast_slice(self.bytes()).map_err(|_| TensorError::Bool)
+    }
+
+    /// The elements, to write, if they have type `T`.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T], TensorError> {
+        self.expect::<T>()?;
+        bytemuck::checked::try_cast_slice_mut(self.bytes_mut()).map_err(|_| TensorError::Bool)
+    }
+
+    /// The value of a tensor with one element of type `T`.
+    pub fn item<T: Element>(&self) -> Result<T, TensorError> {
+        match self.as_slice()? {
+            [value] => Ok(*value),
+            _ => Err(TensorError::Count { shape: self.shape.to_vec(), count: 1 }),
+        }
+    }
+
+    fn expect<T: Element>(&self) -> Result<(), TensorError> {
+        let (actual, wanted) = (self.dtype, T::DTYPE);
+        if actual == wanted { Ok(()) } else { Err(TensorError::DType { actual, wanted }) }
+    }
+
+    /// The element at a row-major position, whatever its type.
+    pub fn get(&self, position: usize) -> Option<Scalar> {
+        self.bytes()
+            .chunks_exact(self.dtype.size())
+            .nth(position)
+            .map(|bytes| decode(self.dtype, bytes))
+    }
+
+    /// The elements in row-major order, whatever their type.
+    pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
+        self.bytes().chunks_exact(self.dtype.size()).map(|bytes| decode(self.dtype, bytes))
+    }
+
+    /// The elements, each cast to `T`.
+    pub fn to_vec<T: Element>(&self) -> Vec<T> {
+        self.scalars().map(T::from_scalar).collect()
+    }
+
+    /// A tensor of another element type. See [`Element::from_scalar`] for the rules.
+    pub fn cast(&self, dtype: DType) -> Result<Tensor, TensorError> {
+        if dtype == self.dtype {
+            return Ok(self.clone());
+        }
+        let mut scalars = self.scalars();
+        Tensor::from_scalars(dtype, &self.shape, |_| scalars.next().unwrap_or(Scalar::Int(0)))
+    }
+
+    /// The same elements, shared, under another shape.
+    pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Tensor, TensorError> {
+        let shape = shape.as_ref();
+        if element_count(shape) != Some(self.len()) {
+            return Err(TensorError::Count { shape: shape.to_vec(), count: self.len() });
+        }
+        Ok(Tensor { shape: shape.into(), ..self.clone() })
+    }
+
+    /// A copy of the given positions of the first axis.
+    pub fn rows(&self, rows: &[usize]) -> Result<Tensor, TensorError> {
+        let missing = |row| TensorError::Row { row, shape: self.shape.to_vec() };
+        let (&count, rest) = self.shape.split_first().ok_or_else(|| missing(0))?;
+        if let Some(&row) = rows.iter().find(|&&row| row >= count) {
+            return Err(missing(row));
+        }
+        let mut taken = Tensor::zeros(self.dtype, [&[rows.len()], rest].concat())?;
+        let width = rest.iter().product::<usize>() * self.dtype.size();
+        for (target, row) in taken.bytes_mut().chunks_exact_mut(width.max(1)).zip(rows) {
+            target.copy_from_slice(&self.bytes()[row * width..][..width]);
+        }
+        Ok(taken)
+    }
+
+    /// Borrows the whole tensor.
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView {
+            dtype: self.dtype,
+            layout: Layout::contiguous(&self.shape),
+            bytes: self.bytes(),
+        }
+    }
+
+    /// Borrows the elements that `layout` picks out.
+    pub fn strided(&self, layout: Layout) -> Result<TensorView<'_>, TensorError> {
+        TensorView::checked(self.dtype, layout, self.bytes())
+    }
+
+    /// Borrows the whole tensor, to write.
+    pub fn view_mut(&mut self) -> TensorViewMut<'_> {
+        TensorViewMut::of_bytes(self.dtype, self.shape.clone(), self.bytes_mut())
+    }
+}
+
+#[inline]
+fn decode(dtype: DType, bytes: &[u8]) -> Scalar {
+    with_element!(dtype, T => {
+        // Only a boolean byte above 1 has no value of its type.
+        bytemuck::checked::try_pod_read_unaligned::<T>(bytes).map_or(Scalar::Int(1), T::to_scalar)
+    })
+}
+
+/// Tensors are equal if their types, shapes and bits are. So NaN equals NaN, and -0 is not 0.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Tensor) -> bool {
+        (self.dtype, &self.shape) == (other.dtype, &other.shape)
+            && (Arc::ptr_eq(&self.lines, &other.lines) || self.bytes() == other.bytes())
+    }
+}
+
+impl Eq for Tensor {}
+
+impl std::fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{}{:?} {:?}",
+            self.dtype,
+            self.shape,
+            self.scalars().take(16).collect::<Vec<_>>()
+        )
+    }
+}
