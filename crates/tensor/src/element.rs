@@ -156,6 +156,7 @@ pub trait Element:
 
     /// Converts as every cast in Seafan does. A float becomes an integer by truncating and
     /// saturating, with NaN as 0. An integer wraps into a narrower one. All but zero is `true`.
+    /// A value reaches `f16` or `bf16` by way of `f32`, the type in which they are computed.
     fn from_scalar(value: Scalar) -> Self;
 }
 

@@ -18,6 +18,8 @@ pub fn element_count(shape: &[usize]) -> Option<usize> {
 }
 
 /// Element `i` lies at `offset + Σ i[axis] * strides[axis]`, counted in elements.
+///
+/// The methods expect axes and ranges that exist. A layout is checked when a view is made of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     /// The size of each axis.
@@ -37,10 +39,10 @@ impl Layout {
     /// A layout with no gaps, whose axes lie in `order`, outermost first.
     pub fn dense(shape: &[usize], order: &[usize]) -> Layout {
         let mut strides: Strides = smallvec![0; shape.len()];
-        let mut stride = 1;
+        let mut stride = 1isize;
         for &axis in order.iter().rev() {
             strides[axis] = stride;
-            stride *= shape[axis].max(1) as isize;
+            stride = stride.wrapping_mul(shape[axis].max(1) as isize);
         }
         Layout { shape: shape.into(), strides, offset: 0 }
     }
@@ -116,6 +118,9 @@ impl Layout {
 
     /// The same elements in the same row-major order under `shape`, if strides can express that.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Layout> {
+        if element_count(shape)? != element_count(&self.shape)? {
+            return None;
+        }
         if self.is_empty() {
             return Some(Layout::contiguous(shape));
         }

@@ -3,8 +3,11 @@
 
 mod element;
 mod error;
+pub mod files;
 mod layout;
+mod print;
 mod quantization;
+mod storage;
 mod tensor;
 mod view;
 

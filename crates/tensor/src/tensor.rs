@@ -2,22 +2,25 @@
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
-
+use crate::storage::Storage;
 use crate::{DType, Element, Layout, Scalar, Sizes, TensorError, TensorView, TensorViewMut};
 use crate::{element_count, with_element};
 
-/// Storage comes in cache lines, so that no vector load of a weight straddles two.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct Line([u8; 64]);
-
 /// A row-major array in host memory. Clones share their elements until one is written.
+///
+/// It prints as its type, its shape and its rows. A large tensor shows only the ends of each axis.
+///
+/// ```
+/// # use seafan_tensor::Tensor;
+/// let tensor = Tensor::new([2, 2], [1.0f32, -2.5, 30.0, 0.126])?;
+/// assert_eq!(format!("{tensor:.2}"), "f32[2, 2]\n[[ 1.00 -2.50]\n [30.00  0.13]]");
+/// # Ok::<(), seafan_tensor::TensorError>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Sizes,
-    lines: Arc<Vec<Line>>,
+    storage: Arc<Storage>,
 }
 
 impl Tensor {
@@ -25,10 +28,8 @@ impl Tensor {
     pub fn zeros(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor, TensorError> {
         let shape = shape.as_ref();
         let count = element_count(shape).ok_or_else(|| TensorError::Overflow(shape.to_vec()))?;
-        let bytes = count * dtype.size();
-        let lines = bytemuck::try_zeroed_vec(bytes.div_ceil(size_of::<Line>()))
-            .map_err(|()| TensorError::OutOfMemory(bytes))?;
-        Ok(Tensor { dtype, shape: shape.into(), lines: Arc::new(lines) })
+        let storage = Arc::new(Storage::zeroed(count * dtype.size())?);
+        Ok(Tensor { dtype, shape: shape.into(), storage })
     }
 
     /// A copy of `elements`, which are in row-major order.
@@ -41,9 +42,8 @@ impl Tensor {
 
     /// A tensor of rank 0.
     pub fn scalar<T: Element>(value: T) -> Tensor {
-        let mut line = Line::zeroed();
-        line.0[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
-        Tensor { dtype: T::DTYPE, shape: Sizes::new(), lines: Arc::new(vec![line]) }
+        let storage = Arc::new(Storage::copy_of(bytemuck::bytes_of(&value)));
+        Tensor { dtype: T::DTYPE, shape: Sizes::new(), storage }
     }
 
     /// A tensor whose element at each row-major position is `element(position)`.
@@ -119,13 +119,12 @@ impl Tensor {
 
     /// The elements' bytes, aligned to 64.
     pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.lines)[..self.len() * self.dtype.size()]
+        self.storage.bytes()
     }
 
     /// The elements' bytes, to write. Copies them first if a clone shares them.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let len = self.len() * self.dtype.size();
-        &mut bytemuck::cast_slice_mut(Arc::make_mut(&mut self.lines).as_mut_slice())[..len]
+        Arc::make_mut(&mut self.storage).bytes_mut()
     }
 
     /// The elements, if they have type `T`.
@@ -225,7 +224,7 @@ impl Tensor {
 }
 
 #[inline]
-fn decode(dtype: DType, bytes: &[u8]) -> Scalar {
+pub(crate) fn decode(dtype: DType, bytes: &[u8]) -> Scalar {
     with_element!(dtype, T => {
         // Only a boolean byte above 1 has no value of its type.
         bytemuck::checked::try_pod_read_unaligned::<T>(bytes).map_or(Scalar::Int(1), T::to_scalar)
@@ -236,20 +235,8 @@ fn decode(dtype: DType, bytes: &[u8]) -> Scalar {
 impl PartialEq for Tensor {
     fn eq(&self, other: &Tensor) -> bool {
         (self.dtype, &self.shape) == (other.dtype, &other.shape)
-            && (Arc::ptr_eq(&self.lines, &other.lines) || self.bytes() == other.bytes())
+            && (Arc::ptr_eq(&self.storage, &other.storage) || self.bytes() == other.bytes())
     }
 }
 
 impl Eq for Tensor {}
-
-impl std::fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{}{:?} {:?}",
-            self.dtype,
-            self.shape,
-            self.scalars().take(16).collect::<Vec<_>>()
-        )
-    }
-}

@@ -1,0 +1,65 @@
+//! What can go wrong with a file, and the words for it.
+
+use std::error::Error;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// An error from reading or writing a file. The message names the path and the cause.
+///
+/// The cause's [kind](io::Error::kind) is the operating system's where that failed, and
+/// `UnexpectedEof` for a truncated file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum FileError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write {}: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+}
+
+impl FileError {
+    pub(super) fn reading(path: &Path) -> impl FnOnce(io::Error) -> FileError {
+        |cause| FileError::Read { path: path.into(), cause }
+    }
+
+    pub(super) fn writing(path: &Path) -> impl FnOnce(io::Error) -> FileError {
+        |cause| FileError::Write { path: path.into(), cause }
+    }
+}
+
+/// Recognises what failed downloads leave in place of a file: nothing, a Git LFS pointer or a web
+/// page. Gives a clause such as "the file is empty".
+///
+/// It looks only at the first bytes, so use it to word an error after a reader has failed, and
+/// never to refuse a file.
+pub fn impostor(bytes: &[u8]) -> Option<&'static str> {
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
+    let starts_with = |start: &str| {
+        text.get(..start.len()).is_some_and(|text| text.eq_ignore_ascii_case(start.as_bytes()))
+    };
+    if bytes.is_empty() {
+        Some("the file is empty")
+    } else if starts_with("version https://git-lfs") {
+        Some("the file is a Git LFS pointer; fetch what it stands for with `git lfs pull`")
+    } else if ["<!doctype", "<html", "<head", "<body", "<!--", "<?xml"].into_iter().any(starts_with)
+    {
+        Some("the file is a web page (HTML); download it again from a link to the raw file")
+    } else {
+        None
+    }
+}
+
+pub(super) fn invalid(problem: impl Into<Box<dyn Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, problem)
+}
+
+/// Says what is missing. [`read_file`](super::source::read_file) adds that the file is truncated.
+pub(super) fn truncated(missing: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, missing.into())
+}
+
+/// Adds the name of the tensor that an error is about.
+pub(super) fn about(name: &str) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("tensor {name:?}: {error}"))
+}

@@ -1,0 +1,112 @@
+//! Tensor files. [`load`] and [`save`] choose the format from the file's name.
+//!
+//! | Name | Holds | |
+//! |---|---|---|
+//! | `*.safetensors` | Named tensors | |
+//! | `*.npz` | Named tensors | Needs the feature `npy`. Has no `bf16` |
+//! | `*.npy` | One tensor | Needs the feature `npy`. Has no `bf16` |
+//! | `*.idx`, `*-idx3-ubyte` and the like, with or without `.gz` | One tensor | Read only |
+//!
+//! A size in a file is checked against the file's length before anything is allocated for it, and
+//! elements are read straight into their tensor. A written file appears whole or not at all.
+
+#[cfg(target_endian = "big")]
+compile_error!("tensor files need a little-endian target");
+
+mod atomic;
+mod error;
+mod idx;
+#[cfg(feature = "npy")]
+mod npy;
+#[cfg(feature = "npy")]
+mod npz;
+mod safetensors;
+mod source;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+pub use self::atomic::write_atomically;
+pub use self::error::{FileError, impostor};
+pub use self::idx::read_idx;
+pub use self::safetensors::{read_safetensors, write_safetensors};
+
+use self::error::invalid;
+use crate::Tensor;
+
+enum Format {
+    Safetensors,
+    #[cfg(feature = "npy")]
+    Npz,
+    #[cfg(feature = "npy")]
+    Npy,
+    Idx,
+}
+
+impl Format {
+    fn of(path: &Path) -> io::Result<Format> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        match name.rsplit_once('.').map(|(_, extension)| extension) {
+            Some("safetensors") => Ok(Format::Safetensors),
+            #[cfg(feature = "npy")]
+            Some("npz") => Ok(Format::Npz),
+            #[cfg(feature = "npy")]
+            Some("npy") => Ok(Format::Npy),
+            #[cfg(not(feature = "npy"))]
+            Some("npz" | "npy") => Err(invalid("NumPy's files need the Cargo feature `npy`")),
+            _ if idx::is_idx_name(&name) => Ok(Format::Idx),
+            _ => Err(invalid("a tensor file's name should end in .safetensors, .npz or .npy")),
+        }
+    }
+}
+
+/// Reads every tensor in a file. Where the format has no names, the file's stem is the name.
+pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>, FileError> {
+    let path = path.as_ref();
+    match Format::of(path).map_err(FileError::reading(path))? {
+        Format::Safetensors => Ok(read_safetensors(path)?.0),
+        #[cfg(feature = "npy")]
+        Format::Npz => source::read_file(path, npz::read),
+        #[cfg(feature = "npy")]
+        Format::Npy => Ok(named_by_stem(path, source::read_file(path, npy::read)?)),
+        Format::Idx => Ok(named_by_stem(path, read_idx(path)?)),
+    }
+}
+
+/// Writes tensors to a file, atomically. A `.npy` file takes exactly one, and drops its name.
+pub fn save(path: impl AsRef<Path>, tensors: &BTreeMap<String, Tensor>) -> Result<(), FileError> {
+    let path = path.as_ref();
+    match Format::of(path).map_err(FileError::writing(path))? {
+        Format::Safetensors => write_safetensors(path, tensors, &BTreeMap::new()),
+        #[cfg(feature = "npy")]
+        Format::Npz => write_atomically(path, |file| npz::write(file, tensors)),
+        #[cfg(feature = "npy")]
+        Format::Npy => write_atomically(path, |file| npy::write(file, only(tensors)?)),
+        Format::Idx => Err(FileError::writing(path)(invalid("IDX files can only be read"))),
+    }
+}
+
+impl Tensor {
+    /// Reads a file that holds one tensor, in any format of [`files`](crate::files).
+    pub fn load(path: impl AsRef<Path>) -> Result<Tensor, FileError> {
+        let path = path.as_ref();
+        only(&load(path)?).cloned().map_err(FileError::reading(path))
+    }
+
+    /// Writes this tensor alone, atomically. Where the format has names, it takes the file's stem.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        save(&path, &named_by_stem(path.as_ref(), self.clone()))
+    }
+}
+
+fn named_by_stem(path: &Path, tensor: Tensor) -> BTreeMap<String, Tensor> {
+    BTreeMap::from([(path.file_stem().unwrap_or_default().to_string_lossy().into(), tensor)])
+}
+
+fn only(tensors: &BTreeMap<String, Tensor>) -> io::Result<&Tensor> {
+    match (tensors.values().next(), tensors.len()) {
+        (Some(tensor), 1) => Ok(tensor),
+        (_, count) => Err(invalid(format!("expected one tensor, but there are {count}"))),
+    }
+}

@@ -1,0 +1,117 @@
+//! Safetensors: the length of a JSON header, the header, and each tensor's bytes.
+//!
+//! The `safetensors` crate checks the header. Its own reader and writer want the whole file in
+//! memory, so the elements are streamed here.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde_json::to_value;
+
+use super::error::{FileError, about, invalid};
+use super::source::{Encoding, FileSource, read_file};
+use super::write_atomically;
+use crate::{DType, Tensor};
+
+/// The format's own limit.
+const LONGEST_HEADER: u64 = 100_000_000;
+const METADATA_KEY: &str = "__metadata__";
+
+/// Tensors and metadata, each by name.
+type Contents = (BTreeMap<String, Tensor>, BTreeMap<String, String>);
+
+/// Reads a safetensors file: its tensors, and its metadata.
+pub fn read_safetensors(path: impl AsRef<Path>) -> Result<Contents, FileError> {
+    read_file(path.as_ref(), read)
+}
+
+/// Writes a safetensors file, atomically. The same tensors and metadata give the same bytes.
+pub fn write_safetensors(
+    path: impl AsRef<Path>,
+    tensors: &BTreeMap<String, Tensor>,
+    metadata: &BTreeMap<String, String>,
+) -> Result<(), FileError> {
+    write_atomically(path, |file| write(file, tensors, metadata))
+}
+
+fn read(mut source: FileSource) -> io::Result<Contents> {
+    let len = u64::from_le_bytes(source.array()?);
+    if len > LONGEST_HEADER {
+        return Err(invalid("this is not a safetensors file"));
+    }
+    let header: Metadata = serde_json::from_slice(&source.header(len)?)
+        .map_err(|error| invalid(format!("bad safetensors header: {error}")))?;
+    let mut entries = Vec::from_iter(header.tensors());
+    entries.sort_by_key(|(_, info)| info.data_offsets);
+    let mut tensors = BTreeMap::new();
+    for (name, info) in entries {
+        let tensor = encoding(info).and_then(|encoding| source.tensor(encoding));
+        tensors.insert(name.clone(), tensor.map_err(about(&name))?);
+    }
+    source.finish()?;
+    Ok((tensors, header.metadata().clone().into_iter().flatten().collect()))
+}
+
+fn encoding(info: &TensorInfo) -> io::Result<Encoding> {
+    let dtype = DType::ALL.into_iter().find(|&dtype| tag(dtype) == info.dtype);
+    let dtype = dtype.ok_or_else(|| invalid(format!("type {} is not supported", info.dtype)))?;
+    Ok(Encoding { dtype, shape: info.shape[..].into(), big_endian: false, column_major: false })
+}
+
+fn write(
+    file: &mut dyn Write,
+    tensors: &BTreeMap<String, Tensor>,
+    metadata: &BTreeMap<String, String>,
+) -> io::Result<()> {
+    if tensors.contains_key(METADATA_KEY) {
+        return Err(invalid(format!("safetensors reserves the name {METADATA_KEY:?}")));
+    }
+    let mut header = BTreeMap::new();
+    if !metadata.is_empty() {
+        header.insert(METADATA_KEY, to_value(metadata)?);
+    }
+    // With the widest types first and the header padded, every tensor is aligned in the file.
+    let mut tensors = Vec::from_iter(tensors);
+    tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
+    let mut offset = 0;
+    for (name, tensor) in &tensors {
+        let data_offsets = (offset, offset + tensor.bytes().len());
+        let (dtype, shape) = (tag(tensor.dtype()), tensor.shape().to_vec());
+        header.insert(name, to_value(TensorInfo { dtype, shape, data_offsets })?);
+        offset = data_offsets.1;
+    }
+    let mut header = serde_json::to_vec(&header)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let len = header.len() as u64;
+    if len > LONGEST_HEADER {
+        return Err(invalid(format!("the names and metadata pass {LONGEST_HEADER} bytes")));
+    }
+
+    let mut file = BufWriter::new(file);
+    file.write_all(&len.to_le_bytes())?;
+    file.write_all(&header)?;
+    tensors.iter().try_for_each(|(_, tensor)| file.write_all(tensor.bytes()))?;
+    file.flush()
+}
+
+fn tag(dtype: DType) -> Dtype {
+    match dtype {
+        DType::Bool => Dtype::BOOL,
+        DType::U8 => Dtype::U8,
+        DType::U16 => Dtype::U16,
+        DType::U32 => Dtype::U32,
+        DType::U64 => Dtype::U64,
+        DType::I8 => Dtype::I8,
+        DType::I16 => Dtype::I16,
+        DType::I32 => Dtype::I32,
+        DType::I64 => Dtype::I64,
+        DType::F16 => Dtype::F16,
+        DType::BF16 => Dtype::BF16,
+        DType::F32 => Dtype::F32,
+        DType::F64 => Dtype::F64,
+    }
+}
