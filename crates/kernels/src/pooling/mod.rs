@@ -1,1 +1,135 @@
 //! Pooling and its gradients.
+
+mod links;
+mod rows;
+
+use seafan_tensor::{DType, Layout};
+
+use self::links::Links;
+use self::rows::{Mode, Rows};
+use crate::fused::Buffer::{Read, Write};
+use crate::movement::buffers::{Needs, share, worthwhile_tasks};
+use crate::movement::{Nothing, describe_shape};
+use crate::{Fault, Kernel, Level, Operands, Threads, WindowAxis};
+
+/// Windows over dense channels-last images, `[batch, spatial.., channels]`.
+///
+/// A tap is the row-major number of a position within the window. Taps are `i32`, laid out as the
+/// pooled result is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pooling {
+    /// `F32` or `F64`.
+    pub dtype: DType,
+    /// The number of images.
+    pub batch: usize,
+    /// The size of the innermost axis.
+    pub channels: usize,
+    /// One to three spatial axes, outermost first.
+    pub axes: Vec<WindowAxis>,
+}
+
+impl Pooling {
+    /// Each window's greatest element, or its first NaN.
+    ///
+    /// Reads `[x]`, and writes `[y]` or `[y, taps]` with the tap of the first such element. Padding
+    /// never wins, and a window wholly in it gives minus infinity and tap 0.
+    pub fn max(&self, level: Level, with_taps: bool) -> Box<dyn Kernel> {
+        let mode = if with_taps { Mode::MaxWithTaps } else { Mode::Max };
+        self.kernel(level, "max pool", mode, false)
+    }
+
+    /// Each window's sum, or only its element at the given tap, which is 0 if there is none.
+    ///
+    /// Reads `[x]` or `[x, taps]`, and writes `[y]`.
+    pub fn sum(&self, level: Level, with_taps: bool) -> Box<dyn Kernel> {
+        self.kernel(level, "sum pool", if with_taps { Mode::Pick } else { Mode::Sum }, false)
+    }
+
+    /// The transpose of [`Pooling::sum`]. Reads `[dy]` or `[dy, taps]`, and writes all of `[dx]`.
+    pub fn spread(&self, level: Level, with_taps: bool) -> Box<dyn Kernel> {
+        self.kernel(level, "unpool", if with_taps { Mode::Route } else { Mode::Sum }, true)
+    }
+
+    fn kernel(&self, level: Level, name: &str, mode: Mode, transposed: bool) -> Box<dyn Kernel> {
+        assert!(matches!(self.dtype, DType::F32 | DType::F64), "pooling in {}", self.dtype);
+        assert!((1..=3).contains(&self.axes.len()), "pooling over {} axes", self.axes.len());
+        let image = |is_pooled: bool| {
+            let spatial = self.axes.iter().map(|a| if is_pooled { a.output } else { a.input });
+            let shape = [self.batch].into_iter().chain(spatial).chain([self.channels]);
+            Layout::contiguous(&shape.collect::<Vec<_>>())
+        };
+        let (source, target) = (image(transposed), image(!transposed));
+        if target.is_empty() {
+            return Box::new(Nothing);
+        }
+        let needs = Needs::default().with(Read(0), self.dtype, &source);
+        let mut needs = needs.with(Write(0), self.dtype, &target);
+        if let Some(taps) = mode.taps() {
+            needs = needs.with(taps, DType::I32, &image(true));
+        }
+
+        let unit =
+            WindowAxis { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, pad_before: 0 };
+        let mut axes = [unit; 3];
+        axes[3 - self.axes.len()..].copy_from_slice(&self.axes);
+        let (mut stride, mut taps) = (self.channels, 1usize);
+        let mut links = [2, 1, 0].map(|axis| {
+            let links = Links::new(&axes[axis], transposed, stride, taps);
+            stride *= if transposed { axes[axis].output } else { axes[axis].input };
+            taps = taps.saturating_mul(axes[axis].taps);
+            links
+        });
+        links.reverse();
+
+        let visits = image(true).len().saturating_mul(taps);
+        let window: Vec<_> = self.axes.iter().map(|axis| axis.taps).collect();
+        Box::new(Pooler {
+            description: format!(
+                "{name} {} by {}",
+                describe_shape(&source.shape),
+                describe_shape(&window)
+            ),
+            flops: visits as u64,
+            level,
+            dtype: self.dtype,
+            needs,
+            count: self.batch * links[0].runs.len() * links[1].runs.len(),
+            rows: Rows { mode, links, channels: self.channels, image: stride },
+            tasks: worthwhile_tasks(visits.saturating_mul(2).saturating_add(target.len())),
+        })
+    }
+}
+
+struct Pooler {
+    description: String,
+    flops: u64,
+    level: Level,
+    dtype: DType,
+    needs: Needs,
+    rows: Rows,
+    /// The rows of the result.
+    count: usize,
+    tasks: usize,
+}
+
+impl Kernel for Pooler {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn flops(&self) -> u64 {
+        self.flops
+    }
+
+    fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
+        let buffers = self.needs.check(operands.reads, operands.writes);
+        // SAFETY: the buffers are checked, and each task writes its own rows.
+        share(threads, self.count, self.tasks, |rows, _| unsafe {
+            match self.dtype {
+                DType::F32 => self.rows.run::<f32>(self.level, &buffers, rows),
+                _ => self.rows.run::<f64>(self.level, &buffers, rows),
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! A group that runs on each finished block of a contraction's result, while it is in the cache.
+
+use std::ops::Range;
+
+use super::lower::{COLUMNS, ROWS};
+use super::program::{Program, Worker};
+use super::schedule::compile;
+use super::tiled::has_disjoint_stores;
+use super::{Buffer, Group};
+use crate::Level;
+use crate::movement::buffers::{Buffers, Needs, Scratch};
+
+/// Elementwise work on the result of a contraction, made by [`Group::epilogue`].
+///
+/// The result is [`Buffer::Write`] 0, dense and row-major. The group may load and overwrite it.
+pub struct Epilogue {
+    shape: [usize; 2],
+    summary: String,
+    needs: Needs,
+    program: Program,
+}
+
+impl Epilogue {
+    pub(super) fn new(group: &Group, level: Level) -> Epilogue {
+        let shape = group.shape[..].try_into().expect("an epilogue has rows and columns");
+        assert!(group.stores.iter().all(|store| store.combine.is_none()), "an epilogue reduces");
+        assert!(has_disjoint_stores(group), "the blocks of an epilogue store to the same place");
+        let (needs, (program, _)) = (group.needs(), compile(group, level));
+        Epilogue { shape, summary: group.summary(), needs, program }
+    }
+
+    /// The names of its functions, such as `add max`.
+    pub fn describe(&self) -> String {
+        self.summary.clone()
+    }
+
+    /// The scratch bytes that each thread needs, a multiple of 64.
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        self.program.scratch_bytes
+    }
+
+    /// Takes the buffers of one run. Panics if one is too short for the group's layouts.
+    pub(crate) fn bind<'a>(
+        &'a self,
+        reads: &'a [&[u8]],
+        writes: &'a mut [&mut [u8]],
+    ) -> BoundEpilogue<'a> {
+        BoundEpilogue { epilogue: self, buffers: self.needs.check(reads, writes) }
+    }
+}
+
+/// An epilogue with its buffers, which threads share.
+pub(crate) struct BoundEpilogue<'a> {
+    epilogue: &'a Epilogue,
+    buffers: Buffers<'a>,
+}
+
+impl BoundEpilogue<'_> {
+    /// The start of the contraction's result.
+    pub(crate) fn result(&self) -> *mut u8 {
+        self.buffers.at(Buffer::Write(0), 1, 0)
+    }
+
+    /// Runs the group on one block.
+    ///
+    /// # Safety
+    ///
+    /// No other thread touches this block of any written buffer meanwhile.
+    pub(crate) unsafe fn run(&self, rows: Range<usize>, columns: Range<usize>, scratch: &mut [u8]) {
+        let Epilogue { shape, program, .. } = self.epilogue;
+        assert!(rows.end <= shape[0] && columns.end <= shape[1], "a block lies outside the result");
+        if rows.is_empty() || columns.is_empty() {
+            return;
+        }
+        let scratch = Scratch::new(scratch, program.scratch_bytes);
+        // SAFETY: the buffers and the scratch memory are checked.
+        let mut worker = unsafe { Worker::new(program, &self.buffers, scratch.at(0)) };
+        let [height, width] = program.tile_for([rows.len(), columns.len()], program.capacity);
+        let mut column = columns.start;
+        while column < columns.end {
+            let (mut row, mut moved) = (rows.start, ROWS | COLUMNS);
+            while row < rows.end {
+                worker.index.copy_from_slice(&[row, column]);
+                let extent = [height.min(rows.end - row), width.min(columns.end - column)];
+                // SAFETY: the tile lies within the caller's block.
+                unsafe { worker.run(extent, moved) };
+                (row, moved) = (row + height, ROWS);
+            }
+            column += width;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::{cast_slice, cast_slice_mut};
+    use seafan_tensor::{DType, Layout};
+
+    use crate::Level;
+    use crate::fused::{Buffer, Expr, Function, Group, Instruction, Store};
+
+    #[test]
+    fn changes_its_block_and_nothing_else() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for case in 0..200 {
+            let shape = [rng.usize(1..40), rng.usize(1..if case % 8 == 0 { 5000 } else { 150 })];
+            let dense = Layout::contiguous(&shape);
+            let apply = |name, a, b| Expr::Apply(Function::named(name).unwrap(), [a, b][..].into());
+            let exprs = [
+                Expr::Load(Buffer::Write(0), dense.clone()),
+                Expr::Load(Buffer::Read(0), Layout::contiguous(&shape[1..]).broadcast(&shape)),
+                Expr::Load(Buffer::Read(0), Layout::contiguous(&[shape[0], 1]).broadcast(&shape)),
+                apply("add", 0, 1),
+                apply("mul", 3, 2),
+            ];
+            let store =
+                |value, buffer| Store { value, buffer, layout: dense.clone(), combine: None };
+            let group = Group {
+                shape: shape[..].into(),
+                reduced: Vec::new(),
+                instructions: exprs.map(|expr| Instruction { dtype: DType::F32, expr }).into(),
+                stores: vec![store(4, 0), store(0, 1)],
+            };
+            let [rows, columns] = shape.map(|size| {
+                let start = if rng.bool() { 0 } else { rng.usize(..size) };
+                start..if rng.bool() { size } else { rng.usize(start..=size) }
+            });
+            let mut random = |len| (0..len).map(|_| rng.f32()).collect::<Vec<_>>();
+            let (before, factors) = (random(dense.len()), random(shape[0].max(shape[1])));
+
+            for level in Level::available() {
+                let epilogue = group.epilogue(level);
+                let (mut result, mut old) = (before.clone(), vec![-1f32; dense.len()]);
+                let mut scratch = vec![u64::MAX; epilogue.scratch_bytes() / 8];
+                let reads = [cast_slice(&factors)];
+                let mut writes = [cast_slice_mut(&mut result), cast_slice_mut(&mut old)];
+                let bound = epilogue.bind(&reads, &mut writes);
+                // SAFETY: there is no other thread.
+                unsafe { bound.run(rows.clone(), columns.clone(), cast_slice_mut(&mut scratch)) };
+                for (at, &x) in before.iter().enumerate() {
+                    let (row, column) = (at / shape[1], at % shape[1]);
+                    let inside = rows.contains(&row) && columns.contains(&column);
+                    let changed = ((x + factors[column]) * factors[row], x);
+                    assert_eq!((result[at], old[at]), if inside { changed } else { (x, -1.0) });
+                }
+            }
+        }
+    }
+}

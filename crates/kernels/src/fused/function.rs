@@ -1,0 +1,219 @@
+//! The table of elementwise functions.
+
+use std::fmt;
+
+use libm::Libm;
+use seafan_tensor::DType;
+
+use super::math;
+use super::pass::{Call, Pass, binary, map_vectors, select, stored_as, unary, with_types};
+use super::register::Opcode;
+use crate::level::vectorize;
+
+/// An elementwise function. Its operands have one type, which is also the result's unless noted.
+///
+/// | Operands | Functions |
+/// |---|---|
+/// | Floats, integers | `neg abs sign add sub mul div rem pow max min` |
+/// | Floats | `sqrt exp expm1 log log1p tanh sigmoid erf floor ceil round flush` |
+/// | Floats | `sin cos tan asin acos atan sinh cosh asinh acosh atanh` |
+/// | Any, giving booleans | `eq ne lt le` |
+/// | A boolean, then two of any type | `select` |
+/// | Booleans, integers | `not and or xor max min` |
+/// | Integers | `shl shr` |
+/// | `U64` | `hash`, which is output `i` of SplitMix64 seeded with `key` |
+///
+/// Integers wrap, their division truncates, and dividing them by zero gives 0. A remainder has the
+/// dividend's sign. A shift by a count outside the type's bits shifts everything out. `max`, `min`
+/// and `sign` keep NaN, `round` takes ties to even, and `flush` turns subnormals into 0.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Function(u8);
+
+impl Function {
+    /// The function of this name.
+    pub fn named(name: &str) -> Option<Function> {
+        TABLE.iter().position(|entry| entry.name == name).map(|index| Function(index as u8))
+    }
+
+    /// The function's name.
+    pub fn name(self) -> &'static str {
+        self.entry().name
+    }
+
+    /// The register loop's operation, for floats and their masks.
+    pub(super) fn opcode(self) -> Option<Opcode> {
+        self.entry().opcode
+    }
+
+    /// The pass for operands of this type.
+    pub(super) fn pass(self, dtype: DType) -> Pass {
+        let found = self.entry().passes.iter().find_map(|pass| pass(dtype));
+        found.unwrap_or_else(|| panic!("`{}` is not defined for {dtype}", self.name()))
+    }
+
+    fn entry(self) -> &'static Entry {
+        &TABLE[usize::from(self.0)]
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Gives a function's pass for the types that it covers.
+type Passes = fn(DType) -> Option<Pass>;
+
+struct Entry {
+    name: &'static str,
+    opcode: Option<Opcode>,
+    /// The first that covers a type is used.
+    passes: &'static [Passes],
+}
+
+const fn register(name: &'static str, opcode: Opcode, passes: &'static [Passes]) -> Entry {
+    Entry { name, opcode: Some(opcode), passes }
+}
+
+const fn passes(name: &'static str, passes: &'static [Passes]) -> Entry {
+    Entry { name, opcode: None, passes }
+}
+
+/// Makes [`Passes`] from a closure over elements of type `T`.
+macro_rules! elementwise {
+    ($wide:literal, $types:tt, |$a:ident| $body:expr) => {
+        |dtype| with_types!(stored_as(dtype), $types, T => |call: &mut Call<'_>| {
+            unary::<$wide, T, _>(call, |$a| $body)
+        })
+    };
+    ($wide:literal, $types:tt, |$a:ident, $b:ident| $body:expr) => {
+        |dtype| with_types!(stored_as(dtype), $types, T => |call: &mut Call<'_>| {
+            binary::<$wide, T, _>(call, |$a, $b| $body)
+        })
+    };
+}
+
+/// For a closure that the compiler can vectorize.
+macro_rules! wide {
+    ($($rest:tt)*) => { elementwise!(true, $($rest)*) };
+}
+
+/// For a closure that it can't.
+macro_rules! scalar {
+    ($($rest:tt)*) => { elementwise!(false, $($rest)*) };
+}
+
+/// Makes [`Passes`] from a function of whole vectors.
+macro_rules! vector {
+    ($types:tt, $function:path) => {
+        |dtype| with_types!(dtype, $types, T => |call: &mut Call<'_>| vectorize!(call.level, simd => {
+            map_vectors::<_, T>(
+                simd,
+                call,
+                #[inline(always)]
+                |x| $function(x),
+            )
+        }))
+    };
+}
+
+#[rustfmt::skip]
+static TABLE: &[Entry] = &[
+    register("neg", Opcode::Neg, &[wide!([integers], |a| a.wrapping_neg())]),
+    register("abs", Opcode::Abs, &[
+        wide!([i8 i16 i32 i64], |a| a.wrapping_abs()),
+        scalar!([u8 u16 u32 u64], |a| a),
+    ]),
+    passes("sign", &[
+        wide!([floats], |a| if a > 0.0 { 1.0 } else if a < 0.0 { -1.0 } else { a }),
+        wide!([integers], |a| a.cmp(&0) as T),
+    ]),
+    register("add", Opcode::Add, &[wide!([integers], |a, b| a.wrapping_add(b))]),
+    register("sub", Opcode::Sub, &[wide!([integers], |a, b| a.wrapping_sub(b))]),
+    register("mul", Opcode::Mul, &[wide!([integers], |a, b| a.wrapping_mul(b))]),
+    register("div", Opcode::Div, &[
+        scalar!([integers], |a, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
+    ]),
+    passes("rem", &[
+        scalar!([floats], |a, b| a % b),
+        scalar!([integers], |a, b| a.checked_rem(b).unwrap_or(0)),
+    ]),
+    passes("pow", &[
+        scalar!([floats], |a, b| a.powf(b)),
+        scalar!([integers], |a, b| power(a.into(), b.into()) as T),
+    ]),
+    register("max", Opcode::Max, &[wide!([integers], |a, b| a.max(b))]),
+    register("min", Opcode::Min, &[wide!([integers], |a, b| a.min(b))]),
+
+    register("sqrt", Opcode::Sqrt, &[]),
+    register("flush", Opcode::Flush, &[]),
+    passes("floor", &[vector!([floats], fearless_simd::SimdFloat::floor)]),
+    passes("ceil", &[vector!([floats], fearless_simd::SimdFloat::ceil)]),
+    passes("round", &[vector!([floats], fearless_simd::SimdFloat::round_ties_even)]),
+    passes("exp", &[vector!([f32], math::exp), scalar!([f64], |a| a.exp())]),
+    passes("expm1", &[vector!([f32], math::expm1), scalar!([f64], |a| a.exp_m1())]),
+    passes("log", &[vector!([f32], math::log), scalar!([f64], |a| a.ln())]),
+    passes("log1p", &[vector!([f32], math::log1p), scalar!([f64], |a| a.ln_1p())]),
+    passes("tanh", &[vector!([f32], math::tanh), scalar!([f64], |a| a.tanh())]),
+    passes("sigmoid", &[vector!([f32], math::sigmoid), scalar!([f64], |a| sigmoid(a))]),
+    passes("erf", &[vector!([f32], math::erf), scalar!([f64], |a| libm::erf(a))]),
+    passes("sin", &[scalar!([floats], |a| a.sin())]),
+    passes("cos", &[scalar!([floats], |a| a.cos())]),
+    passes("tan", &[scalar!([floats], |a| a.tan())]),
+    passes("asin", &[scalar!([floats], |a| a.asin())]),
+    passes("acos", &[scalar!([floats], |a| a.acos())]),
+    passes("atan", &[scalar!([floats], |a| a.atan())]),
+    passes("sinh", &[scalar!([floats], |a| a.sinh())]),
+    passes("cosh", &[scalar!([floats], |a| a.cosh())]),
+    passes("asinh", &[scalar!([floats], |a| Libm::<T>::asinh(a))]),
+    passes("acosh", &[scalar!([floats], |a| if a < 1.0 { T::NAN } else { Libm::<T>::acosh(a) })]),
+    passes("atanh", &[scalar!([floats], |a| Libm::<T>::atanh(a))]),
+
+    register("eq", Opcode::Eq, &[wide!([integers], |a, b| u8::from(a == b))]),
+    register("ne", Opcode::Ne, &[wide!([integers], |a, b| u8::from(a != b))]),
+    register("lt", Opcode::Lt, &[wide!([integers], |a, b| u8::from(a < b))]),
+    register("le", Opcode::Le, &[wide!([integers], |a, b| u8::from(a <= b))]),
+    passes("select", &[|dtype| Some(select(dtype))]),
+
+    register("not", Opcode::Not, &[
+        |dtype| (dtype == DType::Bool).then_some(|call| unary::<true, u8, _>(call, |a| a ^ 1)),
+        wide!([integers], |a| !a),
+    ]),
+    register("and", Opcode::And, &[wide!([integers], |a, b| a & b)]),
+    register("or", Opcode::Or, &[wide!([integers], |a, b| a | b)]),
+    register("xor", Opcode::Xor, &[wide!([integers], |a, b| a ^ b)]),
+    passes("shl", &[wide!([integers], |a, b| a.unbounded_shl((b as u64).min(64) as u32))]),
+    passes("shr", &[wide!([integers], |a, b| a.unbounded_shr((b as u64).min(64) as u32))]),
+    passes("hash", &[wide!([u64], |key, i| hash(key, i))]),
+];
+
+/// A power by repeated squaring, modulo 2⁶⁴. A negative exponent truncates the reciprocal.
+fn power(base: i128, exponent: i128) -> u64 {
+    if exponent < 0 && base.abs() != 1 {
+        return 0;
+    }
+    let (mut result, mut square, mut bits) = (1u64, base as u64, exponent.unsigned_abs());
+    while bits != 0 {
+        if bits & 1 == 1 {
+            result = result.wrapping_mul(square);
+        }
+        (square, bits) = (square.wrapping_mul(square), bits >> 1);
+    }
+    result
+}
+
+/// The logistic function, through an exponential that can't overflow.
+fn sigmoid(x: f64) -> f64 {
+    let small = (-x.abs()).exp();
+    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+}
+
+/// Output `i` of SplitMix64 seeded with `key`.
+#[inline(always)]
+fn hash(key: u64, i: u64) -> u64 {
+    let z = key.wrapping_add(i.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+    let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    z ^ (z >> 31)
+}

@@ -1,0 +1,104 @@
+//! What the loops need of a vector beyond `fearless_simd`.
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
+
+/// Loads a whole vector, which need not be aligned.
+#[inline(always)]
+pub(crate) unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element) -> V {
+    // SAFETY: the caller has a vector's worth of elements there.
+    V::load_array(simd, unsafe { *from.cast() })
+}
+
+/// Stores a whole vector, which need not be aligned.
+#[inline(always)]
+pub(crate) unsafe fn store<S: Simd, V: SimdBase<S>>(vector: V, to: *mut V::Element) {
+    // SAFETY: the caller has room for a vector there.
+    unsafe { *to.cast() = vector.to_array() };
+}
+
+/// Loads the first `len` lanes, of 4 or 8 bytes each, and touches nothing after them. The other
+/// lanes are zero.
+#[inline(always)]
+pub(crate) unsafe fn load_first<S: Simd, V: SimdBase<S>>(
+    simd: S,
+    from: *const V::Element,
+    len: usize,
+) -> V {
+    let mut vector = V::splat(simd, V::Element::default());
+    let lanes = vector.as_mut_slice().as_mut_ptr();
+    // SAFETY: the caller has `len` elements there, and the level shows that the processor has the
+    // instruction.
+    unsafe {
+        match (simd.level(), size_of::<V>()) {
+            #[cfg(target_arch = "x86_64")]
+            (fearless_simd::Level::Avx512(_), 64) => {
+                let mask = mask_512(len * size_of::<V::Element>());
+                *lanes.cast() = _mm512_maskz_loadu_epi32(mask, from.cast());
+            }
+            #[cfg(target_arch = "x86_64")]
+            (fearless_simd::Level::Avx2(_), 32) => {
+                let words = _mm256_set1_epi32((len * size_of::<V::Element>() / 4) as i32);
+                let mask = _mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+                *lanes.cast() = _mm256_maskload_epi32(from.cast(), mask);
+            }
+            _ => copy_first(from, lanes, len, V::LEN),
+        }
+    }
+    vector
+}
+
+/// Stores the first `len` lanes, of 4 or 8 bytes each.
+#[inline(always)]
+pub(crate) unsafe fn store_first<S: Simd, V: SimdBase<S>>(
+    vector: V,
+    to: *mut V::Element,
+    len: usize,
+) {
+    let lanes = vector.as_slice().as_ptr();
+    // SAFETY: as in `load_first`.
+    unsafe {
+        match (vector.token().level(), size_of::<V>()) {
+            #[cfg(target_arch = "x86_64")]
+            (fearless_simd::Level::Avx512(_), 64) => {
+                let mask = mask_512(len * size_of::<V::Element>());
+                _mm512_mask_storeu_epi32(to.cast(), mask, *lanes.cast());
+            }
+            // AVX2's masked store is very slow on AMD's processors.
+            _ => copy_first(lanes, to, len, V::LEN),
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn mask_512(bytes: usize) -> u16 {
+    ((1u32 << (bytes / 4)) - 1) as u16
+}
+
+/// Copies `len` elements, at most `lanes`, with one move for each bit of `len` and no call.
+#[inline(always)]
+unsafe fn copy_first<T>(from: *const T, to: *mut T, len: usize, lanes: usize) {
+    for bit in 0..lanes.ilog2() + 1 {
+        let width = lanes >> bit;
+        if len & width != 0 {
+            let done = len & !(2 * width - 1);
+            // SAFETY: `done + width` is at most `len`.
+            unsafe { to.add(done).copy_from_nonoverlapping(from.add(done), width) };
+        }
+    }
+}
+
+/// The greater of each pair, or NaN if either is. The processor's own `max` drops a NaN in `a`.
+#[inline(always)]
+pub(crate) fn maximum<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
+    a.simd_ne(a).select(a, a.simd_gt(b).select(a, b))
+}
+
+/// The lesser of each pair, or NaN if either is.
+#[inline(always)]
+pub(crate) fn minimum<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
+    a.simd_ne(a).select(a, a.simd_lt(b).select(a, b))
+}

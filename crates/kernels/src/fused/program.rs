@@ -1,0 +1,325 @@
+//! A compiled group, and how it runs on one tile.
+//!
+//! Each value that is ever in memory has a place: an entry in a table of addresses. A place points
+//! at its own slot of scratch memory, or straight into a buffer when the tile is dense there.
+
+use seafan_tensor::Layout;
+use smallvec::SmallVec;
+
+use super::Buffer;
+use super::lower::{Axes, COLUMNS, ROWS};
+use super::pass::{Call, Pass};
+use super::register::{self, CHUNK_BYTES, Op, Span};
+use crate::Level;
+use crate::level::vectorize;
+use crate::movement::axes::last_two;
+use crate::movement::block::{Block, copy_block};
+use crate::movement::buffers::Buffers;
+
+/// What a tile's values may take of the first-level cache, which has at least 32 KiB.
+const TILE_BYTES: usize = 24 << 10;
+
+/// The scratch memory of one place.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Slot {
+    /// The bytes in an element.
+    pub size: usize,
+    pub span: Span,
+    /// Whether its value varies along both the rows and the columns.
+    pub is_full: bool,
+}
+
+pub(super) enum Source {
+    Memory(Buffer, Layout),
+    Index(Layout),
+    /// An earlier stage's value, and the strides that repeat it.
+    Place(usize, [isize; 2]),
+}
+
+/// A value that a stage is given.
+pub(super) struct Input {
+    pub place: usize,
+    pub varies: Axes,
+    pub source: Source,
+}
+
+pub(super) enum Step {
+    /// The register loop in `f32`.
+    Single(Vec<Op>),
+    /// The register loop in `f64`.
+    Double(Vec<Op>),
+    Pass {
+        pass: Pass,
+        inputs: SmallVec<[usize; 3]>,
+        output: usize,
+    },
+}
+
+/// The work on all values of one extent: the scalars, a row, a column or the whole tile.
+pub(super) struct Stage {
+    pub extent: Axes,
+    /// It runs again when the tile moves along one of these.
+    pub varies: Axes,
+    pub inputs: Vec<Input>,
+    pub steps: Vec<Step>,
+}
+
+/// A plain store.
+pub(super) struct Output {
+    pub place: usize,
+    pub buffer: Buffer,
+    pub layout: Layout,
+    /// Whether the place may point straight into the buffer.
+    pub is_home: bool,
+}
+
+pub(super) struct Program {
+    pub level: Level,
+    rank: usize,
+    pub slots: Vec<Slot>,
+    pub constants: Vec<(usize, u64)>,
+    pub stages: Vec<Stage>,
+    pub outputs: Vec<Output>,
+    /// The most elements in a tile.
+    pub capacity: usize,
+    /// Where each slot starts in a thread's scratch memory, after the table and the tile's index.
+    offsets: Vec<usize>,
+    /// The scratch memory of one thread.
+    pub scratch_bytes: usize,
+}
+
+impl Program {
+    pub fn new(level: Level, rank: usize) -> Program {
+        Program {
+            level,
+            rank,
+            slots: Vec::new(),
+            constants: Vec::new(),
+            stages: Vec::new(),
+            outputs: Vec::new(),
+            capacity: 0,
+            offsets: Vec::new(),
+            scratch_bytes: 0,
+        }
+    }
+
+    /// Adds a place, which is usable after the next [`Program::allot`].
+    pub fn add_slot(&mut self, slot: Slot) -> usize {
+        self.slots.push(slot);
+        self.slots.len() - 1
+    }
+
+    /// Chooses the size of a tile, and lays out the scratch memory.
+    pub fn allot(&mut self) {
+        let full = self.slots.iter().filter(|slot| slot.is_full && slot.span == Span::Tile);
+        let fits = TILE_BYTES / full.map(|slot| slot.size).sum::<usize>().max(1);
+        self.capacity = 1 << fits.clamp(256, 2048).ilog2();
+        let mut end = ((self.slots.len() + self.rank) * size_of::<usize>()).next_multiple_of(64);
+        let offsets = self.slots.iter().map(|slot| {
+            let bytes = match slot.span {
+                Span::Scalar => 64,
+                Span::Chunk => CHUNK_BYTES,
+                // The extra line keeps slots from falling on the same sets of the cache.
+                Span::Tile => self.capacity * slot.size + 64,
+            };
+            end += bytes;
+            end - bytes
+        });
+        self.offsets = offsets.collect();
+        self.scratch_bytes = end;
+    }
+
+    /// The rows and columns of the tiles that cover a block.
+    pub fn tile_for(&self, [rows, columns]: [usize; 2], widest: usize) -> [usize; 2] {
+        if rows * columns <= self.capacity {
+            return [rows, columns];
+        }
+        let width = columns.min(widest);
+        // Whole chunks of the register loop, if some number of rows makes them.
+        let chunk = CHUNK_BYTES / size_of::<f32>();
+        let (height, multiple) = (self.capacity / width, (chunk >> width.trailing_zeros()).max(1));
+        [rows.min(if height < multiple { height } else { height & !(multiple - 1) }), width]
+    }
+
+    /// The work for each element, counted in loads, stores and additions.
+    pub fn work(&self) -> usize {
+        let step = |step: &Step| match step {
+            Step::Single(ops) => ops.len().div_ceil(2),
+            Step::Double(ops) => ops.len(),
+            Step::Pass { .. } => 6,
+        };
+        let full = self.stages.iter().filter(|stage| stage.varies == Axes::MAX);
+        let work =
+            full.map(|stage| stage.inputs.len() + stage.steps.iter().map(step).sum::<usize>());
+        work.sum::<usize>() + self.outputs.len()
+    }
+}
+
+/// One thread's state as it moves from tile to tile.
+pub(super) struct Worker<'a> {
+    program: &'a Program,
+    buffers: &'a Buffers<'a>,
+    /// The scratch memory, which starts with the table of places.
+    scratch: *mut u8,
+    /// The coordinates of the tile's first element.
+    pub index: &'a mut [usize],
+    /// The rows and columns of the last tile.
+    extent: [usize; 2],
+}
+
+impl<'a> Worker<'a> {
+    /// A worker whose index is all zeros.
+    ///
+    /// # Safety
+    ///
+    /// The buffers meet the group's needs. `scratch` has the program's `scratch_bytes`, is aligned
+    /// for any element, and is this worker's alone.
+    #[inline(always)]
+    pub unsafe fn new(program: &'a Program, buffers: &'a Buffers<'a>, scratch: *mut u8) -> Self {
+        let places = scratch.cast::<*mut u8>();
+        // SAFETY: `allot` left room for the table and the index, and the slots follow.
+        let index = unsafe {
+            for (place, &offset) in program.offsets.iter().enumerate() {
+                *places.add(place) = scratch.add(offset);
+            }
+            for (place, bits) in &program.constants {
+                *places.add(*place) = std::ptr::from_ref(bits).cast_mut().cast();
+            }
+            std::slice::from_raw_parts_mut(places.add(program.slots.len()).cast(), program.rank)
+        };
+        index.fill(0);
+        Worker { program, buffers, scratch, index, extent: [0, 0] }
+    }
+
+    /// The address of a place's value.
+    #[inline(always)]
+    pub fn address(&self, place: usize) -> *mut u8 {
+        // SAFETY: the program's places are within the table.
+        unsafe { *self.scratch.cast::<*mut u8>().add(place) }
+    }
+
+    /// Points a place at `block` if that is dense, or else at its own slot. Returns whether it is.
+    #[inline(always)]
+    fn point(&self, place: usize, block: Block, extent: [usize; 2]) -> bool {
+        let is_dense = block.is_dense(extent);
+        let slot = self.scratch.wrapping_add(self.program.offsets[place]);
+        let address = if is_dense { block.start } else { slot };
+        // SAFETY: as in `address`.
+        unsafe { *self.scratch.cast::<*mut u8>().add(place) = address };
+        is_dense
+    }
+
+    /// The position in a layout of the tile's first element.
+    #[inline(always)]
+    pub fn position(&self, layout: &Layout) -> isize {
+        let axes = self.index.iter().zip(&layout.strides);
+        axes.fold(layout.offset as isize, |position, (&index, &stride)| {
+            position.wrapping_add((index as isize).wrapping_mul(stride))
+        })
+    }
+
+    #[inline(always)]
+    fn block(&self, buffer: Buffer, layout: &Layout, place: usize) -> Block {
+        let start = self.buffers.at(buffer, self.program.slots[place].size, self.position(layout));
+        Block { start, strides: last_two(&layout.strides) }
+    }
+
+    /// Computes the tile at `index`, which has `moved` along these axes since the last one, and
+    /// writes its plain stores.
+    ///
+    /// # Safety
+    ///
+    /// The tile lies within the group's shape and the program's capacity, and no other thread
+    /// touches what it stores.
+    pub unsafe fn run(&mut self, extent: [usize; 2], moved: Axes) {
+        let program = self.program;
+        let is_fresh = std::mem::replace(&mut self.extent, extent) != extent;
+        let is_stale = |varies: Axes| is_fresh || varies & moved != 0;
+        let mut are_all_home = true;
+        for Output { place, buffer, layout, is_home } in &program.outputs {
+            are_all_home &=
+                *is_home && self.point(*place, self.block(*buffer, layout, *place), extent);
+        }
+        // SAFETY: each place points at a dense array of its stage's extent, in a checked buffer or
+        // in its slot. The schedule keeps what is written apart from what is still to be read.
+        unsafe {
+            for stage in program.stages.iter().filter(|stage| is_stale(stage.varies)) {
+                let size = |axis, size| if stage.extent & axis == 0 { 1 } else { size };
+                let extent = [size(ROWS, extent[0]), size(COLUMNS, extent[1])];
+                for input in stage.inputs.iter().filter(|input| is_stale(input.varies)) {
+                    self.fetch(input, extent);
+                }
+                for step in &stage.steps {
+                    self.step(step, extent[0] * extent[1]);
+                }
+            }
+            if are_all_home {
+                return;
+            }
+            for Output { place, buffer, layout, .. } in &program.outputs {
+                let to = self.block(*buffer, layout, *place);
+                let from = Block::dense(self.address(*place), extent[1]);
+                if from.start != to.start {
+                    copy_block(program.level, program.slots[*place].size, from, to, extent);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn fetch(&self, input: &Input, extent: [usize; 2]) {
+        let (level, place) = (self.program.level, input.place);
+        let from = match &input.source {
+            Source::Memory(buffer, layout) => self.block(*buffer, layout, place),
+            Source::Place(place, strides) => {
+                Block { start: self.address(*place), strides: *strides }
+            }
+            Source::Index(layout) => {
+                let (slot, len) = (self.address(place).cast(), extent[0] * extent[1]);
+                // SAFETY: an index always lies in its own slot.
+                let slot = unsafe { std::slice::from_raw_parts_mut(slot, len) };
+                let strides = last_two(&layout.strides);
+                return count(level, slot, self.position(layout), strides, extent[1]);
+            }
+        };
+        if !self.point(place, from, extent) {
+            let to = Block::dense(self.address(place), extent[1]);
+            // SAFETY: the source lies within its layout or its place, and the slot holds a tile.
+            unsafe { copy_block(level, self.program.slots[place].size, from, to, extent) };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn step(&self, step: &Step, len: usize) {
+        let (level, places) = (self.program.level, self.scratch.cast());
+        let bytes = |place: usize| len * self.program.slots[place].size;
+        // SAFETY: as in `run`.
+        unsafe {
+            match step {
+                Step::Single(ops) => register::run::<f32>(level, ops, places, len),
+                Step::Double(ops) => register::run::<f64>(level, ops, places, len),
+                Step::Pass { pass, inputs: places, output } => {
+                    let mut inputs: [&[u8]; 3] = [&[]; 3];
+                    for (input, &place) in inputs.iter_mut().zip(places) {
+                        *input = std::slice::from_raw_parts(self.address(place), bytes(place));
+                    }
+                    let output =
+                        std::slice::from_raw_parts_mut(self.address(*output), bytes(*output));
+                    pass(&mut Call { level, inputs, output });
+                }
+            }
+        }
+    }
+}
+
+/// Fills dense rows with their positions in a layout.
+fn count(level: Level, slot: &mut [i64], first: isize, [down, across]: [isize; 2], columns: usize) {
+    let width = if down == across.wrapping_mul(columns as isize) { slot.len() } else { columns };
+    vectorize!(level, _simd => for (row, positions) in slot.chunks_exact_mut(width).enumerate() {
+        let mut next = first.wrapping_add(down.wrapping_mul(row as isize));
+        for position in positions {
+            *position = next as i64;
+            next = next.wrapping_add(across);
+        }
+    })
+}

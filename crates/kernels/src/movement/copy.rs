@@ -1,0 +1,74 @@
+//! Copies between layouts.
+
+use seafan_tensor::{DType, Layout};
+
+use super::axes::{block_start, choose_rows, is_one_to_one, last_two, merge};
+use super::block::{Block, copy_block};
+use super::buffers::{Needs, share, worthwhile_tasks};
+use super::{Nothing, describe_shape};
+use crate::fused::Buffer::{Read, Write};
+use crate::{Fault, Kernel, Level, Operands, Threads};
+
+/// The elements in a tile. Both sides of a transposed one stay in the first-level cache.
+const TILE: usize = 4096;
+
+/// Copies elements between two layouts of one shape.
+///
+/// Reads `[source]` and writes `[target]`, whose other elements stay as they are. `from` may repeat
+/// elements, which makes this a fill.
+pub fn copy(level: Level, dtype: DType, from: &Layout, to: &Layout) -> Box<dyn Kernel> {
+    if to.is_empty() {
+        return Box::new(Nothing);
+    }
+    let needs = Needs::default().with(Read(0), dtype, from).with(Write(0), dtype, to);
+    let (mut from, mut to) = (from.clone(), to.clone());
+    merge(&mut [&mut to, &mut from], &[]);
+    let transposed = choose_rows(&mut [&mut to, &mut from], &mut []);
+    let [rows, columns] = last_two(&to.shape);
+    let width = columns.min(if transposed { TILE.isqrt().max(TILE / rows) } else { 4 * TILE });
+    let tile = [(TILE / width).clamp(1, rows), width];
+    let tasks = if is_one_to_one(&to) { worthwhile_tasks(2 * to.len()) } else { 1 };
+    Box::new(Copier { level, size: dtype.size(), needs, from, to, transposed, tile, tasks })
+}
+
+struct Copier {
+    level: Level,
+    size: usize,
+    needs: Needs,
+    from: Layout,
+    to: Layout,
+    transposed: bool,
+    tile: [usize; 2],
+    tasks: usize,
+}
+
+impl Kernel for Copier {
+    fn describe(&self) -> String {
+        let name = if self.transposed { "transpose" } else { "copy" };
+        format!("{name} {}", describe_shape(&self.to.shape))
+    }
+
+    fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
+        let buffers = self.needs.check(operands.reads, operands.writes);
+        let ([rows, columns], [height, width]) = (last_two(&self.to.shape), self.tile);
+        let (down, across) = (rows.div_ceil(height), columns.div_ceil(width));
+        let blocks: usize = self.to.shape.iter().rev().skip(2).product();
+        share(threads, blocks * down * across, self.tasks, |tiles, _| {
+            for tile in tiles {
+                let (row, column) = (tile / across % down * height, tile % across * width);
+                let block = |buffer, layout: &Layout| {
+                    let strides = last_two(&layout.strides);
+                    let within = row as isize * strides[0] + column as isize * strides[1];
+                    let position = block_start(layout, tile / across / down) + within;
+                    Block { start: buffers.at(buffer, self.size, position), strides }
+                };
+                let (from, to) = (block(Read(0), &self.from), block(Write(0), &self.to));
+                let extent = [height.min(rows - row), width.min(columns - column)];
+                // SAFETY: the tile lies within the checked layouts. There are several tasks only
+                // if no two tiles write the same element.
+                unsafe { copy_block(self.level, self.size, from, to, extent) };
+            }
+        });
+        Ok(())
+    }
+}
