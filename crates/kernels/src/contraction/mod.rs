@@ -1,1 +1,30 @@
-//! Matrix products and convolutions.
+//! Matrix products and convolutions, for `f32` and `f64`.
+//!
+//! All arithmetic is done by one family of register tiles (`tile`), which finds the rows of its
+//! left operand in a table and walks its sum as a list of segments. So a transposed matrix, the
+//! windows of an image and the pixels under one tap are all read where they lie. The rest is
+//! planning, which counts in bytes and is compiled once for all types and instruction sets:
+//!
+//! - `blocking` fits blocks to the cache and cuts the work into tasks;
+//! - `pack` lays the right operand out in panels;
+//! - `product` plans a matrix product;
+//! - `cover` sorts an image's pixels by the taps that reach them, and from that `implicit` plans
+//!   a convolution or its input gradient, and `filter_gradient` the other.
+
+mod blocking;
+mod buffers;
+mod channels;
+mod convolution;
+mod cover;
+mod filter_gradient;
+mod implicit;
+mod matmul;
+mod pack;
+mod product;
+mod tile;
+mod tiling;
+mod vector;
+
+pub use convolution::Convolution;
+pub use matmul::Matmul;
+pub use pack::Packer;

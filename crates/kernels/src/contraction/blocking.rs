@@ -1,0 +1,104 @@
+//! Block sizes and the split into tasks. They depend on shapes and on the cache, and never on the
+//! number of threads.
+//!
+//! A wide tile uses each vector that it loads six times, which is little enough for the
+//! second-level cache to supply. So that is the only cache to block for: it holds a block of the
+//! right operand while the rows of the left pass by, and sums stay in registers for long.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use super::tiling::Tiling;
+
+/// The vector multiply-adds that pay for handing a task to another thread: a few microseconds.
+const TASK_WORK: usize = 1 << 13;
+
+/// Blocks are made no smaller just to give more tasks than this.
+const ENOUGH_TASKS: usize = 32;
+
+/// Fewer rows than this make poor use of a block of the right operand.
+const MIN_ROWS: usize = 48;
+
+/// The bytes of second-level cache that one thread can count on.
+pub(super) static CACHE_BYTES: LazyLock<usize> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(mut caches) = raw_cpuid::CpuId::new().get_cache_parameters()
+        && let Some(cache) = caches.find(|cache| cache.level() == 2)
+    {
+        let bytes = cache.sets() * cache.associativity() * cache.coherency_line_size();
+        return bytes.clamp(256 << 10, 2 << 20);
+    }
+    1 << 20
+});
+
+/// The size of the blocks of a product.
+#[derive(Clone, Copy)]
+pub(super) struct Blocking {
+    pub rows: usize,
+    /// Terms of the sum in one pass over a block.
+    pub depth: usize,
+    /// A whole number of panels.
+    pub columns: usize,
+}
+
+impl Blocking {
+    /// Blocks for `repeats` products of this shape. If each task `repacks` the right operand for
+    /// itself, blocks are taller to pay for it.
+    pub fn new(tiling: &Tiling, shape: [usize; 3], repeats: usize, repacks: bool) -> Blocking {
+        let [m, k, n] = shape.map(|size| size.max(1));
+        let (width, cache) = (tiling.width, *CACHE_BYTES / tiling.size);
+        let depth = even(k, cache / 2 / tiling.padded(n).min(128));
+        let panels = n.div_ceil(width);
+        let mut columns = width * even(panels, (cache / 2 / depth / width).max(1));
+        // A finished block is still in the cache for its epilogue.
+        let tallest = if repacks && depth < k { 512 } else { (cache / 8 / columns).min(1024) };
+        let mut rows = even(m, tallest.max(MIN_ROWS));
+        let wanted = worthwhile_tasks(tiling, [m, k, n], repeats);
+        while repeats * m.div_ceil(rows) * n.div_ceil(columns) < wanted {
+            let can_shorten = rows >= 2 * MIN_ROWS && !(repacks && depth < k && rows <= 256);
+            if columns > width && (!can_shorten || (n > m && columns > rows)) {
+                columns = width * even(panels, (columns / width).div_ceil(2));
+            } else if can_shorten {
+                rows = rows.div_ceil(2);
+            } else {
+                break;
+            }
+        }
+        Blocking { rows, depth, columns }
+    }
+}
+
+/// The number of tasks that `repeats` products of this shape should be cut into.
+pub(super) fn worthwhile_tasks(tiling: &Tiling, [m, k, n]: [usize; 3], repeats: usize) -> usize {
+    // With few rows or few terms, moving the data takes longer than multiplying it.
+    let factors = [m + 4, k + 4, tiling.padded(n), repeats];
+    let work = factors.into_iter().fold(1, usize::saturating_mul) / tiling.lanes;
+    1 << (work / TASK_WORK).clamp(1, ENOUGH_TASKS).ilog2()
+}
+
+/// Into how many parts to cut a sum of `depth` terms, when the result gives only `tasks` of those
+/// `wanted`. Each part costs a pass over the result, so their number grows slowly.
+pub(super) fn sum_parts(depth: usize, tasks: usize, wanted: usize) -> usize {
+    1 << (wanted / tasks.max(1)).min((depth / 48).isqrt()).max(1).ilog2()
+}
+
+/// The size of the fewest equal blocks, of at most `limit`, that cover `total`.
+pub(super) fn even(total: usize, limit: usize) -> usize {
+    total.div_ceil(total.div_ceil(limit).max(1)).max(1)
+}
+
+/// Block `index` of `0..total`, in blocks of `size`.
+pub(super) fn nth_block(index: usize, size: usize, total: usize) -> Range<usize> {
+    (index * size).min(total)..((index + 1) * size).min(total)
+}
+
+/// Share `index` of `0..total`, in `shares` whose sizes differ by at most one.
+pub(super) fn nth_share(index: usize, shares: usize, total: usize) -> Range<usize> {
+    index * total / shares..(index + 1) * total / shares
+}
+
+/// All of `range`, in blocks of `size`.
+pub(super) fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range.step_by(size).map(move |start| start..end.min(start + size))
+}

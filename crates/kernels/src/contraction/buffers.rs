@@ -1,0 +1,102 @@
+//! The checks between a run's slices and the pointers that tiles use.
+
+use std::ops::Range;
+
+use seafan_tensor::Layout;
+
+use crate::fused::{BoundEpilogue, Epilogue};
+use crate::threads::Parts;
+
+/// What a buffer must hold.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    bytes: usize,
+    alignment: usize,
+}
+
+impl Extent {
+    /// A dense array of this shape, with elements of `size` bytes.
+    pub fn dense(shape: &[usize], size: usize) -> Extent {
+        let bytes = shape.iter().fold(size, |bytes, &len| bytes.saturating_mul(len));
+        Extent { bytes, alignment: size }
+    }
+
+    /// Working memory.
+    pub fn scratch(bytes: usize) -> Extent {
+        Extent { bytes, alignment: size_of::<f64>() }
+    }
+
+    /// All that `layout` reaches.
+    pub fn of(layout: &Layout, size: usize) -> Extent {
+        assert_eq!(layout.shape.len(), layout.strides.len(), "a layout lacks strides");
+        Extent::dense(&[layout.span().expect("a layout lies within its buffer").end], size)
+    }
+
+    /// The start of `buffer`, which must hold this much.
+    pub fn read(self, buffer: &[u8]) -> *const u8 {
+        assert!(buffer.len() >= self.bytes, "a buffer is too short");
+        let aligned = buffer.as_ptr().addr() & (self.alignment - 1) == 0;
+        assert!(aligned || self.bytes == 0, "a buffer is not aligned");
+        buffer.as_ptr()
+    }
+
+    /// `buffer`, which must hold this much, for tasks to share.
+    pub fn write(self, buffer: &mut [u8]) -> Parts<'_, u8> {
+        self.read(buffer);
+        Parts::new(buffer)
+    }
+}
+
+/// The result of a product, with what is to be done to each finished block.
+pub(super) enum Output<'a> {
+    Plain(Parts<'a, u8>),
+    Fused(BoundEpilogue<'a>),
+}
+
+impl<'a> Output<'a> {
+    /// `reads` and `writes` are the kernel's: two operands and the result come first.
+    pub fn new(
+        extent: Extent,
+        epilogue: &'a Option<Epilogue>,
+        reads: &'a [&[u8]],
+        writes: &'a mut [&mut [u8]],
+    ) -> Output<'a> {
+        extent.read(writes[0]);
+        match epilogue {
+            Some(epilogue) => Output::Fused(epilogue.bind(&reads[2..], writes)),
+            None => Output::Plain(Parts::new(writes[0])),
+        }
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        match self {
+            Output::Plain(result) => result.as_ptr(),
+            Output::Fused(epilogue) => epilogue.result(),
+        }
+    }
+
+    /// Runs the epilogue, if there is one.
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold this block of the result alone.
+    pub unsafe fn finish(&self, rows: Range<usize>, columns: Range<usize>, scratch: &mut [u8]) {
+        if let Output::Fused(epilogue) = self {
+            // SAFETY: the caller keeps the same contract.
+            unsafe { epilogue.run(rows, columns, scratch) }
+        }
+    }
+}
+
+/// The scratch bytes that each thread needs for `epilogue`.
+pub(super) fn epilogue_bytes(epilogue: &Option<Epilogue>) -> usize {
+    epilogue.as_ref().map_or(0, Epilogue::scratch_bytes)
+}
+
+/// A kernel's description, followed by its epilogue's.
+pub(super) fn describe(kernel: &str, epilogue: &Option<Epilogue>) -> String {
+    match epilogue {
+        Some(epilogue) => format!("{kernel}, then {}", epilogue.describe()),
+        None => kernel.into(),
+    }
+}

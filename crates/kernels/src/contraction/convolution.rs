@@ -1,0 +1,182 @@
+//! Convolutions, and the choice of a method for each of their three roles.
+
+use seafan_tensor::{DType, Layout};
+
+use super::channels::Shuffled;
+use super::cover::{Sorting, product};
+use super::filter_gradient::FilterGradient;
+use super::implicit::{Implicit, Role};
+use super::pack::{Matrix, Packer, Stacks};
+use super::tile::Form;
+use super::tiling::Tiling;
+use crate::fused::Epilogue;
+use crate::{Kernel, Level, WindowAxis};
+
+/// A convolution of dense images `[batch, spatial.., channels]`, without flipping the filter.
+///
+/// A filter's shape is `[outputs, inputs / groups, taps..]`. Padding is never multiplied, so it
+/// contributes nothing even against an infinite weight.
+///
+/// Its methods panic if the type is not `F32` or `F64`, the groups don't divide the channels, or
+/// a filter has another shape.
+#[derive(Clone, Debug)]
+pub struct Convolution {
+    /// The type of images and filters.
+    pub dtype: DType,
+    /// The number of images.
+    pub batch: usize,
+    /// The number of independent sets of channels.
+    pub groups: usize,
+    /// The channels of `x`, in all groups together.
+    pub inputs: usize,
+    /// The channels of `y`, in all groups together.
+    pub outputs: usize,
+    /// The spatial axes, outermost first.
+    pub axes: Vec<WindowAxis>,
+}
+
+impl Convolution {
+    /// Packs a filter for [`Convolution::forward`].
+    pub fn forward_packer(&self, level: Level, filter: &Layout) -> Packer {
+        self.packer(self.role(level, Sorting::Outputs), filter)
+    }
+
+    /// Reads `[x, packed filter]` and writes `[y]`, each followed by the epilogue's buffers.
+    pub fn forward(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
+        let role = self.role(level, Sorting::Outputs);
+        self.with_inputs_repeated(Box::new(Implicit::new(self, role, epilogue)))
+    }
+
+    /// Packs a filter for [`Convolution::input_gradient`].
+    pub fn input_gradient_packer(&self, level: Level, filter: &Layout) -> Packer {
+        self.packer(self.role(level, Sorting::Inputs), filter)
+    }
+
+    /// Reads `[dy, packed filter]` and writes `[dx]`, each followed by the epilogue's buffers.
+    /// This is also the transposed convolution.
+    pub fn input_gradient(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
+        let kernel = Box::new(Implicit::new(self, self.role(level, Sorting::Inputs), epilogue));
+        let Some(copies) = self.multiplier().filter(|&copies| copies > 1) else { return kernel };
+        // The terms of one input's sum come to lie in one lane of successive vectors.
+        let order = (0..self.outputs).map(|to| to % self.inputs * copies + to / self.inputs);
+        Shuffled::before(kernel, self.dtype, [self.output_pixels(), self.outputs], order.collect())
+    }
+
+    /// Reads `[x, dy]` and writes `[dw]`, which is row-major.
+    pub fn filter_gradient(&self, level: Level) -> Box<dyn Kernel> {
+        let mut role = self.role(level, Sorting::Outputs);
+        if role.tiling.form == Form::Dot {
+            role.tiling = Tiling::new(level, self.dtype, Form::Outer, role.columns);
+        }
+        self.with_inputs_repeated(Box::new(FilterGradient::new(self, role)))
+    }
+
+    /// The outputs for each input, if the convolution is depthwise.
+    fn multiplier(&self) -> Option<usize> {
+        let depthwise = self.groups > 1 && self.groups == self.inputs && self.outputs > 0;
+        depthwise.then(|| self.outputs / self.inputs)
+    }
+
+    /// Gives each output of a depthwise convolution its input in the same lane.
+    fn with_inputs_repeated(&self, kernel: Box<dyn Kernel>) -> Box<dyn Kernel> {
+        let Some(copies) = self.multiplier().filter(|&copies| copies > 1) else { return kernel };
+        let order = (0..self.outputs).map(|output| output / copies).collect();
+        Shuffled::before(kernel, self.dtype, [self.input_pixels(), self.inputs], order)
+    }
+
+    fn role(&self, level: Level, sorting: Sorting) -> Role {
+        let Convolution { dtype, groups, inputs, outputs, .. } = *self;
+        let divides = groups > 0 && inputs % groups == 0 && outputs % groups == 0;
+        assert!(divides, "{groups} groups don't divide {inputs} and {outputs} channels");
+        let backward = sorting == Sorting::Inputs;
+        let (from, to) = if backward { (outputs, inputs) } else { (inputs, outputs) };
+        if self.multiplier().is_some() {
+            let tiling = Tiling::new(level, dtype, Form::Lanewise, to);
+            let depth = outputs / to;
+            return Role { sorting, tiling, groups: 1, depth, columns: to, channels: outputs };
+        }
+        let (depth, columns) = (from / groups, to / groups);
+        let mut tiling = Tiling::new(level, dtype, Form::Outer, columns);
+        if tiling.prefers_dot(columns, depth) {
+            tiling = Tiling::new(level, dtype, Form::Dot, columns);
+        }
+        Role { sorting, tiling, groups, depth, columns, channels: from }
+    }
+
+    fn packer(&self, role: Role, filter: &Layout) -> Packer {
+        let taps = self.axes.iter().map(|axis| axis.taps);
+        let shape = [self.outputs, self.inputs / self.groups].into_iter().chain(taps);
+        assert!(shape.eq(filter.shape.iter().copied()), "{filter:?} is no filter for {self:?}");
+        let step = |axis: usize| filter.strides[axis] * self.dtype.size() as isize;
+        let group_step = (self.outputs / self.groups) as isize * step(0);
+        let (purpose, row_step, column_step) = match (role.sorting, role.tiling.form) {
+            (Sorting::Inputs, Form::Lanewise) => ("input gradient", step(0), group_step),
+            (Sorting::Inputs, _) => ("input gradient", step(0), step(1)),
+            _ => ("convolution", step(1), step(0)),
+        };
+        let layers = (2..filter.shape.len()).fold(vec![0], |outer, axis| {
+            let inner: Vec<_> = (0..filter.shape[axis] as isize).collect();
+            product(&outer, &inner, |offset, tap| offset + tap * step(axis))
+        });
+        let matrix = Matrix { rows: role.depth, columns: role.columns, row_step, column_step };
+        let stacks = Stacks { matrix, layers, groups: role.groups, group_step };
+        Packer::new(role.tiling, filter, stacks, purpose)
+    }
+
+    /// The batch and the spatial axes, with neighbours that have no real window merged.
+    pub(super) fn pixel_axes(&self) -> Vec<WindowAxis> {
+        let plain = |len| WindowAxis {
+            input: len,
+            output: len,
+            taps: 1,
+            stride: 1,
+            dilation: 1,
+            pad_before: 0,
+        };
+        let mut axes = vec![plain(self.batch)];
+        for &axis in &self.axes {
+            match &mut axes[..] {
+                [outer] if *outer == plain(outer.input) && axis == plain(axis.input) => {
+                    *outer = plain(outer.input * axis.input)
+                }
+                _ => axes.push(axis),
+            }
+        }
+        axes
+    }
+
+    pub(super) fn input_pixels(&self) -> usize {
+        self.batch * self.axes.iter().map(|axis| axis.input).product::<usize>()
+    }
+
+    pub(super) fn output_pixels(&self) -> usize {
+        self.batch * self.axes.iter().map(|axis| axis.output).product::<usize>()
+    }
+
+    pub(super) fn taps(&self) -> usize {
+        self.axes.iter().map(|axis| axis.taps).product()
+    }
+
+    /// The usual count, in which taps in the padding are included.
+    pub(super) fn flops(&self) -> u64 {
+        let factors = [2, self.output_pixels(), self.taps(), self.inputs / self.groups, self.outputs];
+        factors.map(|factor| factor as u64).iter().product()
+    }
+
+    /// Such as `convolution 64×14×14, 32→64, taps 3×3`.
+    pub(super) fn describe(&self, role: &str) -> String {
+        let list = |of: fn(&WindowAxis) -> usize| {
+            self.axes.iter().map(|axis| of(axis).to_string()).collect::<Vec<_>>().join("×")
+        };
+        let Convolution { batch, inputs, outputs, groups, .. } = self;
+        let (image, taps) = (list(|axis| axis.input), list(|axis| axis.taps));
+        let mut text = format!("{role} {batch}×{image}, {inputs}→{outputs}, taps {taps}");
+        if self.axes.iter().any(|axis| axis.stride > 1) {
+            text += &format!(", stride {}", list(|axis| axis.stride));
+        }
+        if *groups > 1 {
+            text += &format!(", {groups} groups");
+        }
+        text
+    }
+}

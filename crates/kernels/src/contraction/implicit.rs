@@ -1,0 +1,209 @@
+//! A convolution or its input gradient, as a product whose left operand is never built: its rows
+//! are pixels of the source image, and its segments are taps.
+
+use super::blocking::{Blocking, blocks, nth_block, nth_share, worthwhile_tasks};
+use super::buffers::{Extent, Output, describe, epilogue_bytes};
+use super::convolution::Convolution;
+use super::cover::{Cover, Group, Patch, Sorting};
+use super::tile::{Block, Form, Row, Segment};
+use super::tiling::Tiling;
+use crate::fused::Epilogue;
+use crate::{Fault, Kernel, Operands, Threads};
+
+/// A convolution in one direction, as products. A depthwise one is a single lanewise product.
+#[derive(Clone, Copy)]
+pub(super) struct Role {
+    pub sorting: Sorting,
+    pub tiling: Tiling,
+    pub groups: usize,
+    /// The terms that one tap adds to a sum.
+    pub depth: usize,
+    /// The channels of one group's result.
+    pub columns: usize,
+    /// The channels of the source image.
+    pub channels: usize,
+}
+
+impl Role {
+    /// The bytes of one pixel of the source.
+    pub fn source_step(&self) -> isize {
+        (self.channels * self.tiling.size) as isize
+    }
+
+    /// The bytes of one pixel of the result.
+    pub fn result_step(&self) -> isize {
+        (self.groups * self.columns * self.tiling.size) as isize
+    }
+
+    /// Where the source channels for a group's result, from `column` on, start in a pixel.
+    pub fn source_offset(&self, group: usize, column: usize) -> isize {
+        let channel = if self.tiling.form == Form::Lanewise { column } else { group * self.depth };
+        (channel * self.tiling.size) as isize
+    }
+}
+
+/// Rows that share their segments.
+pub(super) struct Pass {
+    pub rows: Vec<Row>,
+    pub segments: Vec<Segment>,
+    pub accumulate: bool,
+}
+
+pub(super) struct Implicit {
+    description: String,
+    flops: u64,
+    role: Role,
+    /// The rows of the packed filter.
+    terms: usize,
+    a_step: isize,
+    /// The columns of a block, and its groups: several only if it has all their columns.
+    block: (usize, usize),
+    patches: Vec<Patch>,
+    patterns: Vec<Vec<Pass>>,
+    units: usize,
+    tasks: usize,
+    extents: [Extent; 3],
+    epilogue: Option<Epilogue>,
+}
+
+impl Implicit {
+    pub fn new(convolution: &Convolution, role: Role, epilogue: Option<Epilogue>) -> Implicit {
+        let Role { sorting, tiling, groups, depth, columns, channels } = role;
+        let (name, sources, pixels) = match sorting {
+            Sorting::Inputs => {
+                ("input gradient", convolution.output_pixels(), convolution.input_pixels())
+            }
+            _ => ("convolution", convolution.input_pixels(), convolution.output_pixels()),
+        };
+        let (axes, terms) = (convolution.pixel_axes(), convolution.taps() * depth);
+        let shape = [pixels, terms, columns];
+        // Narrow groups share a block, so that it has whole cache lines.
+        let bundle = (64 / columns.max(1)).clamp(1, groups);
+        let blocking = Blocking::new(&tiling, shape, groups.div_ceil(bundle), false);
+        let bundle = if blocking.columns >= columns { bundle } else { 1 };
+        let cover = Cover::new(&axes, sorting, blocking.rows);
+
+        let a_step = match tiling.form {
+            // With one term for each tap, a segment runs along a row of taps.
+            Form::Outer | Form::Lanewise if depth == 1 => {
+                let dilation = axes[axes.len() - 1].dilation as isize;
+                let direction = if sorting == Sorting::Inputs { -1 } else { 1 };
+                (direction * dilation).wrapping_mul(role.source_step())
+            }
+            Form::Lanewise => (columns * tiling.size) as isize,
+            Form::Outer | Form::Dot => tiling.size as isize,
+        };
+        let passes = |groups: &Vec<Group>| {
+            let chunks = blocks(0..terms.max(1), blocking.depth);
+            let passes = chunks.flat_map(|chunk| {
+                let chunk = chunk.start as isize..chunk.end as isize;
+                groups.iter().map(move |group| Pass::of_pixels(group, &role, &chunk, a_step))
+            });
+            passes.filter(|pass| !(pass.accumulate && pass.segments.is_empty())).collect()
+        };
+        let units = cover.patches.len() * columns.div_ceil(blocking.columns) * groups.div_ceil(bundle);
+        let wanted = worthwhile_tasks(&tiling, shape, groups);
+        Implicit {
+            description: convolution.describe(name),
+            flops: convolution.flops(),
+            block: (blocking.columns, bundle),
+            patterns: cover.patterns.iter().map(passes).collect(),
+            patches: cover.patches,
+            tasks: if wanted == 1 { units.min(1) } else { units },
+            extents: [
+                Extent::dense(&[sources, channels], tiling.size),
+                Extent::dense(&[groups, terms, tiling.padded(columns)], tiling.size),
+                Extent::dense(&[pixels, groups, columns], tiling.size),
+            ],
+            role,
+            terms,
+            a_step,
+            units,
+            epilogue,
+        }
+    }
+
+    /// Computes one block of the result. Blocks that share their columns have consecutive numbers.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must have been checked, and no other thread may have the same `unit`.
+    unsafe fn multiply(&self, unit: usize, reads: &[&[u8]], result: &Output, scratch: &mut [u8]) {
+        let (role, tiling, (width, bundle)) = (self.role, self.role.tiling, self.block);
+        let (patch, unit) = (&self.patches[unit % self.patches.len()], unit / self.patches.len());
+        let across = role.columns.div_ceil(width);
+        let columns = nth_block(unit % across, width, role.columns);
+        let groups = nth_block(unit / across, bundle, role.groups);
+        for group in groups.clone() {
+            let a = patch.source * role.source_step() + role.source_offset(group, columns.start);
+            let b = group * tiling.padded(role.columns) + columns.start;
+            let c = (patch.pixels.start * role.groups + group) * role.columns + columns.start;
+            for pass in &self.patterns[patch.pattern] {
+                let block = Block {
+                    a: reads[0].as_ptr().wrapping_offset(a),
+                    a_step: self.a_step,
+                    b: tiling.packed(reads[1].as_ptr(), self.terms, b),
+                    c: result.start().wrapping_add(c * tiling.size),
+                    c_step: tiling.size as isize,
+                    columns: columns.len(),
+                    segments: &pass.segments,
+                    accumulate: pass.accumulate,
+                };
+                // SAFETY: a cover has only pairs that reach the source, and the pixels and
+                // channels of the result are this unit's.
+                unsafe { tiling.multiply(&block, &pass.rows) }
+            }
+        }
+        let start = groups.start * role.columns + columns.start;
+        let end = (groups.end - 1) * role.columns + columns.end;
+        // SAFETY: this is the block just written.
+        unsafe { result.finish(patch.pixels.clone(), start..end, scratch) }
+    }
+}
+
+impl Pass {
+    /// A group's pixels, summed over the part of its taps that lies in these rows of the filter.
+    fn of_pixels(group: &Group, role: &Role, chunk: &std::ops::Range<isize>, a_step: isize) -> Pass {
+        let rows = group.pixels.iter().map(|pixel| Row {
+            a: pixel.source * role.source_step(),
+            c: pixel.index * role.result_step(),
+        });
+        let segments = group.taps.iter().map(|tap| {
+            let first = tap.index * role.depth as isize;
+            let terms = first.max(chunk.start)..(first + role.depth as isize).min(chunk.end);
+            let a = tap.source * role.source_step() + (terms.start - first).wrapping_mul(a_step);
+            Segment { a, b: terms.start, len: terms.len() }
+        });
+        let segments = Segment::joined(segments, a_step);
+        Pass { rows: rows.collect(), segments, accumulate: chunk.start > 0 }
+    }
+}
+
+impl Kernel for Implicit {
+    fn describe(&self) -> String {
+        describe(&self.description, &self.epilogue)
+    }
+
+    fn flops(&self) -> u64 {
+        self.flops
+    }
+
+    fn scratch_bytes(&self, threads: usize) -> usize {
+        threads * epilogue_bytes(&self.epilogue)
+    }
+
+    fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
+        let Operands { reads, writes, scratch } = operands;
+        self.extents[0].read(reads[0]);
+        self.extents[1].read(reads[1]);
+        let result = Output::new(self.extents[2], &self.epilogue, reads, writes);
+        let bytes = epilogue_bytes(&self.epilogue);
+        threads.run_with_scratch(self.tasks, scratch, bytes, |task, scratch| {
+            for unit in nth_share(task, self.tasks, self.units) {
+                // SAFETY: the buffers are checked, and each unit belongs to one task.
+                unsafe { self.multiply(unit, reads, &result, scratch) }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Batched matrix products, and the forms that they can be rewritten to.
+
+use seafan_tensor::{DType, Layout};
+
+use super::pack::{Matrix, Packer, Stacks};
+use super::product::Product;
+use super::tile::Form;
+use super::tiling::Tiling;
+use crate::fused::Epilogue;
+use crate::{Kernel, Level};
+
+/// The product `c = a · b`, for each index of the leading axes. Any size may be 0.
+///
+/// Its methods panic if the type is not `F32` or `F64`, or the layouts are not as described.
+#[derive(Clone, Debug)]
+pub struct Matmul {
+    /// The type of all three.
+    pub dtype: DType,
+    /// `[batch.., m, k]`, with any strides.
+    pub a: Layout,
+    /// `[batch.., k, n]`, with any strides.
+    pub b: Layout,
+    /// `[batch.., m, n]`, whose last stride is 1 and whose elements don't overlap. With an
+    /// epilogue it is row-major from the start of its buffer.
+    pub c: Layout,
+}
+
+impl Matmul {
+    /// Reads `[a, b]` and writes `[c]`, each followed by the epilogue's buffers.
+    pub fn kernel(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
+        Box::new(Product::new(self, level, false, epilogue))
+    }
+
+    /// Packs a `b` that is the same for the whole batch, for [`Matmul::packed_kernel`].
+    pub fn packer(&self, level: Level) -> Packer {
+        assert!(self.shares_b(), "a packed operand has no batch");
+        let matrix = last_matrix(&self.b, self.dtype);
+        let stacks = Stacks { matrix, layers: vec![0], groups: 1, group_step: 0 };
+        Packer::new(self.tiling(level, true), &self.b, stacks, "product")
+    }
+
+    /// Reads `[a, packed b]` and writes `[c]`, each followed by the epilogue's buffers.
+    pub fn packed_kernel(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
+        Box::new(Product::new(self, level, true, epilogue))
+    }
+
+    fn shares_b(&self) -> bool {
+        let mut batch = self.b.shape.iter().zip(&self.b.strides).rev().skip(2);
+        batch.all(|(&len, &stride)| len <= 1 || stride == 0)
+    }
+
+    pub(super) fn tiling(&self, level: Level, packed: bool) -> Tiling {
+        let [a, b] = [&self.a, &self.b].map(|layout| last_matrix(layout, self.dtype));
+        let outer = Tiling::new(level, self.dtype, Form::Outer, b.columns);
+        // Packing `b` for dot products pays only if many rows use it.
+        let size = outer.size as isize;
+        let contiguous = a.column_step == size && (packed || b.row_step == size || a.rows > 16);
+        match contiguous && outer.prefers_dot(b.columns, b.rows) {
+            true => Tiling::new(level, self.dtype, Form::Dot, b.columns),
+            false => outer,
+        }
+    }
+
+    /// The same product with its batch as further rows, if strides can express that.
+    pub(super) fn folded(&self) -> Option<Matmul> {
+        let rank = self.c.shape.len();
+        let rows = self.c.shape[..rank - 1].iter().product();
+        let fold = |layout: &Layout| layout.reshaped(&[rows, layout.shape[rank - 1]]);
+        let (shape, strides) = (&self.b.shape[rank - 2..], &self.b.strides[rank - 2..]);
+        let b = Layout { shape: shape.into(), strides: strides.into(), offset: self.b.offset };
+        self.shares_b().then_some(Matmul { a: fold(&self.a)?, b, c: fold(&self.c)?, ..*self })
+    }
+
+    /// `cᵀ = bᵀ · aᵀ`, if that makes better use of vectors: a few rows times a matrix of contiguous
+    /// columns become dot products, and such a matrix times a vector becomes one long row.
+    pub(super) fn transposed(&self, level: Level) -> Option<Matmul> {
+        let rank = self.c.shape.len();
+        let axes: Vec<_> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+        let [a, b, c] = [&self.b, &self.a, &self.c].map(|layout| layout.permuted(&axes));
+        let (m, n) = (c.shape[rank - 1], c.shape[rank - 2]);
+        let one_row = n == 1 && b.strides[rank - 1] == 1 && c.strides[rank - 1] == 1;
+        let transposed = Matmul { a, b, c, ..*self };
+        let is_dot = |product: &Matmul| product.tiling(level, false).form == Form::Dot;
+        (!is_dot(self) && (one_row || (m < n && is_dot(&transposed)))).then_some(transposed)
+    }
+
+    pub(super) fn check(&self, fused: bool) {
+        let [a, b, c] = [&self.a, &self.b, &self.c].map(|layout| last_matrix(layout, self.dtype));
+        let batch = |layout: &Layout| layout.shape[..layout.shape.len() - 2].to_vec();
+        let agree = (a.rows, a.columns, b.columns) == (c.rows, b.rows, c.columns)
+            && batch(&self.a) == batch(&self.c)
+            && batch(&self.b) == batch(&self.c);
+        assert!(agree, "the shapes of a product disagree: {self:?}");
+        if self.c.is_empty() {
+            return;
+        }
+        assert!(c.column_step == self.dtype.size() as isize, "a result's rows are strided");
+        assert!(!fused || (self.c.is_contiguous() && self.c.offset == 0), "a result is not dense");
+        let strides = self.c.strides.iter().map(|stride| stride.unsigned_abs());
+        let mut axes: Vec<_> = strides.zip(&self.c.shape).filter(|(_, len)| **len > 1).collect();
+        axes.sort();
+        let nested = axes.iter().try_fold(0, |reach, &(stride, len)| {
+            (stride > reach).then_some(reach + stride * (len - 1))
+        });
+        assert!(nested.is_some(), "a result overlaps itself");
+    }
+}
+
+/// The last two axes. One of size 1 counts as contiguous.
+pub(super) fn last_matrix(layout: &Layout, dtype: DType) -> Matrix {
+    let axes = [2, 1].map(|back| layout.shape.len().checked_sub(back).expect("a matrix has 2 axes"));
+    let [rows, columns] = axes.map(|axis| layout.shape[axis]);
+    let stride = |axis: usize| if layout.shape[axis] > 1 { layout.strides[axis] } else { 1 };
+    let [row_step, column_step] = axes.map(|axis| stride(axis) * dtype.size() as isize);
+    Matrix { rows, columns, row_step, column_step }
+}
+

@@ -1,0 +1,231 @@
+//! Packing: the right operand as panels, each dense and as wide as a tile.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use fearless_simd::{Simd, SimdBase, SimdFloat};
+use seafan_tensor::Layout;
+
+use super::blocking::{blocks, nth_block};
+use super::buffers::Extent;
+use super::tiling::Tiling;
+use super::vector::{Access, Real, with_real};
+use crate::level::vectorize;
+use crate::{Fault, Kernel, Operands, Threads};
+
+/// The elements that pay for handing a task to another thread.
+pub(super) const TASK_ELEMENTS: usize = 1 << 13;
+
+/// Lays out the constant operand of a product or a convolution for its kernel.
+pub struct Packer {
+    /// Reads `[source]` and writes `[packed]`.
+    pub kernel: Box<dyn Kernel>,
+    /// The number of packed elements.
+    pub len: usize,
+    /// Packers of equal format give equal bytes for the same logical operand. It doesn't depend on
+    /// the size of a batch or an image.
+    pub format: u64,
+}
+
+/// A strided matrix. Steps are in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix {
+    pub rows: usize,
+    pub columns: usize,
+    pub row_step: isize,
+    pub column_step: isize,
+}
+
+impl Matrix {
+    pub fn offset(&self, row: usize, column: usize) -> isize {
+        row as isize * self.row_step + column as isize * self.column_step
+    }
+}
+
+/// Where the right operands of one or more products lie: each is a stack of like matrices.
+pub(super) struct Stacks {
+    pub matrix: Matrix,
+    /// The offset in bytes of each matrix of a stack.
+    pub layers: Vec<isize>,
+    pub groups: usize,
+    pub group_step: isize,
+}
+
+impl Packer {
+    /// `purpose` tells apart different arrangements of one source.
+    pub(super) fn new(tiling: Tiling, source: &Layout, stacks: Stacks, purpose: &str) -> Packer {
+        let Stacks { matrix, groups, .. } = stacks;
+        let shape = [groups, stacks.layers.len(), matrix.rows, tiling.padded(matrix.columns)];
+        let format = (purpose, shape, tiling.size, tiling.width);
+        let kernel = Box::new(Pack {
+            tiling,
+            stacks,
+            origin: source.offset * tiling.size,
+            source: Extent::of(source, tiling.size),
+            packed: Extent::dense(&shape, tiling.size),
+        });
+        let format = BuildHasherDefault::<DefaultHasher>::new().hash_one(format);
+        Packer { kernel, len: shape.iter().product(), format }
+    }
+}
+
+struct Pack {
+    tiling: Tiling,
+    stacks: Stacks,
+    origin: usize,
+    source: Extent,
+    packed: Extent,
+}
+
+impl Kernel for Pack {
+    fn describe(&self) -> String {
+        let Stacks { matrix, layers, groups, .. } = &self.stacks;
+        format!("pack {}×{}", layers.len() * matrix.rows, groups * matrix.columns)
+    }
+
+    fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
+        let (Stacks { matrix, layers, groups, group_step }, tiling) = (&self.stacks, self.tiling);
+        let source = operands.reads[0];
+        self.source.read(source);
+        let packed = self.packed.write(operands.writes[0]);
+        let (depth, panels) = (layers.len() * matrix.rows, matrix.columns.div_ceil(tiling.width));
+        let per_task = TASK_ELEMENTS.div_ceil((depth * tiling.width).max(1));
+        threads.run((groups * panels).div_ceil(per_task), &|task, _| {
+            for index in nth_block(task, per_task, groups * panels) {
+                let group = index / panels;
+                let columns = nth_block(index % panels, tiling.width, matrix.columns);
+                let panel = Matrix { columns: columns.len(), ..*matrix };
+                let width = tiling.padded(panel.columns);
+                let from = group as isize * group_step + matrix.offset(0, columns.start);
+                let to = (group * tiling.padded(matrix.columns) + columns.start) * depth;
+                for (layer, offset) in layers.iter().enumerate() {
+                    let from = source.as_ptr().wrapping_offset(self.origin as isize + from + offset);
+                    let to = (to + layer * matrix.rows * width) * tiling.size;
+                    let to = packed.as_ptr().wrapping_add(to);
+                    // SAFETY: both buffers are checked, and each panel belongs to one task.
+                    unsafe { tiling.copy(from, panel, to, width * tiling.size, width) }
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Tiling {
+    /// Packs a whole matrix.
+    ///
+    /// # Safety
+    ///
+    /// The matrix must be readable, and `to` writable for its rows times its padded columns.
+    pub(super) unsafe fn pack(&self, from: *const u8, matrix: Matrix, to: *mut u8) {
+        // Contiguous rows are read a few at a time and whole, which the processor can prefetch.
+        let band = if matrix.column_step == self.size as isize { 8 } else { matrix.rows.max(1) };
+        for rows in blocks(0..matrix.rows, band) {
+            for columns in blocks(0..matrix.columns, self.width) {
+                let part = Matrix { rows: rows.len(), columns: columns.len(), ..matrix };
+                let width = self.padded(part.columns);
+                let from = from.wrapping_offset(matrix.offset(rows.start, columns.start));
+                let start = (columns.start * matrix.rows + rows.start * width) * self.size;
+                // SAFETY: the part lies within the matrix, and its place within `to`.
+                unsafe { self.copy(from, part, to.add(start), width * self.size, width) }
+            }
+        }
+    }
+
+    /// Copies a matrix to rows that lie `step` bytes apart, and fills them to `width` with zeros.
+    ///
+    /// # Safety
+    ///
+    /// The matrix must be readable, and the rows writable.
+    pub(super) unsafe fn copy(
+        &self,
+        from: *const u8,
+        matrix: Matrix,
+        to: *mut u8,
+        step: usize,
+        width: usize,
+    ) {
+        // SAFETY: the caller keeps the same contract.
+        with_real!(self.size, T => vectorize!(self.level, simd => unsafe {
+            copy::<T, _>(simd, from, matrix, to, step, width)
+        }))
+    }
+}
+
+#[inline(always)]
+unsafe fn copy<T: Real, S: Simd>(
+    simd: S,
+    from: *const u8,
+    matrix: Matrix,
+    to: *mut u8,
+    step: usize,
+    width: usize,
+) {
+    let (lanes, size) = (T::Vector::<S>::LEN, size_of::<T>());
+    let source = |row, column| from.wrapping_offset(matrix.offset(row, column));
+    let target = |row: usize, column: usize| to.wrapping_add(row * step + column * size);
+    // SAFETY: reads end at the matrix's last row and column, and writes at `width`.
+    unsafe {
+        if matrix.column_step == size as isize {
+            for row in 0..matrix.rows {
+                for column in (0..width).step_by(lanes) {
+                    T::Vector::read(simd, source(row, column), matrix.columns - column)
+                        .write(target(row, column), width - column);
+                }
+            }
+        } else if matrix.row_step == size as isize && matrix.rows.min(width) > lanes / 4 {
+            for column in (0..width).step_by(lanes) {
+                for row in (0..matrix.rows).step_by(lanes) {
+                    let from = (source(row, column), matrix.column_step);
+                    let to = (target(row, column), step);
+                    let rest = [matrix.rows - row, matrix.columns - column, width - column];
+                    if rest[0].min(rest[1]) >= lanes {
+                        transpose::<S, T::Vector<S>>(simd, from, to, [lanes; 3]);
+                    } else {
+                        transpose::<S, T::Vector<S>>(simd, from, to, rest);
+                    }
+                }
+            }
+        } else {
+            for rows in blocks(0..matrix.rows, 16) {
+                for column in 0..width {
+                    for row in rows.clone() {
+                        *target(row, column).cast() = match column < matrix.columns {
+                            true => source(row, column).cast::<T>().read(),
+                            false => T::default(),
+                        };
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Turns a square of contiguous columns into rows. Each round of interleaving moves one bit of an
+/// element's vector number into its lane number.
+#[inline(always)]
+unsafe fn transpose<S: Simd, F: SimdFloat<S>>(
+    simd: S,
+    (from, from_step): (*const u8, isize),
+    (to, to_step): (*mut u8, usize),
+    [rows, columns, width]: [usize; 3],
+) {
+    let mut square = [F::zero(simd); 16];
+    for (column, vector) in square[..F::LEN].iter_mut().enumerate() {
+        if column < columns {
+            // SAFETY: the caller vouches for `rows` elements of `columns` columns.
+            *vector = unsafe { F::read(simd, from.offset(column as isize * from_step), rows) };
+        }
+    }
+    for _ in 0..F::LEN.ilog2() {
+        let old = square;
+        for pair in 0..F::LEN / 2 {
+            (square[2 * pair], square[2 * pair + 1]) = old[pair].interleave(old[pair + F::LEN / 2]);
+        }
+    }
+    for (row, vector) in square[..F::LEN].iter().enumerate() {
+        if row < rows {
+            // SAFETY: the caller vouches for `width` elements of `rows` rows.
+            unsafe { vector.write(to.add(row * to_step), width) }
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! The plan of a matrix product, and its run.
+
+use std::ops::Range;
+
+use super::blocking::{Blocking, blocks, nth_block, nth_share, sum_parts, worthwhile_tasks};
+use super::buffers::{Extent, Output, describe, epilogue_bytes};
+use super::matmul::{Matmul, last_matrix};
+use super::pack::{Matrix, TASK_ELEMENTS};
+use super::tile::{Block, Form, MAX_ROWS, Right, Row, Segment};
+use super::tiling::Tiling;
+use crate::fused::Epilogue;
+use crate::threads::Parts;
+use crate::{Fault, Kernel, Level, Operands, Threads};
+
+/// How tiles get at the right operand.
+#[derive(Clone, Copy, PartialEq)]
+enum Supply {
+    /// It was packed beforehand.
+    Packed,
+    /// Where it lies.
+    InPlace,
+    /// Each thread packs the block that it needs, and keeps it for its next task.
+    Repacked,
+}
+
+/// A thread's scratch begins with the address and shape of the block that it has packed.
+type Label = [usize; 8];
+
+pub(super) struct Product {
+    description: String,
+    tiling: Tiling,
+    blocking: Blocking,
+    supply: Supply,
+    a: Matrix,
+    b: Matrix,
+    c: Matrix,
+    /// The byte offsets of `a`, `b` and `c`.
+    origins: [isize; 3],
+    /// The size of each batch axis, innermost first, and its byte steps in `a`, `b` and `c`.
+    batch: Vec<(usize, [isize; 3])>,
+    repeats: usize,
+    extents: [Extent; 3],
+    /// The rows of any one block.
+    rows: Vec<Row>,
+    /// The parts of the sum. If there are several, each goes to a dense matrix in the scratch.
+    parts: usize,
+    /// Blocks, in all parts and the whole batch.
+    units: usize,
+    tasks: usize,
+    /// Whether the epilogue's rows are the columns of `c`.
+    transposed: bool,
+    epilogue: Option<Epilogue>,
+}
+
+impl Product {
+    pub fn new(given: &Matmul, level: Level, packed: bool, epilogue: Option<Epilogue>) -> Product {
+        given.check(epilogue.is_some());
+        let folded = given.folded().unwrap_or_else(|| given.clone());
+        let transposed = folded.transposed(level).filter(|_| !packed);
+        let product = transposed.as_ref().unwrap_or(&folded);
+        let tiling = if packed { given } else { product }.tiling(level, packed);
+        let size = tiling.size as isize;
+        let layouts = [&product.a, &product.b, &product.c];
+        let [a, b, c] = layouts.map(|layout| last_matrix(layout, given.dtype));
+        let mut extents = [&given.a, &given.b, &given.c].map(|of| Extent::of(of, tiling.size));
+        if packed {
+            extents[1] = Extent::dense(&[b.rows, tiling.padded(b.columns)], tiling.size);
+        }
+        let axis = |axis| (product.c.shape[axis], layouts.map(|of| of.strides[axis] * size));
+        let batch: Vec<_> = (0..product.c.shape.len() - 2).rev().map(axis).collect();
+        let repeats = batch.iter().map(|(len, _)| len).product();
+
+        // Packing pays when enough tiles use the panels, unless they are nearly dense already.
+        let compact = b.row_step.unsigned_abs() <= 2 * tiling.width * tiling.size;
+        let supply = match tiling.form {
+            _ if packed => Supply::Packed,
+            Form::Dot if b.row_step == size => Supply::InPlace,
+            Form::Outer if b.column_step == size && a.rows <= 2 * MAX_ROWS => Supply::InPlace,
+            Form::Outer if b.column_step == size && compact && b.columns % tiling.lanes == 0 => {
+                Supply::InPlace
+            }
+            _ => Supply::Repacked,
+        };
+        let [m, k, n] = [a.rows, a.columns, b.columns];
+        let wanted = worthwhile_tasks(&tiling, [m, k, n], repeats);
+        let parts = match repeats == 1 && transposed.is_none() && k >= 2 * m.max(n) {
+            true => sum_parts(k, m.div_ceil(96) * n.div_ceil(64), wanted),
+            false => 1,
+        };
+        let repacks = supply == Supply::Repacked;
+        let mut blocking = Blocking::new(&tiling, [m, k.div_ceil(parts), n], repeats * parts, repacks);
+        if supply == Supply::InPlace && tiling.form == Form::Outer && !compact {
+            // Few enough rows at a time that each is a stream which the processor prefetches.
+            blocking.depth = blocking.depth.min(32);
+        }
+        let c_step = if parts > 1 { n as isize * size } else { c.row_step };
+        let row = |row| Row { a: row * a.row_step, c: row * c_step };
+        let units = parts * repeats * m.div_ceil(blocking.rows) * n.div_ceil(blocking.columns);
+        let shape = given.a.shape.iter().chain(given.c.shape.last()).map(usize::to_string);
+        Product {
+            description: format!("product {}", shape.collect::<Vec<_>>().join("×")),
+            rows: (0..blocking.rows as isize).map(row).collect(),
+            origins: layouts.map(|layout| layout.offset as isize * size),
+            tasks: if wanted == 1 { 1 } else { 8 * wanted }.min(units),
+            transposed: transposed.is_some(),
+            tiling,
+            blocking,
+            supply,
+            a,
+            b,
+            c,
+            batch,
+            repeats,
+            extents,
+            parts,
+            units,
+            epilogue,
+        }
+    }
+
+    fn part_bytes(&self) -> usize {
+        if self.parts > 1 { self.c.rows * self.c.columns * self.tiling.size } else { 0 }
+    }
+
+    fn shared_bytes(&self) -> usize {
+        (self.parts * self.part_bytes()).next_multiple_of(64)
+    }
+
+    fn packing_bytes(&self) -> usize {
+        let block = self.blocking.depth * self.blocking.columns * self.tiling.size;
+        match self.supply {
+            Supply::Repacked => size_of::<Label>() + block.next_multiple_of(64),
+            _ => 0,
+        }
+    }
+
+    fn thread_bytes(&self) -> usize {
+        self.packing_bytes() + epilogue_bytes(&self.epilogue)
+    }
+
+    /// The byte offsets of one product of the batch.
+    fn offsets(&self, mut index: usize) -> [isize; 3] {
+        let mut offsets = self.origins;
+        for &(len, steps) in &self.batch {
+            for (offset, step) in offsets.iter_mut().zip(steps) {
+                *offset += (index % len) as isize * step;
+            }
+            index /= len;
+        }
+        offsets
+    }
+
+    /// A block of the right operand, which starts `offset` bytes into `buffer` unless it is packed,
+    /// and the number of its first row there.
+    fn right(
+        &self,
+        (buffer, offset): (&[u8], isize),
+        terms: &Range<usize>,
+        columns: &Range<usize>,
+        scratch: &mut [u8],
+    ) -> (Right, isize) {
+        let Matrix { row_step, column_step, .. } = self.b;
+        let start = offset + self.b.offset(terms.start, columns.start);
+        let start = buffer.as_ptr().wrapping_offset(start);
+        match self.supply {
+            Supply::InPlace => (Right { start, column_step, row_step: Some(row_step) }, 0),
+            Supply::Packed => {
+                let right = self.tiling.packed(buffer.as_ptr(), self.b.rows, columns.start);
+                (right, terms.start as isize)
+            }
+            Supply::Repacked => {
+                let block = Matrix { rows: terms.len(), columns: columns.len(), ..self.b };
+                let wanted: Label = [start.addr(), block.rows, block.columns, 0, 0, 0, 0, 0];
+                let (label, panels) = scratch.split_at_mut(size_of::<Label>());
+                if label != bytemuck::bytes_of(&wanted) {
+                    label.copy_from_slice(bytemuck::bytes_of(&wanted));
+                    // SAFETY: `run` has checked the operand, and the scratch holds any block.
+                    unsafe { self.tiling.pack(start, block, panels.as_mut_ptr()) }
+                }
+                (self.tiling.packed(panels.as_ptr(), block.rows, 0), 0)
+            }
+        }
+    }
+
+    /// Computes one block of the result, or of one part of it. Blocks that share their columns
+    /// have consecutive numbers.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must have been checked, and no other thread may have the same `unit`.
+    unsafe fn multiply(&self, unit: usize, buffers: &Buffers, scratch: &mut [u8]) {
+        let (Blocking { rows, depth, columns }, c) = (self.blocking, self.c);
+        let (down, across) = (c.rows.div_ceil(rows), c.columns.div_ceil(columns));
+        let rows = nth_block(unit % down, rows, c.rows);
+        let columns = nth_block(unit / down % across, columns, c.columns);
+        let outer = unit / (down * across);
+        let (index, part) = if self.parts > 1 { (0, outer) } else { (outer, 0) };
+        let [a_offset, b_offset, c_offset] = self.offsets(index);
+        let result = if self.parts > 1 {
+            let start = (rows.start * c.columns + columns.start) * self.tiling.size;
+            buffers.parts.as_ptr().wrapping_add(part * self.part_bytes() + start)
+        } else {
+            buffers.c.start().wrapping_offset(c_offset + c.offset(rows.start, columns.start))
+        };
+        let (packing, scratch) = scratch.split_at_mut(self.packing_bytes());
+        let share = nth_share(part, self.parts, self.a.columns);
+        // An empty sum still takes one pass, which writes zeros.
+        for terms in blocks(share.clone(), depth).chain(share.is_empty().then_some(0..0)) {
+            let (b, first) = self.right((buffers.b, b_offset), &terms, &columns, packing);
+            let a = a_offset + self.a.offset(rows.start, terms.start);
+            let block = Block {
+                a: buffers.a.as_ptr().wrapping_offset(a),
+                a_step: self.a.column_step,
+                b,
+                c: result,
+                c_step: c.column_step,
+                columns: columns.len(),
+                segments: &[Segment { a: 0, b: first, len: terms.len() }],
+                accumulate: terms.start > share.start,
+            };
+            // SAFETY: the block lies within the layouts, and its result is this unit's.
+            unsafe { self.tiling.multiply(&block, &self.rows[..rows.len()]) }
+        }
+        if self.parts == 1 {
+            let (rows, columns, height) =
+                if self.transposed { (columns, rows, c.columns) } else { (rows, columns, c.rows) };
+            let rows = index * height + rows.start..index * height + rows.end;
+            // SAFETY: this is the block just written.
+            unsafe { buffers.c.finish(rows, columns, scratch) }
+        }
+    }
+
+    /// Adds up the parts of some rows.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must have been checked, and no other thread may have these rows.
+    unsafe fn add_parts(&self, rows: Range<usize>, buffers: &Buffers, scratch: &mut [u8]) {
+        let (n, parts) = (self.c.columns, (self.parts, self.part_bytes()));
+        // SAFETY: the rows lie within the result and within each part.
+        unsafe {
+            for row in rows.clone() {
+                let to = buffers.c.start().offset(self.origins[2] + self.c.offset(row, 0));
+                let from = buffers.parts.as_ptr().add(row * n * self.tiling.size);
+                self.tiling.add_parts(to, from, parts, n);
+            }
+            buffers.c.finish(rows, 0..n, &mut scratch[self.packing_bytes()..]);
+        }
+    }
+}
+
+struct Buffers<'a> {
+    a: &'a [u8],
+    b: &'a [u8],
+    c: Output<'a>,
+    parts: Parts<'a, u8>,
+}
+
+impl Kernel for Product {
+    fn describe(&self) -> String {
+        describe(&self.description, &self.epilogue)
+    }
+
+    fn flops(&self) -> u64 {
+        [2, self.repeats, self.a.rows, self.b.rows, self.b.columns].map(|n| n as u64).iter().product()
+    }
+
+    fn scratch_bytes(&self, threads: usize) -> usize {
+        self.shared_bytes() + threads * self.thread_bytes()
+    }
+
+    fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
+        let Operands { reads, writes, scratch } = operands;
+        self.extents[0].read(reads[0]);
+        self.extents[1].read(reads[1]);
+        Extent::scratch(self.scratch_bytes(threads.count())).read(scratch);
+        let (parts, scratch) = scratch.split_at_mut(self.shared_bytes());
+        let (a, b) = if self.transposed { (reads[1], reads[0]) } else { (reads[0], reads[1]) };
+        let c = Output::new(self.extents[2], &self.epilogue, reads, writes);
+        let buffers = Buffers { a, b, c, parts: Parts::new(parts) };
+        let bytes = self.thread_bytes();
+        if self.supply == Supply::Repacked {
+            let used = if self.tasks > 1 { threads.count() } else { 1 };
+            scratch.chunks_mut(bytes).take(used).for_each(|own| own[..size_of::<Label>()].fill(0));
+        }
+        threads.run_with_scratch(self.tasks, scratch, bytes, |task, scratch| {
+            for unit in nth_share(task, self.tasks, self.units) {
+                // SAFETY: the buffers are checked, and each unit belongs to one task.
+                unsafe { self.multiply(unit, &buffers, scratch) }
+            }
+        });
+        if self.parts > 1 {
+            let (m, n) = (self.c.rows, self.c.columns);
+            let rows = TASK_ELEMENTS.div_ceil((self.parts * n).max(1));
+            // SAFETY: the buffers are checked, and each row belongs to one task.
+            threads.run_with_scratch(m.div_ceil(rows), scratch, bytes, |task, scratch| unsafe {
+                self.add_parts(nth_block(task, rows, m), &buffers, scratch)
+            });
+        }
+        Ok(())
+    }
+}

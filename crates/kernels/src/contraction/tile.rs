@@ -1,0 +1,283 @@
+//! The microkernels: a tile of the result, held in registers over a whole sum.
+//!
+//! Every offset and step is in bytes.
+
+use fearless_simd::{Simd, SimdBase, SimdFloat};
+
+use super::vector::{Access, Real};
+use crate::Level;
+use crate::level::vectorize;
+
+/// What the lanes of a vector hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Form {
+    /// Columns of the result: `c[i][j] = Σ a[i][k] * b[k][j]`, with `a` broadcast.
+    Outer,
+    /// Columns that each have a left operand of their own, as in a depthwise convolution:
+    /// `c[i][j] = Σ a[i][k][j] * b[k][j]`.
+    Lanewise,
+    /// Terms of the sum, which must be contiguous in both operands. For results with too few
+    /// columns to fill a vector.
+    Dot,
+}
+
+/// Where one row of the product lies in the left operand and in the result.
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub a: isize,
+    pub c: isize,
+}
+
+/// Consecutive terms of the sum: from offset `a` in each left row, and from row `b` on the right.
+#[derive(Clone, Copy)]
+pub(super) struct Segment {
+    pub a: isize,
+    pub b: isize,
+    pub len: usize,
+}
+
+impl Segment {
+    /// Joins the segments that continue one another. Longer segments make longer inner loops.
+    pub fn joined(segments: impl Iterator<Item = Segment>, a_step: isize) -> Vec<Segment> {
+        let mut joined = Vec::<Segment>::new();
+        let end = |of: &Segment| (of.a + of.len as isize * a_step, of.b + of.len as isize);
+        for next in segments.filter(|segment| segment.len > 0) {
+            match joined.last_mut() {
+                Some(last) if end(last) == (next.a, next.b) => last.len += next.len,
+                _ => joined.push(next),
+            }
+        }
+        joined
+    }
+}
+
+/// The right operand.
+#[derive(Clone, Copy)]
+pub(super) struct Right {
+    pub start: *const u8,
+    /// The panel whose first column is `j` starts at `start + j * column_step`.
+    pub column_step: isize,
+    /// The step between rows, or none if the panels are packed: dense, and padded to whole vectors.
+    pub row_step: Option<isize>,
+}
+
+/// The operands of a block of a product.
+#[derive(Clone, Copy)]
+pub(super) struct Block<'a> {
+    pub a: *const u8,
+    /// The step between terms of a segment.
+    pub a_step: isize,
+    pub b: Right,
+    pub c: *mut u8,
+    /// The step between columns, which only [`Form::Dot`] lets be other than one element.
+    pub c_step: isize,
+    pub columns: usize,
+    pub segments: &'a [Segment],
+    /// Whether to add to what the result holds.
+    pub accumulate: bool,
+}
+
+/// Multiplies a whole number of tiles of one shape.
+///
+/// # Safety
+///
+/// All that the block and the rows address must be valid, and the result held by the caller alone.
+/// Only a tile one vector wide may meet a partial vector in an operand that is not packed.
+pub(super) type Sweep = unsafe fn(Level, &Block, &[Row]);
+
+/// The most rows in a tile: each takes a general register.
+pub(super) const MAX_ROWS: usize = 8;
+
+/// The most vectors across a tile. The 32 registers of AVX-512 and NEON hold 6×4 sums beside the
+/// operands, and the 16 of AVX2 and SSE hold 6×2.
+pub(super) const fn max_vectors(vector_bytes: usize) -> usize {
+    if vector_bytes == 64 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
+}
+
+/// The most rows in a tile that is `vectors` wide.
+pub(super) const fn max_rows(vector_bytes: usize, vectors: usize) -> usize {
+    if vectors < max_vectors(vector_bytes) { MAX_ROWS } else { 6 }
+}
+
+/// The microkernel for tiles of this shape.
+pub(super) fn sweep<T: Real>(form: Form, rows: usize, vectors: usize) -> Sweep {
+    macro_rules! heights {
+        ($kernel:ident $(, $parameter:literal)*) => {
+            heights!(@each [1 2 3 4 5 6 7 8] $kernel ($($parameter),*))
+        };
+        (@each [$($rows:literal)*] $kernel:ident $parameters:tt) => {
+            [$(heights!(@one $rows $kernel $parameters)),*]
+        };
+        (@one $rows:literal $kernel:ident ($($parameter:literal),*)) => {
+            // SAFETY: the caller of a `Sweep` keeps the same contract.
+            |level, block, rows| vectorize!(level, simd => unsafe {
+                $kernel::<T, _, $rows, $($parameter),*>(simd, block, rows)
+            })
+        };
+    }
+    let by_height: &[Sweep; MAX_ROWS] = match (form, vectors) {
+        (Form::Outer, 1) => &heights!(across, 1, false),
+        (Form::Outer, 2) => &heights!(across, 2, false),
+        (Form::Outer, 3) => &heights!(across, 3, false),
+        (Form::Outer, _) => &heights!(across, 4, false),
+        (Form::Lanewise, 1) => &heights!(across, 1, true),
+        (Form::Lanewise, _) => &heights!(across, 2, true),
+        (Form::Dot, _) => &heights!(along),
+    };
+    by_height[rows - 1]
+}
+
+/// The [`Sweep`] whose vectors lie across the columns, in tiles of `R` rows and `V` vectors.
+#[inline(always)]
+unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: bool>(
+    simd: S,
+    block: &Block,
+    rows: &[Row],
+) {
+    let (lanes, bytes) = (T::Vector::<S>::LEN, T::Vector::<S>::BYTES);
+    // A constant condition keeps shapes that don't fit the registers from being compiled.
+    if const {
+        let bytes = T::Vector::<S>::BYTES as usize;
+        V <= max_vectors(bytes) && R <= max_rows(bytes, V)
+    } {
+        let block = *block;
+        let b_step = block.b.row_step.unwrap_or(V as isize * bytes);
+        let padded = block.b.row_step.is_none() && !LANEWISE;
+        for tile in rows.as_chunks::<R>().0 {
+            let mut column = 0;
+            while column < block.columns {
+                let last = block.columns - column - (V - 1) * lanes;
+                let a = block.a.wrapping_add(if LANEWISE { column * size_of::<T>() } else { 0 });
+                let b = block.b.start.wrapping_offset(column as isize * block.b.column_step);
+                let c = block.c.wrapping_add(column * size_of::<T>());
+                // SAFETY: the caller vouches for the addresses, and `last` ends them at the edge.
+                unsafe {
+                    let sums = if const { V == 1 } && last < lanes && !padded {
+                        sum::<T, S, R, V, LANEWISE>(simd, &block, tile, a, (b, b_step), last)
+                    } else {
+                        sum::<T, S, R, V, LANEWISE>(simd, &block, tile, a, (b, b_step), lanes)
+                    };
+                    match (block.accumulate, last >= lanes) {
+                        (false, true) => store(simd, sums, tile, c, lanes, false),
+                        (true, true) => store(simd, sums, tile, c, lanes, true),
+                        (accumulate, false) => store(simd, sums, tile, c, last, accumulate),
+                    }
+                }
+                column += V * lanes;
+            }
+        }
+    } else {
+        unreachable!("a tile of {R}×{V} vectors doesn't fit the registers");
+    }
+}
+
+/// One tile's sums, reading `count` lanes of each vector.
+#[inline(always)]
+unsafe fn sum<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: bool>(
+    simd: S,
+    block: &Block,
+    tile: &[Row; R],
+    a: *const u8,
+    (b, b_step): (*const u8, isize),
+    count: usize,
+) -> [[T::Vector<S>; V]; R] {
+    let bytes = T::Vector::<S>::BYTES as usize;
+    let mut sums = [[T::Vector::zero(simd); V]; R];
+    for segment in block.segments {
+        let (mut a, mut b) = (a.wrapping_offset(segment.a), b.wrapping_offset(segment.b * b_step));
+        for _ in 0..segment.len {
+            // SAFETY: the caller vouches for every term of every segment.
+            unsafe {
+                let mut right = [T::Vector::zero(simd); V];
+                for (vector, right) in right.iter_mut().enumerate() {
+                    *right = T::Vector::read(simd, b.add(vector * bytes), count);
+                }
+                for row in 0..R {
+                    let a = a.wrapping_offset(tile[row].a);
+                    for vector in 0..V {
+                        let left = if LANEWISE {
+                            T::Vector::read(simd, a.add(vector * bytes), count)
+                        } else {
+                            T::Vector::splat(simd, a.cast::<T>().read())
+                        };
+                        sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
+                    }
+                }
+            }
+            (a, b) = (a.wrapping_offset(block.a_step), b.wrapping_offset(b_step));
+        }
+    }
+    sums
+}
+
+/// Writes a tile, with `last` lanes of each row's last vector.
+#[inline(always)]
+unsafe fn store<S: Simd, F: SimdFloat<S>, const R: usize, const V: usize>(
+    simd: S,
+    sums: [[F; V]; R],
+    tile: &[Row; R],
+    c: *mut u8,
+    last: usize,
+    accumulate: bool,
+) {
+    for row in 0..R {
+        for (vector, &sum) in sums[row].iter().enumerate() {
+            let c = c.wrapping_offset(tile[row].c + vector as isize * F::BYTES);
+            let count = if vector + 1 < V { F::LEN } else { last };
+            // SAFETY: the caller vouches for the tile's elements.
+            unsafe { if accumulate { sum + F::read(simd, c, count) } else { sum }.write(c, count) }
+        }
+    }
+}
+
+/// The [`Sweep`] whose vectors lie along the sum, in tiles of `R` rows and one column.
+#[inline(always)]
+unsafe fn along<T: Real, S: Simd, const R: usize>(simd: S, block: &Block, rows: &[Row]) {
+    let (lanes, size) = (T::Vector::<S>::LEN, size_of::<T>() as isize);
+    for tile in rows.as_chunks::<R>().0 {
+        for column in 0..block.columns as isize {
+            let mut sums = [T::Vector::zero(simd); R];
+            for segment in block.segments {
+                let a = block.a.wrapping_offset(segment.a);
+                let b = block.b.start.wrapping_offset(column * block.b.column_step);
+                let b = b.wrapping_offset(segment.b * size);
+                let (whole, rest) = (segment.len / lanes, segment.len % lanes);
+                // SAFETY: the caller vouches for every term of every segment.
+                unsafe {
+                    for vector in 0..whole {
+                        add_products(simd, &mut sums, tile, (a, b), vector, lanes);
+                    }
+                    if rest > 0 {
+                        add_products(simd, &mut sums, tile, (a, b), whole, rest);
+                    }
+                }
+            }
+            for (row, sum) in tile.iter().zip(sums) {
+                let c = block.c.wrapping_offset(row.c + column * block.c_step).cast::<T>();
+                let sum = sum.reduce_sum();
+                // SAFETY: the caller vouches for the tile's elements.
+                unsafe { *c = if block.accumulate { *c + sum } else { sum } }
+            }
+        }
+    }
+}
+
+/// Adds `count` lanes of the products of one vector of `b` with the same vector of each row.
+#[inline(always)]
+unsafe fn add_products<S: Simd, F: SimdFloat<S>, const R: usize>(
+    simd: S,
+    sums: &mut [F; R],
+    tile: &[Row; R],
+    (a, b): (*const u8, *const u8),
+    vector: usize,
+    count: usize,
+) {
+    let offset = vector as isize * F::BYTES;
+    // SAFETY: the caller vouches for these lanes.
+    unsafe {
+        let right = F::read(simd, b.offset(offset), count);
+        for (row, sum) in tile.iter().zip(sums) {
+            *sum = F::read(simd, a.wrapping_offset(row.a + offset), count).mul_add(right, *sum);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The choice of tiles for a result of a given width, and the covering of a block with them.
+
+use fearless_simd::{Simd, SimdBase};
+use seafan_tensor::DType;
+
+use super::tile::{self, Block, Form, Right, Row};
+use super::vector::{self, with_real};
+use crate::Level;
+use crate::level::vectorize;
+
+/// How the columns of a result are cut into panels, each as wide as a tile.
+#[derive(Clone, Copy)]
+pub(super) struct Tiling {
+    pub level: Level,
+    pub form: Form,
+    /// Bytes in an element.
+    pub size: usize,
+    /// Elements in a vector.
+    pub lanes: usize,
+    /// Columns in a panel. The last may have fewer.
+    pub width: usize,
+}
+
+impl Tiling {
+    /// Panics unless `dtype` is `F32` or `F64`.
+    pub fn new(level: Level, dtype: DType, form: Form, columns: usize) -> Tiling {
+        fn bytes<S: Simd>(_: S) -> usize {
+            S::u8s::LEN
+        }
+        assert!(matches!(dtype, DType::F32 | DType::F64), "no contraction of {dtype:?}");
+        let (size, vector_bytes) = (dtype.size(), vectorize!(level, simd => bytes(simd)));
+        let lanes = vector_bytes / size;
+        // Even panels, so that 5 vectors are 3 and 2, not 4 and a wasteful 1.
+        let vectors = columns.div_ceil(lanes).max(1);
+        let width = match form {
+            Form::Outer => lanes * super::blocking::even(vectors, tile::max_vectors(vector_bytes)),
+            Form::Lanewise => lanes * vectors.min(2),
+            Form::Dot => 1,
+        };
+        Tiling { level, form, size, lanes, width }
+    }
+
+    /// Whether [`Form::Dot`] is faster, given that runs of `contiguous` terms allow it.
+    pub fn prefers_dot(&self, columns: usize, contiguous: usize) -> bool {
+        2 * columns <= self.lanes.min(8) && contiguous >= self.lanes * columns.max(1)
+    }
+
+    /// `columns` with the padding that packed panels have.
+    pub fn padded(&self, columns: usize) -> usize {
+        if self.form == Form::Dot { columns } else { columns.next_multiple_of(self.lanes) }
+    }
+
+    /// A right operand of `depth` rows in packed panels, from `column` on.
+    pub fn packed(&self, start: *const u8, depth: usize, column: usize) -> Right {
+        let column_step = (depth * self.size) as isize;
+        let start = start.wrapping_offset(column as isize * column_step);
+        Right { start, column_step, row_step: None }
+    }
+
+    /// Multiplies `rows` of a block whose first column begins a panel.
+    ///
+    /// # Safety
+    ///
+    /// All that the block and the rows address must be valid, and the result held by the caller
+    /// alone.
+    pub unsafe fn multiply(&self, block: &Block, rows: &[Row]) {
+        let whole = block.columns - block.columns % self.width;
+        let mut edge = *block;
+        // SAFETY: each part lies within the block, and a partial vector that can't be read whole
+        // gets tiles of its own.
+        unsafe {
+            self.sweep(&Block { columns: whole, ..*block }, rows, self.width.div_ceil(self.lanes));
+            if whole == block.columns {
+                return;
+            }
+            self.skip(&mut edge, whole, block.b.column_step);
+            let vectors = edge.columns.div_ceil(self.lanes);
+            if self.form == Form::Outer && block.b.row_step.is_none() {
+                return self.sweep(&edge, rows, vectors);
+            }
+            edge.b.row_step.get_or_insert((vectors * self.lanes * self.size) as isize);
+            let vectors = edge.columns / self.lanes;
+            self.sweep(&Block { columns: vectors * self.lanes, ..edge }, rows, vectors);
+            self.skip(&mut edge, vectors * self.lanes, self.size as isize);
+            self.sweep(&edge, rows, 1);
+        }
+    }
+
+    /// Drops a block's first columns.
+    fn skip(&self, block: &mut Block, columns: usize, b_step: isize) {
+        if self.form == Form::Lanewise {
+            block.a = block.a.wrapping_add(columns * self.size);
+        }
+        block.b.start = block.b.start.wrapping_offset(columns as isize * b_step);
+        block.c = block.c.wrapping_add(columns * self.size);
+        block.columns -= columns;
+    }
+
+    /// Covers the rows with the fewest tiles, whose heights differ by at most one.
+    ///
+    /// # Safety
+    ///
+    /// As for a [`tile::Sweep`].
+    unsafe fn sweep(&self, block: &Block, rows: &[Row], vectors: usize) {
+        if block.columns == 0 || rows.is_empty() {
+            return;
+        }
+        let tiles = rows.len().div_ceil(tile::max_rows(self.lanes * self.size, vectors));
+        let (height, taller) = (rows.len() / tiles, rows.len() % tiles);
+        let (tall, short) = rows.split_at(taller * (height + 1));
+        for (height, rows) in [(height + 1, tall), (height, short)] {
+            if !rows.is_empty() {
+                let sweep = with_real!(self.size, T => tile::sweep::<T>(self.form, height, vectors));
+                // SAFETY: the caller keeps the same contract.
+                unsafe { sweep(self.level, block, rows) }
+            }
+        }
+    }
+
+    /// Adds partial sums.
+    ///
+    /// # Safety
+    ///
+    /// As for [`vector::add_parts`].
+    pub unsafe fn add_parts(&self, to: *mut u8, from: *const u8, parts: (usize, usize), n: usize) {
+        // SAFETY: the caller keeps the same contract.
+        with_real!(self.size, T => vectorize!(self.level, simd => unsafe {
+            vector::add_parts::<T, _>(simd, to, from, parts, n)
+        }))
+    }
+}
