@@ -159,7 +159,8 @@ impl Convolution {
 
     /// The usual count, in which taps in the padding are included.
     pub(super) fn flops(&self) -> u64 {
-        let factors = [2, self.output_pixels(), self.taps(), self.inputs / self.groups, self.outputs];
+        let factors =
+            [2, self.output_pixels(), self.taps(), self.inputs / self.groups, self.outputs];
         factors.map(|factor| factor as u64).iter().product()
     }
 

@@ -142,10 +142,11 @@ impl Axis {
         let patch = |pixels: Range<usize>| {
             let first = pixels.clone().find_map(|pixel| self.taps(pixel).next());
             let source = first.map_or(0, |tap| tap.source);
-            let pattern = *numbers.entry(self.groups(&pixels, source)).or_insert_with_key(|groups| {
-                patterns.push(groups.clone());
-                patterns.len() - 1
-            });
+            let pattern =
+                *numbers.entry(self.groups(&pixels, source)).or_insert_with_key(|groups| {
+                    patterns.push(groups.clone());
+                    patterns.len() - 1
+                });
             Patch { pixels, source, pattern }
         };
         let patches = blocks(0..self.sizes().0, span).map(patch).collect();
@@ -160,10 +161,12 @@ impl Axis {
             let mut join = |ends: Option<(Point, Point)>| {
                 let source = ends.map_or(origin, |(first, _)| first.source);
                 let key = ends.map(|(first, last)| first.index..=last.index);
-                let taps = self.taps(pixel).filter(|tap| key.iter().any(|k| k.contains(&tap.index)));
+                let taps =
+                    self.taps(pixel).filter(|tap| key.iter().any(|k| k.contains(&tap.index)));
                 let taps = taps.map(|tap| Point { source: tap.source - source, ..tap });
                 let new = || Group { pixels: Vec::new(), taps: taps.collect() };
-                let group = groups.entry(key.clone().map(|key| key.into_inner())).or_insert_with(new);
+                let group =
+                    groups.entry(key.clone().map(|key| key.into_inner())).or_insert_with(new);
                 let index = (pixel - pixels.start) as isize;
                 group.pixels.push(Point { index, source: source - origin });
             };

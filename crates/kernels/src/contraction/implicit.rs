@@ -101,7 +101,8 @@ impl Implicit {
             });
             passes.filter(|pass| !(pass.accumulate && pass.segments.is_empty())).collect()
         };
-        let units = cover.patches.len() * columns.div_ceil(blocking.columns) * groups.div_ceil(bundle);
+        let units =
+            cover.patches.len() * columns.div_ceil(blocking.columns) * groups.div_ceil(bundle);
         let wanted = worthwhile_tasks(&tiling, shape, groups);
         Implicit {
             description: convolution.describe(name),
@@ -163,7 +164,12 @@ impl Implicit {
 
 impl Pass {
     /// A group's pixels, summed over the part of its taps that lies in these rows of the filter.
-    fn of_pixels(group: &Group, role: &Role, chunk: &std::ops::Range<isize>, a_step: isize) -> Pass {
+    fn of_pixels(
+        group: &Group,
+        role: &Role,
+        chunk: &std::ops::Range<isize>,
+        a_step: isize,
+    ) -> Pass {
         let rows = group.pixels.iter().map(|pixel| Row {
             a: pixel.source * role.source_step(),
             c: pixel.index * role.result_step(),

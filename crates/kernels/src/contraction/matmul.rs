@@ -108,10 +108,10 @@ impl Matmul {
 
 /// The last two axes. One of size 1 counts as contiguous.
 pub(super) fn last_matrix(layout: &Layout, dtype: DType) -> Matrix {
-    let axes = [2, 1].map(|back| layout.shape.len().checked_sub(back).expect("a matrix has 2 axes"));
+    let axes =
+        [2, 1].map(|back| layout.shape.len().checked_sub(back).expect("a matrix has 2 axes"));
     let [rows, columns] = axes.map(|axis| layout.shape[axis]);
     let stride = |axis: usize| if layout.shape[axis] > 1 { layout.strides[axis] } else { 1 };
     let [row_step, column_step] = axes.map(|axis| stride(axis) * dtype.size() as isize);
     Matrix { rows, columns, row_step, column_step }
 }
-

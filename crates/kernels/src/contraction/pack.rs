@@ -98,7 +98,8 @@ impl Kernel for Pack {
                 let from = group as isize * group_step + matrix.offset(0, columns.start);
                 let to = (group * tiling.padded(matrix.columns) + columns.start) * depth;
                 for (layer, offset) in layers.iter().enumerate() {
-                    let from = source.as_ptr().wrapping_offset(self.origin as isize + from + offset);
+                    let from =
+                        source.as_ptr().wrapping_offset(self.origin as isize + from + offset);
                     let to = (to + layer * matrix.rows * width) * tiling.size;
                     let to = packed.as_ptr().wrapping_add(to);
                     // SAFETY: both buffers are checked, and each panel belongs to one task.

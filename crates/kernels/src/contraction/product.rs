@@ -88,7 +88,8 @@ impl Product {
             false => 1,
         };
         let repacks = supply == Supply::Repacked;
-        let mut blocking = Blocking::new(&tiling, [m, k.div_ceil(parts), n], repeats * parts, repacks);
+        let mut blocking =
+            Blocking::new(&tiling, [m, k.div_ceil(parts), n], repeats * parts, repacks);
         if supply == Supply::InPlace && tiling.form == Form::Outer && !compact {
             // Few enough rows at a time that each is a stream which the processor prefetches.
             blocking.depth = blocking.depth.min(32);
@@ -262,7 +263,10 @@ impl Kernel for Product {
     }
 
     fn flops(&self) -> u64 {
-        [2, self.repeats, self.a.rows, self.b.rows, self.b.columns].map(|n| n as u64).iter().product()
+        [2, self.repeats, self.a.rows, self.b.rows, self.b.columns]
+            .map(|n| n as u64)
+            .iter()
+            .product()
     }
 
     fn scratch_bytes(&self, threads: usize) -> usize {

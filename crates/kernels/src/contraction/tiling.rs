@@ -110,7 +110,8 @@ impl Tiling {
         let (tall, short) = rows.split_at(taller * (height + 1));
         for (height, rows) in [(height + 1, tall), (height, short)] {
             if !rows.is_empty() {
-                let sweep = with_real!(self.size, T => tile::sweep::<T>(self.form, height, vectors));
+                let sweep =
+                    with_real!(self.size, T => tile::sweep::<T>(self.form, height, vectors));
                 // SAFETY: the caller keeps the same contract.
                 unsafe { sweep(self.level, block, rows) }
             }

@@ -5,10 +5,10 @@ use std::arch::x86_64::*;
 #[cfg(target_arch = "x86_64")]
 use std::mem::transmute_copy;
 
-use fearless_simd::{Simd, SimdBase, SimdElement, SimdFloat};
+use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement};
 
 /// `f32` or `f64`.
-pub(super) trait Real: SimdElement {
+pub(super) trait Real: SimdFloatElement {
     type Vector<S: Simd>: SimdFloat<S, Element = Self>;
 }
 
@@ -85,7 +85,9 @@ pub(super) trait Access<S: Simd>: SimdFloat<S> {
             match Self::BYTES {
                 _ if count >= Self::LEN => to.cast::<Self::Array>().write(*self),
                 #[cfg(target_arch = "x86_64")]
-                64 => _mm512_mask_storeu_ps(to.cast(), Self::bit_mask(count), transmute_copy(&self)),
+                64 => {
+                    _mm512_mask_storeu_ps(to.cast(), Self::bit_mask(count), transmute_copy(&self))
+                }
                 #[cfg(target_arch = "x86_64")]
                 32 => _mm256_maskstore_ps(to.cast(), Self::word_mask(count), transmute_copy(&self)),
                 _ => {

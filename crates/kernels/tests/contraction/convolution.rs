@@ -1,0 +1,150 @@
+use fastrand::Rng;
+use seafan_kernels::contraction::Convolution;
+use seafan_kernels::{Level, WindowAxis};
+use seafan_tensor::{DType, Layout};
+
+use crate::harness::{difference, fill, inexact, integers, pack, random_layout, run, targets};
+
+/// Every output pixel, tap and input pixel that meet.
+fn meetings(convolution: &Convolution) -> Vec<[usize; 3]> {
+    let images = (0..convolution.batch).map(|image| [image, 0, image]).collect();
+    convolution.axes.iter().fold(images, |outer: Vec<_>, axis| {
+        let mut all = Vec::new();
+        for [y, w, x] in outer {
+            for (output, tap) in (0..axis.output).flat_map(|o| (0..axis.taps).map(move |t| (o, t)))
+            {
+                let input =
+                    (output * axis.stride + tap * axis.dilation).checked_sub(axis.pad_before);
+                if let Some(input) = input.filter(|&input| input < axis.input) {
+                    all.push([
+                        y * axis.output + output,
+                        w * axis.taps + tap,
+                        x * axis.input + input,
+                    ]);
+                }
+            }
+        }
+        all
+    })
+}
+
+fn filter_shape(convolution: &Convolution) -> Vec<usize> {
+    let channels = [convolution.outputs, convolution.inputs / convolution.groups];
+    channels.into_iter().chain(convolution.axes.iter().map(|axis| axis.taps)).collect()
+}
+
+/// `y`, `dx` and `dw`, for a row-major filter.
+fn definition(convolution: &Convolution, x: &[f64], w: &[f64], dy: &[f64]) -> [Vec<f64>; 3] {
+    let Convolution { groups, inputs, outputs, .. } = *convolution;
+    let taps: usize = convolution.axes.iter().map(|axis| axis.taps).product();
+    let [mut y, mut dx, mut dw] = [dy, x, w].map(|like| vec![0.0; like.len()]);
+    let depth = inputs / groups;
+    for [to, tap, from] in meetings(convolution) {
+        for output in 0..outputs {
+            let first = from * inputs + output / (outputs / groups) * depth;
+            for input in 0..depth {
+                let (i, o) = (first + input, to * outputs + output);
+                let f = (output * depth + input) * taps + tap;
+                y[o] += x[i] * w[f];
+                dx[i] += dy[o] * w[f];
+                dw[f] += dy[o] * x[i];
+            }
+        }
+    }
+    [y, dx, dw]
+}
+
+fn check(rng: &mut Rng, convolution: Convolution) {
+    let pixels = |of: fn(&WindowAxis) -> usize| {
+        convolution.batch * convolution.axes.iter().map(of).product::<usize>()
+    };
+    let x = integers(rng, pixels(|axis| axis.input) * convolution.inputs);
+    let dy = integers(rng, pixels(|axis| axis.output) * convolution.outputs);
+    let filter = random_layout(rng, &filter_shape(&convolution));
+    let mut stored = fill(rng, &filter);
+    if let Some(at) = filter.positions().nth(rng.usize(..=3 * filter.len())) {
+        stored[at] = f64::INFINITY;
+    }
+    let w: Vec<_> = filter.positions().map(|at| stored[at]).collect();
+    let [y, dx, dw] = definition(&convolution, &x, &w, &dy);
+    for (level, dtype) in targets() {
+        let of = Convolution { dtype, ..convolution.clone() };
+        let forward = pack(&of.forward_packer(level, &filter), dtype, &stored);
+        let backward = pack(&of.input_gradient_packer(level, &filter), dtype, &stored);
+        let roles = [
+            (of.forward(level, None), &x, &forward, &y),
+            (of.input_gradient(level, None), &dy, &backward, &dx),
+            (of.filter_gradient(level), &x, &dy, &dw),
+        ];
+        for (kernel, left, right, expected) in roles {
+            let actual = run(&*kernel, dtype, &[left, right], expected.len());
+            let name = kernel.describe();
+            assert_eq!(difference(&actual, expected), None, "{level} {name} {of:?} {filter:?}");
+            run(&*kernel, dtype, &[&inexact(left), right], expected.len());
+        }
+    }
+}
+
+/// Any window, including ones that miss the image or leave part of it unread.
+fn random_axis(rng: &mut Rng, limit: usize) -> WindowAxis {
+    let (input, stride) = (rng.usize(..=limit), *rng.choice(&[1, 1, 2, 3]).unwrap());
+    WindowAxis {
+        input,
+        output: rng.usize(input / stride..input / stride + 3),
+        taps: rng.usize(..=4).max((rng.u8(..) > 20).into()),
+        stride,
+        dilation: *rng.choice(&[1, 1, 2, 3]).unwrap(),
+        pad_before: rng.usize(..4),
+    }
+}
+
+#[test]
+fn random_windows_and_groups() {
+    let mut rng = Rng::with_seed(1);
+    for _ in 0..600 {
+        let rank = rng.usize(1..=3);
+        let axes = (0..rank).map(|_| random_axis(&mut rng, [60, 12, 5][rank - 1])).collect();
+        let (groups, inputs, outputs) = match rng.usize(..5) {
+            0 => (rng.usize(2..70), 1, *rng.choice(&[1, 1, 2, 3]).unwrap()),
+            1 => (rng.usize(2..6), rng.usize(..20), rng.usize(..20)),
+            2 => (1, rng.usize(1..4), rng.usize(1..80)),
+            3 => (1, rng.usize(1..80), rng.usize(1..4)),
+            _ => (1, rng.usize(1..40), rng.usize(1..80)),
+        };
+        let (batch, inputs, outputs) = (rng.usize(..4), groups * inputs, groups * outputs);
+        check(&mut rng, Convolution { dtype: DType::F32, batch, groups, inputs, outputs, axes });
+    }
+}
+
+/// A square layer that is padded to keep its size, but for the stride.
+fn layer([batch, input, inputs, outputs, groups, taps, stride]: [usize; 7]) -> Convolution {
+    let output = input.div_ceil(stride);
+    let axis = WindowAxis { input, output, taps, stride, dilation: 1, pad_before: taps / 2 };
+    Convolution { dtype: DType::F32, batch, groups, inputs, outputs, axes: vec![axis; 2] }
+}
+
+#[test]
+fn layers_beyond_one_block() {
+    let mut rng = Rng::with_seed(2);
+    let layers = [
+        [9, 28, 1, 32, 1, 3, 1],
+        [5, 14, 32, 64, 1, 3, 1],
+        [1, 70, 3, 24, 1, 7, 2],
+        [1, 5, 500, 200, 1, 3, 1],
+        [3, 15, 70, 150, 1, 1, 1],
+        [3, 16, 32, 64, 1, 1, 2],
+        [2, 30, 200, 200, 200, 3, 2],
+        [2, 20, 24, 96, 24, 5, 1],
+        [2, 12, 128, 128, 32, 3, 1],
+    ];
+    layers.into_iter().for_each(|sizes| check(&mut rng, layer(sizes)));
+}
+
+#[test]
+fn the_packed_format_depends_on_the_role_and_not_on_the_image() {
+    let (small, large) = (layer([1, 4, 32, 32, 1, 3, 1]), layer([64, 100, 32, 32, 1, 3, 2]));
+    let (level, filter) = (Level::best(), Layout::contiguous(&filter_shape(&small)));
+    let format = small.forward_packer(level, &filter).format;
+    assert_eq!(format, large.forward_packer(level, &filter).format);
+    assert_ne!(format, small.input_gradient_packer(level, &filter).format);
+}

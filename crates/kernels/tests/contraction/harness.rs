@@ -1,0 +1,108 @@
+//! Random operands, and a run that catches stray writes and a dependence on threads.
+
+use std::sync::LazyLock;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use fastrand::Rng;
+use seafan_kernels::contraction::Packer;
+use seafan_kernels::{Kernel, Level, Operands, Threads};
+use seafan_tensor::{DType, Layout};
+
+/// Every level with every type.
+pub fn targets() -> impl Iterator<Item = (Level, DType)> {
+    Level::available().into_iter().flat_map(|level| [(level, DType::F32), (level, DType::F64)])
+}
+
+/// A layout with permuted axes and an offset, and maybe gaps, reversals and repeats.
+pub fn random_layout(rng: &mut Rng, shape: &[usize]) -> Layout {
+    let mut order: Vec<_> = (0..shape.len()).collect();
+    if rng.bool() {
+        rng.shuffle(&mut order);
+    }
+    let mut steps = shape.iter().map(|_| *rng.choice(&[1, 1, 1, 1, 1, 1, 1, 2, -1, 0]).unwrap());
+    let steps: Vec<isize> = steps.by_ref().collect();
+    let whole: Vec<_> = shape.iter().map(|&len| len * (1 + steps.contains(&2) as usize)).collect();
+    let mut layout = Layout { offset: rng.usize(..3), ..Layout::dense(&whole, &order) };
+    for (axis, (&len, step)) in shape.iter().zip(steps).enumerate() {
+        layout = layout.sliced(axis, if step < 0 { len.saturating_sub(1) } else { 0 }, len, step);
+    }
+    layout
+}
+
+/// Small integers.
+pub fn integers(rng: &mut Rng, len: usize) -> Vec<f64> {
+    (0..len).map(|_| rng.i8(-4..=4).into()).collect()
+}
+
+/// The shortest buffer for `layout`, with small integers in its elements and NaN in its gaps.
+pub fn fill(rng: &mut Rng, layout: &Layout) -> Vec<f64> {
+    let mut buffer = vec![f64::NAN; layout.span().unwrap().end];
+    layout.positions().zip(integers(rng, layout.len())).for_each(|(at, value)| buffer[at] = value);
+    buffer
+}
+
+/// Thirds of the values, whose sums depend on their order.
+pub fn inexact(values: &[f64]) -> Vec<f64> {
+    values.iter().map(|value| value / 3.0).collect()
+}
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; 64]);
+
+/// Aligned bytes between two guards. All are ones at first, which is a NaN of either type.
+struct Buffer(Vec<Line>, usize);
+
+impl Buffer {
+    fn new(bytes: usize) -> Buffer {
+        Buffer(vec![Line([0xff; 64]); bytes.div_ceil(64) + 2], bytes)
+    }
+
+    fn of(dtype: DType, values: &[f64]) -> Buffer {
+        let mut buffer = Buffer::new(values.len() * dtype.size());
+        let singles: Vec<_> = values.iter().map(|&value| value as f32).collect();
+        let bytes = if dtype == DType::F32 { cast_slice(&singles) } else { cast_slice(values) };
+        buffer.bytes().copy_from_slice(bytes);
+        buffer
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        let (before, rest) = cast_slice_mut::<_, u8>(&mut self.0).split_at_mut(64);
+        let (bytes, after) = rest.split_at_mut(self.1);
+        assert!(before.iter().chain(&*after).all(|&byte| byte == 0xff), "a write out of bounds");
+        bytes
+    }
+}
+
+/// The `len` elements that `kernel` writes, having checked that 1, 2 and 3 threads agree.
+pub fn run(kernel: &dyn Kernel, dtype: DType, reads: &[&[f64]], len: usize) -> Vec<f64> {
+    static POOLS: LazyLock<[Threads; 3]> = LazyLock::new(|| [1, 2, 3].map(Threads::new));
+    let mut reads: Vec<_> = reads.iter().map(|values| Buffer::of(dtype, values)).collect();
+    let reads: Vec<_> = reads.iter_mut().map(|buffer| &*buffer.bytes()).collect();
+    let [mut one, mut two, mut three] = POOLS.each_ref().map(|threads| {
+        let mut result = Buffer::new(len * dtype.size());
+        let mut scratch = Buffer::new(kernel.scratch_bytes(threads.count()));
+        let writes = &mut [result.bytes()];
+        kernel.run(Operands { reads: &reads, writes, scratch: scratch.bytes() }, threads).unwrap();
+        scratch.bytes();
+        result
+    });
+    let one = one.bytes();
+    assert!(one == two.bytes() && one == three.bytes(), "threads matter to {}", kernel.describe());
+    match dtype {
+        DType::F32 => cast_slice::<_, f32>(one).iter().map(|&value| value.into()).collect(),
+        _ => cast_slice(one).to_vec(),
+    }
+}
+
+/// What `packer` makes of `source`.
+pub fn pack(packer: &Packer, dtype: DType, source: &[f64]) -> Vec<f64> {
+    run(&*packer.kernel, dtype, &[source], packer.len)
+}
+
+/// The first position at which the two differ, with both values. NaN equals NaN.
+pub fn difference(actual: &[f64], expected: &[f64]) -> Option<(usize, f64, f64)> {
+    assert_eq!(actual.len(), expected.len());
+    let differs = |(_, a, b): &(usize, f64, f64)| a != b && !(a.is_nan() && b.is_nan());
+    actual.iter().zip(expected).enumerate().map(|(at, (&a, &b))| (at, a, b)).find(differs)
+}
