@@ -1,0 +1,12 @@
+//! Operations that are defined by simpler ones, and keep their names until a device lowers them.
+
+mod activation;
+pub(crate) mod body;
+mod norm;
+mod random;
+mod softmax;
+
+pub use activation::Activation;
+pub use norm::{BatchNorm, Normalize, NormalizeBackward, Statistics};
+pub use random::{Random, Uniform};
+pub use softmax::{LogSoftmax, LogSumExp, Softmax};

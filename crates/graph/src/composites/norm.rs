@@ -1,0 +1,223 @@
+//! Normalization by a mean and a variance.
+
+use super::body;
+use crate::operation::exactly;
+use crate::{Axes, Backward, Check, Dim, Keep, Operand, Operation, Real, State, Type, Var};
+
+/// Takes `x`, a scale and a bias, which broadcast to `x`. Gives
+/// `(x - mean) / sqrt(variance + epsilon) * scale + bias`, then that mean and variance, with
+/// their axes kept. Layer, batch, group and instance norm differ only in the axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Normalize {
+    /// The axes that the statistics cover.
+    pub axes: Vec<usize>,
+    /// Added to the variance.
+    pub epsilon: Real,
+}
+
+impl Normalize {
+    fn statistics<'g>(&self, x: Var<'g>) -> [Var<'g>; 2] {
+        [x.mean(Keep(&self.axes[..])), x.variance(Keep(&self.axes[..]))]
+    }
+
+    fn reciprocal_deviation<'g>(&self, variance: Var<'g>) -> Var<'g> {
+        1.0 / (variance + self.epsilon.get()).sqrt()
+    }
+}
+
+impl Operation for Normalize {
+    fn name(&self) -> &str {
+        "normalize"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let [x, scale, bias] = exactly(operands).ok()?;
+        let [mean, variance] = self.statistics(x);
+        let [scale, bias] = [scale, bias].map(|operand| operand.broadcast_to(x.shape()));
+        Some(vec![(x - mean) * self.reciprocal_deviation(variance) * scale + bias, mean, variance])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        if at.gradients[1..].iter().any(Option::is_some) {
+            return body::backward(self, at);
+        }
+        let operands = [&[at.gradient(0)], at.operands, &at.results[1..]].concat();
+        Ok(at
+            .graph()
+            .apply(NormalizeBackward(self.clone()), &operands)
+            .take(3)
+            .into_iter()
+            .map(Some)
+            .collect())
+    }
+}
+
+/// The gradients of a [`Normalize`]'s operands. It takes that of the result, those operands, and
+/// the mean and variance. A kernel may trust the last two. The body starts again from `x`, so
+/// that second derivatives see how they depend on it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NormalizeBackward(pub Normalize);
+
+impl Operation for NormalizeBackward {
+    fn name(&self) -> &str {
+        "normalize_backward"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let [d, x, scale, bias, ..] = exactly::<_, 6>(operands).ok()?;
+        let ([mean, variance], axes) = (self.0.statistics(x), Keep(&self.0.axes[..]));
+        let reciprocal = self.0.reciprocal_deviation(variance);
+        let (normal, scaled) = ((x - mean) * reciprocal, d * scale);
+        let for_x =
+            (scaled - scaled.mean(axes) - normal * (scaled * normal).mean(axes)) * reciprocal;
+        Some(vec![for_x, (d * normal).sum_to(scale.shape()), d.sum_to(bias.shape())])
+    }
+}
+
+/// Batch norm by given statistics. It takes `[batch, channels, ..]`, and a scale, bias, mean and
+/// variance of shape `[channels]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct BatchNorm {
+    /// Added to the variance.
+    pub epsilon: Real,
+}
+
+impl Operation for BatchNorm {
+    fn name(&self) -> &str {
+        "batch_norm"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let [x, scale, bias, mean, variance] = exactly(operands).ok()?;
+        let factor = scale / (variance + self.epsilon.get()).sqrt();
+        Some(vec![(x - mean.along_channels(x)) * factor.along_channels(x) + bias.along_channels(x)])
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let [x, ..] = exactly::<_, 5>(operands)?;
+        ensure!(Type::common_dtype(operands)?.is_float(), "it takes floats: cast the operands");
+        ensure!(x.rank() >= 2, "it takes [batch, channels, ..]");
+        operands[1..].iter().try_for_each(|ty| ty.shape.unify(&x.shape[1..2].into()).map(drop))?;
+        Ok(vec![x.clone()])
+    }
+}
+
+/// The running statistics of a batch norm.
+#[derive(Clone, Debug)]
+pub struct Statistics {
+    /// The mean of each channel.
+    pub mean: State,
+    /// The unbiased variance of each channel.
+    pub variance: State,
+    /// The weight of each new batch in them.
+    pub momentum: f64,
+}
+
+impl<'g> Var<'g> {
+    /// Normalizes over `axes`, then scales and shifts. Gives that, the mean and the variance.
+    #[track_caller]
+    pub fn normalize(
+        self,
+        axes: impl Into<Axes>,
+        scale: impl Operand<'g>,
+        bias: impl Operand<'g>,
+        epsilon: f64,
+    ) -> [Var<'g>; 3] {
+        let (g, operands) = (self.graph(), [self, scale.beside(self), bias.beside(self)]);
+        g.call("normalize", &operands, || {
+            let results = match axes.into().resolve(self.rank()) {
+                Ok(axes) => g.apply(Normalize { axes, epsilon: epsilon.into() }, &operands),
+                Err(problem) => self.try_call("normalize", || Err(problem)).into(),
+            };
+            [0, 1, 2].map(|index| results.get(index))
+        })
+    }
+
+    /// Normalizes over the last axes, as many as `scale` has, then scales and shifts.
+    #[track_caller]
+    pub fn layer_norm(self, scale: Var<'g>, bias: Var<'g>, epsilon: f64) -> Var<'g> {
+        self.graph().try_call("layer_norm", &[self, scale, bias], || {
+            ensure!(
+                (1..=self.rank()).contains(&scale.rank()),
+                "the scale must have the shape of the last axes"
+            );
+            let first = self.rank() - scale.rank();
+            scale.shape().unify(&self.shape()[first..].into())?;
+            Ok(self.normalize((first..self.rank()).collect::<Vec<_>>(), scale, bias, epsilon)[0])
+        })
+    }
+
+    /// Batch norm of `[batch, channels, ..]`. In training it uses the batch's statistics, and
+    /// updates the running ones. Otherwise it uses those.
+    #[track_caller]
+    pub fn batch_norm(
+        self,
+        scale: Var<'g>,
+        bias: Var<'g>,
+        statistics: &Statistics,
+        epsilon: f64,
+    ) -> Var<'g> {
+        let g = self.graph();
+        g.try_call("batch_norm", &[self, scale, bias], || {
+            ensure!(
+                (0.0..=1.0).contains(&statistics.momentum),
+                "the momentum must lie between 0 and 1"
+            );
+            let running = [&statistics.mean, &statistics.variance].map(|state| g.state(state));
+            let fixed = || self.batch_norm_with(scale, bias, running[0], running[1], epsilon);
+            let training = || {
+                let [y, mean, variance] = self.batch_norm_by_batch(scale, bias, epsilon);
+                let count: Dim = self.shape().with(1, 1).count();
+                let unbiased = variance * count.clone() / (&count - 1).greatest(1);
+                let blend = |old: Var<'g>, new: Var<'g>| {
+                    g.size(&count).equal(0).select(old, old + (new - old) * statistics.momentum)
+                };
+                [y, blend(running[0], mean), blend(running[1], unbiased)]
+            };
+            let [y, mean, variance] =
+                g.cond(g.training(), training, || [fixed(), running[0], running[1]]);
+            Ok(y.updating(&statistics.mean, mean).updating(&statistics.variance, variance))
+        })
+    }
+
+    /// Batch norm by the given mean and variance of each channel.
+    #[track_caller]
+    pub fn batch_norm_with(
+        self,
+        scale: Var<'g>,
+        bias: Var<'g>,
+        mean: Var<'g>,
+        variance: Var<'g>,
+        epsilon: f64,
+    ) -> Var<'g> {
+        self.graph()
+            .apply(BatchNorm { epsilon: epsilon.into() }, &[self, scale, bias, mean, variance])
+            .get(0)
+    }
+
+    /// Batch norm by this batch's own statistics. Gives that, and each channel's mean and variance.
+    #[track_caller]
+    pub fn batch_norm_by_batch(self, scale: Var<'g>, bias: Var<'g>, epsilon: f64) -> [Var<'g>; 3] {
+        self.graph().call("batch_norm", &[self, scale, bias], || {
+            let axes: Vec<usize> = (0..self.rank()).filter(|&axis| axis != 1).collect();
+            let [y, mean, variance] = self.normalize(
+                axes,
+                scale.along_channels(self),
+                bias.along_channels(self),
+                epsilon,
+            );
+            [y, mean.flatten(0), variance.flatten(0)]
+        })
+    }
+
+    /// This vector, shaped to broadcast along axis 1 of `image`.
+    #[track_caller]
+    pub fn along_channels(self, image: Var<'g>) -> Var<'g> {
+        self.graph().try_call("along_channels", &[self, image], || {
+            let shape = image.shape();
+            ensure!(shape.len() >= 2, "it takes [batch, channels, ..]");
+            self.shape().unify(&shape[1..2].into())?;
+            Ok(self.reshape(shape.map(|_| 1.into()).with(1, &shape[1])))
+        })
+    }
+}

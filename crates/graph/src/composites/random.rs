@@ -1,0 +1,121 @@
+//! Random draws, as pure functions of a counter.
+
+use std::f64::consts::TAU;
+
+use seafan_tensor::{DType, Tensor};
+
+use crate::primitives::{Elementwise, Stream};
+use crate::{Dim, Graph, Op, Operation, Shape, State, Type, Var};
+
+/// A source of random numbers: a seed and a step count, kept as state.
+///
+/// A draw is a function of the seed, the step, the draw's place in its graph and the iteration of
+/// each loop around it. So it is the same on every device and any number of threads, and a saved
+/// run resumes exactly. Each run of a program that draws advances the step.
+#[derive(Clone, Debug)]
+pub struct Random(State);
+
+impl Random {
+    /// A source at step 0, whose state is called `name`.
+    pub fn seeded(name: &str, seed: u64) -> Random {
+        Random(State::new(name, Tensor::new([2], [seed, 0]).expect("two elements fill the shape")))
+    }
+
+    /// The seed and the step, as `u64[2]`.
+    pub fn state(&self) -> &State {
+        &self.0
+    }
+
+    /// The key of a new draw.
+    fn key<'g>(&self, g: &'g Graph) -> Var<'g> {
+        let stream = g.apply(Stream(self.0.clone()), &[]).get(0);
+        let [seed, step] = [0, 1].map(|index| stream.slice(0, index..=index).squeeze(0));
+        let draw = g.scalar(DType::U64, g.draws.replace(g.draws.get() + 1));
+        let iterations: Vec<_> =
+            g.iterations.borrow().iter().map(|&value| Var::new(g, value)).collect();
+        let counters = [step, draw].into_iter().chain(iterations);
+        counters.fold(seed, |key, counter| Elementwise::Hash.of(&[key, counter.cast(DType::U64)]))
+    }
+
+    /// Floats drawn evenly from 0 up to, and never reaching, 1.
+    #[track_caller]
+    pub fn uniform<'g>(&self, g: &'g Graph, dtype: DType, shape: impl Into<Shape>) -> Var<'g> {
+        g.call("uniform", &[], || self.key(g).apply(Uniform(Type::new(dtype, shape))))
+    }
+
+    /// Floats from the standard normal distribution, by the Box–Muller method.
+    #[track_caller]
+    pub fn normal<'g>(&self, g: &'g Graph, dtype: DType, shape: impl Into<Shape>) -> Var<'g> {
+        g.try_call("normal", &[], || {
+            ensure!(dtype.is_float(), "it draws floats");
+            let (shape, wide) =
+                (shape.into(), if dtype == DType::F64 { dtype } else { DType::F32 });
+            let radius = ((-self.uniform(g, wide, &shape)).log1p() * -2.0).sqrt();
+            Ok((radius * (self.uniform(g, wide, &shape) * TAU).cos()).cast(dtype))
+        })
+    }
+
+    /// Booleans, each true with the probability that stands in its place.
+    #[track_caller]
+    pub fn bernoulli<'g>(&self, probability: Var<'g>) -> Var<'g> {
+        probability.try_call("bernoulli", || {
+            let probability = probability.widened()?;
+            Ok(self
+                .uniform(probability.graph(), probability.dtype(), probability.shape())
+                .less(probability))
+        })
+    }
+}
+
+/// Floats of this type in `[0, 1)`, from a `u64` key: the top bits of each position's hash.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Uniform(pub Type);
+
+impl Operation for Uniform {
+    fn name(&self) -> &str {
+        "uniform"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let (key, Type { dtype, shape, .. }) = (operands[0], &self.0);
+        Some(vec![key.try_call("uniform", || {
+            let (bits, wide) = match dtype {
+                DType::BF16 => (8, DType::F32),
+                DType::F16 => (11, DType::F32),
+                DType::F32 => (24, DType::F32),
+                DType::F64 => (53, DType::F64),
+                _ => refuse!("it draws floats"),
+            };
+            let positions = key.graph().arange(shape.count()).reshape(shape).cast(DType::U64);
+            let top = Elementwise::Hash.of(&[key, positions]) >> (64 - bits);
+            Ok((top.cast(wide) * 0.5f64.powi(bits)).cast(*dtype))
+        })])
+    }
+
+    fn map_sizes(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
+        Some(Uniform(self.0.map_sizes(map)).into())
+    }
+}
+
+impl<'g> Var<'g> {
+    /// In training, zeroes each element with probability `rate`, and scales the others so that
+    /// the mean stays. Otherwise it changes nothing.
+    #[track_caller]
+    pub fn dropout(self, rate: f64, random: &Random) -> Var<'g> {
+        let g = self.graph();
+        self.try_call("dropout", || {
+            ensure!(self.dtype().is_float(), "it takes floats: cast the operand");
+            ensure!(
+                (0.0..1.0).contains(&rate),
+                "the rate must be at least 0 and below 1, not {rate}"
+            );
+            let dropped = || {
+                [random
+                    .uniform(g, DType::F32, self.shape())
+                    .less(rate)
+                    .select(0, self * (1.0 / (1.0 - rate)))]
+            };
+            Ok(if rate == 0.0 { self } else { g.cond(g.training(), dropped, || [self])[0] })
+        })
+    }
+}

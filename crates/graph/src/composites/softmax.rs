@@ -1,0 +1,92 @@
+//! Softmax and its relatives, each safe from overflow.
+
+use crate::{Axes, Backward, Check, Keep, Operation, Var};
+
+/// `exp(x) / sum(exp(x))` along this axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Softmax(pub usize);
+
+impl Operation for Softmax {
+    fn name(&self) -> &str {
+        "softmax"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let x = operands[0];
+        let terms = (x - x.max(Keep(self.0))).exp();
+        Some(vec![terms / terms.sum(Keep(self.0))])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        let (y, d) = (at.results[0], at.gradient(0));
+        Ok(vec![Some(y * (d - (d * y).sum(Keep(self.0))))])
+    }
+}
+
+/// `log(sum(exp(shifted)))`, where the largest of `shifted` is 0. One term is then exactly 1, so
+/// this takes `log1p` of the others, whose sum may be too small to add to 1.
+fn log_sum_exp_of_shifted<'g>(shifted: Var<'g>, axes: &[usize]) -> Var<'g> {
+    let largest = shifted.equal(0);
+    let ties = largest.cast(shifted.dtype()).sum(Keep(axes)) - 1;
+    (largest.select(0, shifted.exp()).sum(Keep(axes)) + ties).log1p()
+}
+
+/// The logarithm of [`Softmax`] along this axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LogSoftmax(pub usize);
+
+impl Operation for LogSoftmax {
+    fn name(&self) -> &str {
+        "log_softmax"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let shifted = operands[0] - operands[0].max(Keep(self.0));
+        Some(vec![shifted - log_sum_exp_of_shifted(shifted, &[self.0])])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        let (y, d) = (at.results[0], at.gradient(0));
+        Ok(vec![Some(d - y.exp() * d.sum(Keep(self.0)))])
+    }
+}
+
+/// `log(sum(exp(x)))` over these axes, which stay with size 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LogSumExp(pub Vec<usize>);
+
+impl Operation for LogSumExp {
+    fn name(&self) -> &str {
+        "logsumexp"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let largest = operands[0].max(Keep(&self.0[..]));
+        let rest = log_sum_exp_of_shifted(operands[0] - largest, &self.0);
+        Some(vec![largest.abs().equal(f64::INFINITY).select(largest, largest + rest)])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        Ok(vec![Some(at.gradient(0) * (at.operands[0] - at.results[0]).exp())])
+    }
+}
+
+impl<'g> Var<'g> {
+    /// `exp(x) / sum(exp(x))` along `axis`.
+    #[track_caller]
+    pub fn softmax(self, axis: isize) -> Var<'g> {
+        self.try_call("softmax", || Ok(self.apply(Softmax(self.axis(axis)?))))
+    }
+
+    /// The logarithm of the softmax along `axis`, accurate even where that rounds to 0 or 1.
+    #[track_caller]
+    pub fn log_softmax(self, axis: isize) -> Var<'g> {
+        self.try_call("log_softmax", || Ok(self.apply(LogSoftmax(self.axis(axis)?))))
+    }
+
+    /// `log(sum(exp(x)))` over `axes`, which never overflows.
+    #[track_caller]
+    pub fn logsumexp(self, axes: impl Into<Axes>) -> Var<'g> {
+        self.reduction("logsumexp", axes.into(), |axes| Ok(self.apply(LogSumExp(axes.to_vec()))))
+    }
+}

@@ -1,0 +1,233 @@
+//! Reverse-mode differentiation, as more nodes in the same graph.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::primitives::{Input, Marker, Read, StopGradient};
+use crate::{Graph, Origin, Value, Var};
+
+/// What a derivative rule is given.
+pub struct Backward<'a, 'g> {
+    /// The node's operands.
+    pub operands: &'a [Var<'g>],
+    /// The node's results.
+    pub results: &'a [Var<'g>],
+    /// The gradient of each result. `None` stands for zero.
+    pub gradients: &'a [Option<Var<'g>>],
+    /// Whether each operand's gradient is wanted. Others are ignored, and cost nothing.
+    pub wanted: &'a [bool],
+}
+
+impl<'g> Backward<'_, 'g> {
+    /// The graph to build in.
+    pub fn graph(&self) -> &'g Graph {
+        self.results[0].graph()
+    }
+
+    /// The gradient of one result, with zero spelled out.
+    pub fn gradient(&self, result: usize) -> Var<'g> {
+        self.gradients[result].unwrap_or_else(|| self.results[result].full_like(0))
+    }
+}
+
+impl<'g> Var<'g> {
+    /// The gradient of this scalar with respect to each of `wrt`. It is more graph, so it can be
+    /// differentiated in turn. Where there is no dependence, it is zero.
+    #[track_caller]
+    pub fn grad<const N: usize>(self, wrt: [Var<'g>; N]) -> [Var<'g>; N] {
+        let gradients = self.grads(&wrt);
+        std::array::from_fn(|index| gradients[index])
+    }
+
+    /// [`Var::grad`] for a list of any length.
+    #[track_caller]
+    pub fn grads(self, wrt: &[Var<'g>]) -> Vec<Var<'g>> {
+        let seed = self.try_call("grad", || {
+            ensure!(self.rank() == 0, "only a scalar has a gradient: sum it, or use `vjp`");
+            Ok(self.full_like(1))
+        });
+        self.vjp(seed, wrt)
+    }
+
+    /// The vector-Jacobian product: the gradient of `sum(self * seed)`, with `seed` held fixed.
+    #[track_caller]
+    pub fn vjp(self, seed: Var<'g>, wrt: &[Var<'g>]) -> Vec<Var<'g>> {
+        let g = self.graph();
+        let checked = g.try_call("grad", &[&[self, seed], wrt].concat(), || {
+            self.ty().unify(&seed.ty())?;
+            match [self].iter().chain(wrt).find(|var| !var.dtype().is_float()) {
+                Some(var) => refuse!("only floats have gradients, and {} is none", var.ty()),
+                None => Ok(self),
+            }
+        });
+        if checked.check().is_err() {
+            return vec![checked; wrt.len()];
+        }
+        let gradients = g.call("grad", &[self], || g.pullback(&[(self, seed)], wrt));
+        gradients
+            .into_iter()
+            .zip(wrt)
+            .map(|(gradient, var)| gradient.unwrap_or_else(|| var.full_like(0)))
+            .collect()
+    }
+}
+
+impl Graph {
+    /// Differentiates `function` at `operands`, taking them as independent even if they are equal
+    /// or come from one another. `seeds` are the gradients of its results.
+    pub fn pullback_through<'g>(
+        &'g self,
+        operands: &[Var<'g>],
+        wanted: &[bool],
+        seeds: &[Option<Var<'g>>],
+        function: impl FnOnce(&[Var<'g>]) -> Vec<Var<'g>>,
+    ) -> Vec<Option<Var<'g>>> {
+        let mark =
+            |(operand, &wanted): (&Var<'g>, _)| if wanted { operand.marked() } else { *operand };
+        let marked: Vec<_> = operands.iter().zip(wanted).map(mark).collect();
+        let wrt: Vec<_> =
+            marked.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(var, _)| *var).collect();
+        let results = function(&marked);
+        let roots: Vec<_> = results
+            .iter()
+            .zip(seeds)
+            .filter_map(|(&result, &seed)| Some((result, seed?)))
+            .collect();
+        let mut gradients = self.pullback(&roots, &wrt).into_iter();
+        wanted
+            .iter()
+            .map(|&wanted| if wanted { gradients.next().flatten() } else { None })
+            .collect()
+    }
+
+    fn pullback<'g>(
+        &'g self,
+        roots: &[(Var<'g>, Var<'g>)],
+        wrt: &[Var<'g>],
+    ) -> Vec<Option<Var<'g>>> {
+        if let Some(poisoned) =
+            roots.iter().flat_map(|(root, seed)| [root, seed]).find(|var| var.check().is_err())
+        {
+            return vec![Some(*poisoned); wrt.len()];
+        }
+        let values =
+            |vars: &mut dyn Iterator<Item = Var<'g>>| vars.map(Var::value).collect::<Vec<_>>();
+        let (outputs, sources) =
+            (values(&mut roots.iter().map(|root| root.0)), values(&mut wrt.iter().copied()));
+        let (outputs, sources) = self.simplify_between(&outputs, &sources);
+
+        let (path, active) = self.path_between(&outputs, &sources);
+        let mut gradients: FxHashMap<Value, Var<'g>> = FxHashMap::default();
+        let accumulate = |gradients: &mut FxHashMap<_, _>, value, term: Var<'g>| {
+            gradients.entry(value).and_modify(|sum| *sum = *sum + term).or_insert(term);
+        };
+        for (output, (_, seed)) in
+            outputs.iter().zip(roots).filter(|(output, _)| active.contains(output))
+        {
+            accumulate(&mut gradients, *output, *seed);
+        }
+        for &index in path.iter().rev() {
+            let node = self.node(index);
+            let results: Vec<_> = (0..node.types.len())
+                .map(|result| Var::new(self, Value::new(index, result)))
+                .collect();
+            let seeds: Vec<_> =
+                results.iter().map(|result| gradients.get(&result.value()).copied()).collect();
+            if seeds.iter().all(Option::is_none) {
+                continue;
+            }
+            let operands: Vec<_> =
+                node.operands.iter().map(|&value| Var::new(self, value)).collect();
+            let wanted: Vec<_> = node.operands.iter().map(|value| active.contains(value)).collect();
+            let at = Backward {
+                operands: &operands,
+                results: &results,
+                gradients: &seeds,
+                wanted: &wanted,
+            };
+            let origin = Arc::new(Origin { backward: true, ..Origin::clone(&node.origin) });
+            self.with_origin(&origin, &operands, || {
+                let terms = match seeds.iter().flatten().find(|seed| seed.check().is_err()) {
+                    Some(&poisoned) => vec![Some(poisoned); operands.len()],
+                    None => node
+                        .op
+                        .backward(&at)
+                        .unwrap_or_else(|problem| vec![Some(self.refuse(problem)); operands.len()]),
+                };
+                for (operand, term) in node.operands.iter().zip(terms) {
+                    if let Some(term) = term.filter(|_| active.contains(operand)) {
+                        accumulate(&mut gradients, *operand, term);
+                    }
+                }
+            });
+        }
+        sources.iter().map(|source| gradients.get(source).copied()).collect()
+    }
+
+    /// The nodes through which a gradient can flow from `outputs` to `sources`, in order, and the
+    /// values that carry it.
+    fn path_between(&self, outputs: &[Value], sources: &[Value]) -> (Vec<usize>, FxHashSet<Value>) {
+        let first = sources.iter().map(|source| source.node()).min().unwrap_or(usize::MAX);
+        let (mut pending, mut upstream) = (outputs.to_vec(), FxHashSet::default());
+        while let Some(value) = pending.pop() {
+            if value.node() > first && upstream.insert(value.node()) {
+                pending.extend(&self.node(value.node()).operands);
+            }
+        }
+        let mut path: Vec<usize> = upstream.into_iter().collect();
+        path.sort_unstable();
+        let mut active: FxHashSet<Value> = sources.iter().copied().collect();
+        path.retain(|&index| {
+            let node = self.node(index);
+            let flows = !node.op.is::<StopGradient>()
+                && node.operands.iter().any(|operand| active.contains(operand));
+            let floats =
+                node.types.iter().enumerate().filter(|(_, ty)| flows && ty.dtype.is_float());
+            active.extend(floats.map(|(result, _)| Value::new(index, result)));
+            flows
+        });
+        (path, active)
+    }
+
+    /// Builds the path again through the algebraic rewrites, so that the stable form of an
+    /// expression is the one differentiated. A source that has operands gets a marker, which no
+    /// rewrite sees through: otherwise `log(z)` could bypass `z`, and its gradient come out zero.
+    fn simplify_between(&self, outputs: &[Value], sources: &[Value]) -> (Vec<Value>, Vec<Value>) {
+        let (mut path, _) = self.path_between(outputs, sources);
+        let is_source: FxHashSet<Value> = sources.iter().copied().collect();
+        let on_path: FxHashSet<usize> = path.iter().copied().collect();
+        path.extend(sources.iter().map(|source| source.node()));
+        path.sort_unstable();
+        path.dedup();
+
+        let mut rebuilt: FxHashMap<Value, Value> = FxHashMap::default();
+        let was_simplifying = self.simplifying.replace(true);
+        for index in path {
+            let node = self.node(index);
+            let current =
+                |value: Value| Var::new(self, rebuilt.get(&value).copied().unwrap_or(value));
+            let operands: Vec<_> = node.operands.iter().copied().map(current).collect();
+            let results =
+                self.with_origin(&node.origin, &operands, || match on_path.contains(&index) {
+                    true => self.apply(node.op.clone(), &operands).take(node.types.len()),
+                    false => (0..node.types.len())
+                        .map(|result| current(Value::new(index, result)))
+                        .collect(),
+                });
+            let opaque = node.op.is::<Input>() || node.op.is::<Read>() || node.op.is::<Marker>();
+            for (result, var) in results.into_iter().enumerate() {
+                let old = Value::new(index, result);
+                rebuilt.insert(
+                    old,
+                    if is_source.contains(&old) && !opaque { var.marked() } else { var }.value(),
+                );
+            }
+        }
+        self.simplifying.set(was_simplifying);
+        let follow = |values: &[Value]| {
+            values.iter().map(|value| *rebuilt.get(value).unwrap_or(value)).collect()
+        };
+        (follow(outputs), follow(sources))
+    }
+}

@@ -1,0 +1,88 @@
+//! What a device provides.
+
+use std::fmt;
+
+use seafan_tensor::{TensorView, TensorViewMut};
+
+use crate::{Function, LockedStates, Result};
+
+/// Something that runs programs: a processor, a GPU or the reference interpreter.
+pub trait Device: Send + Sync {
+    /// A compiler for one program, whose plans may share memory and packed weights.
+    fn compiler(&self) -> Box<dyn Compiler>;
+}
+
+impl<D: Device + ?Sized> Device for &D {
+    fn compiler(&self) -> Box<dyn Compiler> {
+        (**self).compiler()
+    }
+}
+
+/// Makes the plans of one program. No two of them run at once.
+pub trait Compiler: Send {
+    /// Compiles a function whose sizes are all numbers. It reads no state.
+    fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>>;
+}
+
+/// A function compiled for one set of sizes.
+pub trait Plan: Send {
+    /// Runs one step. The views are row-major and have the function's types. If it fails, no
+    /// state has changed.
+    fn run(
+        &mut self,
+        inputs: &[TensorView<'_>],
+        outputs: &mut [TensorViewMut<'_>],
+        states: &mut LockedStates,
+    ) -> Result<()>;
+
+    /// Its tape, and the memory that it needs.
+    fn report(&self) -> Report;
+}
+
+/// A plan's tape and memory. It prints as a listing.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// The steps, in order.
+    pub steps: Vec<StepReport>,
+    /// The one block that holds all intermediate values and scratch space.
+    pub arena_bytes: usize,
+    /// What is derived from weights and constants alone, and kept between steps.
+    pub derived_bytes: usize,
+    /// The weights and other state that it reads or writes.
+    pub state_bytes: usize,
+}
+
+/// One step of a tape.
+#[derive(Clone, Debug, Default)]
+pub struct StepReport {
+    /// What it does, and to which buffers.
+    pub description: String,
+    /// The layer or operation that it came from.
+    pub origin: String,
+    /// Floating-point operations in one run.
+    pub flops: u64,
+    /// Whether it has no kernel, and runs on the reference interpreter.
+    pub interpreted: bool,
+}
+
+impl Report {
+    /// How many steps run on the reference interpreter.
+    pub fn interpreted_steps(&self) -> usize {
+        self.steps.iter().filter(|step| step.interpreted).count()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = self.steps.iter().map(|step| step.origin.chars().count()).max().unwrap_or(0);
+        for (index, StepReport { description, origin, .. }) in self.steps.iter().enumerate() {
+            writeln!(f, "{index:4}  {origin:width$}  {description}")?;
+        }
+        writeln!(f, "{} steps, {} on the interpreter", self.steps.len(), self.interpreted_steps())?;
+        let Report { arena_bytes, derived_bytes, state_bytes, .. } = self;
+        write!(
+            f,
+            "bytes: {arena_bytes} of arena, {state_bytes} of state, {derived_bytes} derived from state"
+        )
+    }
+}

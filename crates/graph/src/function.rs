@@ -1,0 +1,251 @@
+//! A closed, immutable piece of a graph.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::primitives::{Control, Input, Read};
+use crate::{Bindings, Error, Graph, Node, Result, State, Type, Value, Var};
+
+/// The nodes that lead from some inputs to some outputs and state updates, in topological order.
+/// Passes turn one function into another, and devices compile them. It prints as a listing.
+#[derive(Clone)]
+pub struct Function {
+    /// The inputs come first, in order.
+    nodes: Vec<Node>,
+    input_count: usize,
+    outputs: Vec<Value>,
+    updates: Vec<(State, Value)>,
+}
+
+impl Function {
+    /// All nodes. The first are the inputs, and each of the others has a use.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The inputs' names and types.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = &Input> {
+        self.nodes[..self.input_count].iter().map(|node| node.op.get().expect("inputs come first"))
+    }
+
+    /// The values that it returns.
+    pub fn outputs(&self) -> &[Value] {
+        &self.outputs
+    }
+
+    /// The states that it changes, each with its next value.
+    pub fn updates(&self) -> &[(State, Value)] {
+        &self.updates
+    }
+
+    /// The outputs, and then the next values of the states.
+    pub fn roots(&self) -> impl Iterator<Item = Value> {
+        self.outputs.iter().copied().chain(self.updates.iter().map(|(_, value)| *value))
+    }
+
+    /// The states that it reads.
+    pub fn states(&self) -> impl Iterator<Item = &State> {
+        self.nodes.iter().filter_map(|node| node.op.get().map(|Read(state)| state))
+    }
+
+    /// The size of all the state that it reads or updates.
+    pub fn state_bytes(&self) -> usize {
+        let states: FxHashSet<_> =
+            self.states().chain(self.updates.iter().map(|(state, _)| state)).collect();
+        states
+            .iter()
+            .map(|state| state.shape().iter().product::<usize>() * state.dtype().size())
+            .sum()
+    }
+
+    /// The type of one of its values.
+    pub fn ty(&self, value: Value) -> &Type {
+        &self.nodes[value.node()].types[value.result()]
+    }
+
+    /// The types of a node's operands.
+    pub fn operand_types(&self, node: &Node) -> Vec<Type> {
+        node.operands.iter().map(|&operand| self.ty(operand).clone()).collect()
+    }
+
+    /// The same function with other outputs and no updates, and only the nodes that those need.
+    pub fn returning(&self, outputs: &[Value]) -> Function {
+        let inputs: Vec<_> = (0..self.input_count).map(|node| Value::new(node, 0)).collect();
+        self.cut(&inputs, outputs, Vec::new())
+    }
+
+    /// The part of this function between other inputs and outputs. Every original input that
+    /// they need must be among the new ones.
+    pub fn cut(
+        &self,
+        inputs: &[Value],
+        outputs: &[Value],
+        updates: Vec<(State, Value)>,
+    ) -> Function {
+        Function::collect(&|index| self.nodes[index].clone(), inputs, outputs, updates, &mut |_| {
+            Vec::new()
+        })
+    }
+
+    /// Copies what the outputs and updates need. `also_needs` adds a node's hidden dependencies.
+    fn collect(
+        node_at: &dyn Fn(usize) -> Node,
+        inputs: &[Value],
+        outputs: &[Value],
+        updates: Vec<(State, Value)>,
+        also_needs: &mut dyn FnMut(&Node) -> Vec<Value>,
+    ) -> Function {
+        let cuts: FxHashMap<Value, usize> = inputs.iter().copied().zip(0..).collect();
+        let mut pending: Vec<Value> =
+            outputs.iter().copied().chain(updates.iter().map(|update| update.1)).collect();
+        let (mut seen, mut live) = (FxHashSet::default(), Vec::new());
+        while let Some(value) = pending.pop() {
+            if !cuts.contains_key(&value) && seen.insert(value.node()) {
+                let node = node_at(value.node());
+                pending.extend(node.operands.iter().copied().chain(also_needs(&node)));
+                live.push((value.node(), node));
+            }
+        }
+        live.sort_unstable_by_key(|(index, _)| *index);
+
+        let positions: FxHashMap<usize, usize> =
+            live.iter().map(|(index, _)| *index).zip(inputs.len()..).collect();
+        let renumber = |value: Value| match cuts.get(&value) {
+            Some(&position) => Value::new(position, 0),
+            None => Value::new(positions[&value.node()], value.result()),
+        };
+        let parameters = inputs.iter().enumerate().map(|(position, value)| {
+            let Node { op, types, origin, .. } = node_at(value.node());
+            let name =
+                op.get::<Input>().map_or_else(|| format!("{value:?}"), |input| input.name.clone());
+            let ty = types[value.result()].clone();
+            let op = Input { name, ty: ty.clone(), identity: position }.into();
+            Node { op, operands: Default::default(), types: [ty].into(), origin }
+        });
+        let body = live.into_iter().map(|(_, node)| Node {
+            operands: node.operands.into_iter().map(renumber).collect(),
+            ..node
+        });
+        Function {
+            nodes: parameters.chain(body).collect(),
+            input_count: inputs.len(),
+            outputs: outputs.iter().copied().map(renumber).collect(),
+            updates: updates.into_iter().map(|(state, value)| (state, renumber(value))).collect(),
+        }
+    }
+
+    /// Shows each size in a node's arguments, and in those of its bodies, to `bindings`.
+    pub(crate) fn visit_sizes(node: &Node, bindings: &mut Bindings) {
+        node.op.map_sizes(&mut |dim| bindings.apply(dim));
+        for body in node.op.get::<Control>().map_or(&[][..], |control| &control.bodies) {
+            body.nodes.iter().for_each(|node| Function::visit_sizes(node, bindings));
+        }
+    }
+
+    fn write(&self, f: &mut fmt::Formatter<'_>, indent: usize) -> fmt::Result {
+        for (index, Node { op, operands, types, .. }) in self.nodes.iter().enumerate() {
+            let types: Vec<_> = types.iter().map(Type::to_string).collect();
+            write!(f, "{:indent$}%{index}: {} = {op:?}", "", types.join(", "))?;
+            operands.iter().try_for_each(|operand| write!(f, " {operand:?}"))?;
+            writeln!(f)?;
+            for body in op.get::<Control>().map_or(&[][..], |control| &control.bodies) {
+                body.write(f, indent + 4)?;
+            }
+        }
+        for (state, value) in &self.updates {
+            writeln!(f, "{:indent$}{} <- {value:?}", "", state.name())?;
+        }
+        writeln!(f, "{:indent$}return {:?}", "", self.outputs)
+    }
+
+    fn structure(&self) -> impl Iterator<Item = impl Eq + Hash> {
+        self.nodes[self.input_count..].iter().map(|node| (&node.op, &node.operands))
+    }
+}
+
+impl Graph {
+    /// The function from `inputs` to `outputs` and `updates`. Any value may serve as an input:
+    /// the graph is cut there.
+    pub fn function(
+        &self,
+        inputs: &[Var<'_>],
+        outputs: &[Var<'_>],
+        updates: &[(State, Var<'_>)],
+    ) -> Result<Function> {
+        let definitions = self.size_definitions.borrow();
+        let function = self.extract(inputs, outputs, updates, &mut |node| {
+            let mut bindings = Bindings::default();
+            if !definitions.is_empty() {
+                Function::visit_sizes(node, &mut bindings);
+            }
+            bindings.unbound().filter_map(|name| definitions.get(name).copied()).collect()
+        })?;
+        match function.nodes[inputs.len()..].iter().find_map(|node| node.op.get::<Input>()) {
+            Some(Input { name, ty, .. }) => Err(Error::Invalid(format!(
+                "`{name}` ({ty}) is needed, but is not among the inputs"
+            ))),
+            None => Ok(function),
+        }
+    }
+
+    /// Like [`Graph::function`], but sizes that depend on data are left to the function around it.
+    pub(crate) fn inner_function(
+        &self,
+        inputs: &[Var<'_>],
+        outputs: &[Var<'_>],
+    ) -> Result<Function> {
+        self.extract(inputs, outputs, &[], &mut |_| Vec::new())
+    }
+
+    /// The earliest error among these handles, if any is poisoned or belongs elsewhere.
+    pub(crate) fn check_all<'a, 'g: 'a>(
+        &self,
+        vars: impl IntoIterator<Item = &'a Var<'g>>,
+    ) -> Result<()> {
+        let mut vars: Vec<_> = vars.into_iter().collect();
+        if vars.iter().any(|var| !std::ptr::eq(var.graph(), self)) {
+            return Err(Error::Invalid("a value belongs to another graph".into()));
+        }
+        vars.sort_by_key(|var| var.value());
+        vars.iter().try_for_each(|var| var.check().map(drop))
+    }
+
+    fn extract(
+        &self,
+        inputs: &[Var<'_>],
+        outputs: &[Var<'_>],
+        updates: &[(State, Var<'_>)],
+        also_needs: &mut dyn FnMut(&Node) -> Vec<Value>,
+    ) -> Result<Function> {
+        self.check_all(inputs.iter().chain(outputs).chain(updates.iter().map(|(_, next)| next)))?;
+        let values = |vars: &[Var<'_>]| vars.iter().map(|var| var.value()).collect::<Vec<_>>();
+        let updates = updates.iter().map(|(state, next)| (state.clone(), next.value())).collect();
+        let node_at = |index| Node::clone(&self.node(index));
+        Ok(Function::collect(&node_at, &values(inputs), &values(outputs), updates, also_needs))
+    }
+}
+
+/// Functions are equal if they compute alike, whatever their inputs are called.
+impl PartialEq for Function {
+    fn eq(&self, other: &Function) -> bool {
+        self.inputs().map(|input| &input.ty).eq(other.inputs().map(|input| &input.ty))
+            && (&self.outputs, &self.updates) == (&other.outputs, &other.updates)
+            && self.structure().eq(other.structure())
+    }
+}
+
+impl Eq for Function {}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.structure().for_each(|node| node.hash(state));
+    }
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, 0)
+    }
+}

@@ -1,0 +1,116 @@
+//! The reference interpreter, which every other device is tested against.
+
+use seafan_tensor::{Tensor, TensorView, TensorViewMut};
+
+use crate::primitives::{Control, Read};
+use crate::{Compiler, Device, Error, Function, LockedStates, Node, Plan, Report, Result};
+use crate::{State, StepReport, Type, Value};
+
+/// The device that defines what each operation means: it runs their reference evaluations one by
+/// one, in plain scalar code that sums in `f64`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interpreter;
+
+impl Device for Interpreter {
+    fn compiler(&self) -> Box<dyn Compiler> {
+        Box::new(Interpreter)
+    }
+}
+
+impl Compiler for Interpreter {
+    fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(function.expand(&|_, _| false)?))
+    }
+}
+
+impl Plan for Function {
+    fn run(
+        &mut self,
+        inputs: &[TensorView<'_>],
+        outputs: &mut [TensorViewMut<'_>],
+        states: &mut LockedStates,
+    ) -> Result<()> {
+        let inputs = inputs.iter().map(TensorView::to_tensor).collect::<Result<Vec<_>, _>>()?;
+        let mut roots =
+            self.interpret_with(&inputs, &|state| states.read(state).host().cloned())?.into_iter();
+        for (output, value) in outputs.iter_mut().zip(&mut roots) {
+            output.copy_from(&value.view())?;
+        }
+        for ((state, _), value) in self.updates().iter().zip(roots) {
+            states.write(state).replace(value);
+        }
+        Ok(())
+    }
+
+    fn report(&self) -> Report {
+        let step = |node: &Node| StepReport {
+            description: format!("{} {}", node.op.name(), node.types[0]),
+            origin: node.origin.to_string(),
+            flops: 0,
+            interpreted: true,
+        };
+        let steps =
+            self.nodes().iter().filter(|node| !node.operands.is_empty()).map(step).collect();
+        Report { steps, state_bytes: self.state_bytes(), ..Report::default() }
+    }
+}
+
+impl Function {
+    /// The outputs of a function that reads no state.
+    pub(crate) fn interpret(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.interpret_with(inputs, &|state| {
+            Err(Error::Invalid(format!("`{}` must be an operand", state.name())))
+        })
+    }
+
+    /// The values of [`Function::roots`]. Each intermediate one is dropped after its last use.
+    fn interpret_with(
+        &self,
+        inputs: &[Tensor],
+        read: &dyn Fn(&State) -> Result<Tensor>,
+    ) -> Result<Vec<Tensor>> {
+        let mut uses = vec![0usize; self.nodes().len()];
+        let operands = self.nodes().iter().flat_map(|node| node.operands.iter().copied());
+        operands.chain(self.roots()).for_each(|value| uses[value.node()] += 1);
+
+        let mut values: Vec<Vec<Tensor>> = inputs.iter().map(|input| vec![input.clone()]).collect();
+        for node in &self.nodes()[inputs.len()..] {
+            let operands: Vec<_> =
+                node.operands.iter().map(|value| &values[value.node()][value.result()]).collect();
+            let results = match node.op.get() {
+                Some(Read(state)) => vec![read(state)?],
+                None => node.evaluate(&operands)?,
+            };
+            values.push(results);
+            for operand in &node.operands {
+                uses[operand.node()] -= 1;
+                if uses[operand.node()] == 0 {
+                    values[operand.node()].clear();
+                }
+            }
+        }
+        Ok(self.roots().map(|value: Value| values[value.node()][value.result()].clone()).collect())
+    }
+}
+
+impl Node {
+    /// The node's reference evaluation, checked against its types.
+    pub fn evaluate(&self, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
+        if let Some(control) = self.op.get::<Control>() {
+            // An error in a body already names the operation at fault.
+            return control.interpret(operands, &self.types);
+        }
+        let checked = self.op.evaluate(operands, &self.types).and_then(|results| {
+            let made: Vec<_> = results.iter().map(Type::of).collect();
+            let fits = made
+                .iter()
+                .map(|ty| (ty.dtype, &ty.shape))
+                .eq(self.types.iter().map(|ty| (ty.dtype, &ty.shape)));
+            ensure!(fits, "it gave {made:?}, where its type rule promised {:?}", self.types);
+            Ok(results)
+        });
+        checked.map_err(|problem| {
+            problem.at(&self.origin, operands.iter().map(|operand| Type::of(operand)).collect())
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! The typed graph: operations, derivatives, algebraic rewrites, programs, and the reference
+//! interpreter.
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod error;
+
+mod axes;
+mod derivative;
+mod device;
+mod function;
+mod graph;
+mod interpreter;
+mod node;
+mod operation;
+mod operators;
+mod program;
+mod rewrite;
+mod size;
+mod state;
+mod types;
+mod var;
+
+pub mod composites;
+pub mod primitives;
+
+pub use axes::{Axes, Keep};
+pub use composites::{Random, Statistics};
+pub use derivative::Backward;
+pub use device::{Compiler, Device, Plan, Report, StepReport};
+pub use error::{Check, Error, OperationError, Problem, Result};
+pub use function::Function;
+pub use graph::{Graph, Results};
+pub use interpreter::Interpreter;
+pub use node::{Node, Origin, Value};
+pub use operation::{Identity, Op, Operation, Real};
+pub use operators::Operand;
+pub use primitives::{Convolution, Padding, PerAxis, Pooling};
+pub use program::{AsView, Program, ProgramBuilder, Updates};
+pub use rewrite::Rule;
+pub use size::{Bindings, Dim, Shape};
+pub use state::{Contents, LockedStates, State};
+pub use types::Type;
+pub use var::Var;

@@ -1,0 +1,156 @@
+//! What an operation must say about itself.
+
+use std::any::Any;
+use std::fmt::{self, Debug};
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use seafan_tensor::Tensor;
+
+use crate::composites::body;
+use crate::{Backward, Check, Dim, Problem, Type, Var};
+
+/// An operation, with its arguments as fields. Two nodes are one if these and their operands are
+/// equal.
+///
+/// A *primitive* gives its [`types`](Self::types), [`evaluate`](Self::evaluate) and
+/// [`backward`](Self::backward). A *composite* gives only its [`body`](Self::body), from which
+/// those three follow, and may override them.
+pub trait Operation: Any + Debug + Send + Sync + Identity {
+    /// The name in printed graphs and tapes.
+    fn name(&self) -> &str;
+
+    /// A composite's definition in simpler operations.
+    fn body<'g>(&self, _operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        None
+    }
+
+    /// The results' types. It runs when the node is built, and again once sizes are bound.
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        body::types(self.as_operation(), operands)
+    }
+
+    /// The reference evaluation: plain scalar code that sums in `f64`.
+    fn evaluate(&self, operands: &[&Tensor], _results: &[Type]) -> Check<Vec<Tensor>> {
+        body::evaluate(self.as_operation(), operands)
+    }
+
+    /// The gradient for each operand, given those of the results. `None` stands for zero.
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        body::backward(self.as_operation(), at)
+    }
+
+    /// The same operation with each size among its arguments mapped, if it has any.
+    fn map_sizes(&self, _map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
+        None
+    }
+
+    /// Whether it takes quantized operands. Most would mistake the codes for numbers.
+    fn takes_quantized(&self) -> bool {
+        false
+    }
+}
+
+/// Equality and hashing through `dyn`. Deriving `PartialEq` and `Hash` provides it.
+pub trait Identity {
+    #[doc(hidden)]
+    fn same_as(&self, other: &dyn Any) -> bool;
+    #[doc(hidden)]
+    fn hash_into(&self, state: &mut dyn Hasher);
+    #[doc(hidden)]
+    fn as_operation(&self) -> &dyn Operation;
+}
+
+impl<T: Operation + PartialEq + Hash> Identity for T {
+    fn same_as(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+
+    fn hash_into(&self, mut state: &mut dyn Hasher) {
+        (self.type_id(), self).hash(&mut state);
+    }
+
+    fn as_operation(&self) -> &dyn Operation {
+        self
+    }
+}
+
+/// A shared handle to any operation.
+#[derive(Clone)]
+pub struct Op(Arc<dyn Operation>);
+
+impl Op {
+    /// The operation, if it is a `T`.
+    pub fn get<T: Operation>(&self) -> Option<&T> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    /// Whether the operation is a `T`.
+    pub fn is<T: Operation>(&self) -> bool {
+        self.get::<T>().is_some()
+    }
+}
+
+impl<T: Operation> From<T> for Op {
+    fn from(operation: T) -> Op {
+        Op(Arc::new(operation))
+    }
+}
+
+impl Deref for Op {
+    type Target = dyn Operation;
+    fn deref(&self) -> &dyn Operation {
+        &*self.0
+    }
+}
+
+impl PartialEq for Op {
+    fn eq(&self, other: &Op) -> bool {
+        self.0.same_as(&*other.0)
+    }
+}
+
+impl Eq for Op {}
+
+impl Hash for Op {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash_into(state);
+    }
+}
+
+impl Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The operands as an array, if there are as many as the operation takes.
+pub(crate) fn exactly<T: Copy, const N: usize>(operands: &[T]) -> Check<[T; N]> {
+    operands
+        .try_into()
+        .map_err(|_| Problem(format!("it takes {N} operands, not {}", operands.len())))
+}
+
+/// An `f64` argument that compares and hashes by its bits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Real(u64);
+
+impl Real {
+    /// The number.
+    pub fn get(self) -> f64 {
+        f64::from_bits(self.0)
+    }
+}
+
+impl From<f64> for Real {
+    fn from(value: f64) -> Real {
+        Real(value.to_bits())
+    }
+}
+
+impl Debug for Real {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
+    }
+}

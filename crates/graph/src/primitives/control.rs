@@ -1,0 +1,364 @@
+//! Branches and loops, which own closed functions.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use seafan_tensor::{DType, Tensor};
+
+use super::{Input, Read, Stream, Training};
+use crate::{
+    Backward, Check, Dim, Function, Graph, Op, Operation, Result, Results, Shape, Type, Value, Var,
+};
+
+/// Which kind of [`Control`], and what its own operands are.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Flow {
+    /// Takes a boolean scalar, and runs the first body if it holds, or else the second.
+    Cond,
+    /// Takes the first carried values, then sequences. Its body maps the carried values and one
+    /// element of each sequence to the next carried values and one element of each output.
+    Scan {
+        /// The number of carried values.
+        carried: usize,
+        /// The number of iterations, and the first size of each sequence and output.
+        length: Dim,
+        /// Whether it walks from the last element to the first.
+        reverse: bool,
+    },
+    /// Takes the first carried values. While its first body finds them true, its second maps them
+    /// to the next.
+    While,
+}
+
+/// A branch or a loop. Its last operands are *captured*: each body takes them as its last inputs.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Control {
+    /// Which kind.
+    pub flow: Flow,
+    /// Its bodies, which read no state of their own.
+    pub bodies: Vec<Arc<Function>>,
+    /// The number of captured operands.
+    pub captured: usize,
+}
+
+impl fmt::Debug for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.flow.fmt(f)
+    }
+}
+
+impl Control {
+    /// Splits operands into the node's own and the captured.
+    pub fn split<'a, T>(&self, operands: &'a [T]) -> (&'a [T], &'a [T]) {
+        operands.split_at(operands.len().saturating_sub(self.captured))
+    }
+
+    /// The types of the inputs that the bodies take before the captured ones.
+    pub(crate) fn parameter_types(flow: &Flow, own: &[Type]) -> Check<Vec<Type>> {
+        match flow {
+            Flow::Cond => Ok(Vec::new()),
+            Flow::While => Ok(own.to_vec()),
+            Flow::Scan { carried, length, .. } => {
+                let element = |sequence: &Type| {
+                    let Some((first, rest)) = sequence.shape.split_first() else {
+                        refuse!("a sequence needs an axis")
+                    };
+                    first.unify(length, "the lengths of the sequences")?;
+                    sequence.moved(rest.into(), |axis| axis.checked_sub(1))
+                };
+                own.iter()
+                    .enumerate()
+                    .map(|(index, ty)| if index < *carried { Ok(ty.clone()) } else { element(ty) })
+                    .collect()
+            }
+        }
+    }
+
+    /// The reference evaluation.
+    pub(crate) fn interpret(&self, operands: &[&Tensor], results: &[Type]) -> Result<Vec<Tensor>> {
+        let operands: Vec<Tensor> = operands.iter().map(|&operand| operand.clone()).collect();
+        let (own, captured) = self.split(&operands);
+        let run = |body: usize, parameters: &[Tensor]| {
+            self.bodies[body].interpret(&[parameters, captured].concat())
+        };
+        match self.flow {
+            Flow::Cond => run(usize::from(!own[0].item::<bool>()?), &[]),
+            Flow::Scan { carried, ref length, reverse } => {
+                super::scan::interpret(own, carried, length, reverse, results, &|all| run(0, all))
+            }
+            Flow::While => {
+                let mut carried = own.to_vec();
+                while run(0, &carried)?[0].item::<bool>()? {
+                    carried = run(1, &carried)?;
+                }
+                Ok(carried)
+            }
+        }
+    }
+}
+
+fn unify_all(what: &str, these: &[Type], those: &[Type]) -> Check<Vec<Type>> {
+    let unified: Check<Vec<_>> = these.iter().zip(those).map(|(a, b)| a.unify(b)).collect();
+    match unified {
+        Ok(types) if these.len() == those.len() => Ok(types),
+        _ => refuse!("{what} differ: {these:?} and {those:?}"),
+    }
+}
+
+impl Operation for Control {
+    fn name(&self) -> &str {
+        match self.flow {
+            Flow::Cond => "cond",
+            Flow::Scan { .. } => "scan",
+            Flow::While => "while_loop",
+        }
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let operands: Vec<Type> = operands.iter().map(|&ty| ty.clone()).collect();
+        let (own, captured) = self.split(&operands);
+        let inputs = [&Control::parameter_types(&self.flow, own)?, captured].concat();
+        let mut outputs: Vec<Vec<Type>> = Vec::new();
+        for body in &self.bodies {
+            unify_all(
+                "the operands and the body's inputs",
+                &inputs,
+                &body.inputs().map(|input| input.ty.clone()).collect::<Vec<_>>(),
+            )?;
+            outputs.push(body.outputs().iter().map(|&output| body.ty(output).clone()).collect());
+        }
+        let flag = [Type::new(DType::Bool, Shape::default())];
+        let carried_types = "the first carried values and the next";
+        match (&self.flow, &outputs[..]) {
+            (Flow::Cond, [chosen, other]) => {
+                ensure!(own == flag, "the condition must be a boolean scalar");
+                unify_all("the branches' results", chosen, other)
+            }
+            (Flow::While, [condition, next]) => {
+                ensure!(
+                    *condition == flag,
+                    "the condition must be a boolean scalar, not {condition:?}"
+                );
+                unify_all(carried_types, own, next)
+            }
+            (Flow::Scan { carried, length, .. }, [outputs])
+                if *carried <= own.len().min(outputs.len()) =>
+            {
+                let (next, elements) = outputs.split_at(*carried);
+                let stacked = elements.iter().map(|ty| {
+                    ty.moved([length].into_iter().chain(&*ty.shape).collect(), |axis| {
+                        Some(axis + 1)
+                    })
+                });
+                unify_all(carried_types, &own[..*carried], next)?
+                    .into_iter()
+                    .map(Ok)
+                    .chain(stacked)
+                    .collect()
+            }
+            _ => refuse!("its bodies don't fit it"),
+        }
+    }
+
+    fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
+        Ok(self.interpret(operands, results)?)
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        let (g, (captured, wanted)) =
+            (at.graph(), (self.split(at.operands).1, self.split(at.wanted).1));
+        match self.flow {
+            Flow::Cond => {
+                let branch = |body: &Function| {
+                    let gradients =
+                        g.pullback_through(captured, wanted, at.gradients, |operands| {
+                            body.inline(g, operands)
+                        });
+                    let spelled = gradients
+                        .iter()
+                        .zip(captured)
+                        .map(|(gradient, var)| gradient.unwrap_or_else(|| var.full_like(0)));
+                    spelled
+                        .zip(wanted)
+                        .filter(|(_, wanted)| **wanted)
+                        .map(|(gradient, _)| gradient)
+                        .collect()
+                };
+                let mut gradients = g
+                    .cond_many(
+                        at.operands[0],
+                        || branch(&self.bodies[0]),
+                        || branch(&self.bodies[1]),
+                    )
+                    .into_iter();
+                Ok(at
+                    .wanted
+                    .iter()
+                    .map(|&wanted| if wanted { gradients.next() } else { None })
+                    .collect())
+            }
+            Flow::Scan { carried, reverse, .. } => {
+                super::scan::backward(self, carried, reverse, at)
+            }
+            Flow::While => {
+                refuse!("a `while_loop` has no derivative: use `scan`, whose length is known")
+            }
+        }
+    }
+
+    fn map_sizes(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
+        let Flow::Scan { carried, ref length, reverse } = self.flow else { return None };
+        Some(
+            Control { flow: Flow::Scan { carried, length: map(length), reverse }, ..self.clone() }
+                .into(),
+        )
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+}
+
+/// A body that is built, in the graph around it, but not yet closed.
+pub(super) struct OpenBody<'g> {
+    /// The first node that was made for it.
+    start: usize,
+    parameters: Vec<Var<'g>>,
+    pub outputs: Vec<Var<'g>>,
+}
+
+impl<'g> OpenBody<'g> {
+    pub fn build(
+        g: &'g Graph,
+        parameters: &[Type],
+        build: impl FnOnce(&[Var<'g>]) -> Vec<Var<'g>>,
+    ) -> Self {
+        let start = g.node_count();
+        let parameters: Vec<_> =
+            parameters.iter().map(|ty| g.input_of("a loop's variable", ty.clone())).collect();
+        OpenBody { start, outputs: g.enclose(|| build(&parameters)), parameters }
+    }
+
+    /// Adds the outer values that it uses to `captured`. With `hoist`, those include whatever
+    /// doesn't depend on its parameters, which is then computed once.
+    fn capture(&self, g: &Graph, hoist: bool, captured: &mut Vec<Value>) {
+        let mut inside: FxHashSet<usize> =
+            self.parameters.iter().map(|var| var.value().node()).collect();
+        for index in self.start..g.node_count() {
+            let node = g.node(index);
+            let outer = node.op.is::<Input>()
+                || node.op.is::<Read>()
+                || node.op.is::<Stream>()
+                || node.op.is::<Training>();
+            if !outer
+                && (!hoist || node.operands.iter().any(|operand| inside.contains(&operand.node())))
+            {
+                inside.insert(index);
+            }
+        }
+        let mut pending: Vec<Value> = self.outputs.iter().map(|var| var.value()).collect();
+        let mut seen: FxHashSet<Value> = captured.iter().copied().collect();
+        while let Some(value) = pending.pop() {
+            match (seen.insert(value), inside.contains(&value.node())) {
+                (true, true) => pending.extend(&g.node(value.node()).operands),
+                (true, false) => captured.push(value),
+                (false, _) => {}
+            }
+        }
+    }
+}
+
+impl Graph {
+    /// Closes the bodies, and adds the node that owns them.
+    #[track_caller]
+    pub(super) fn control<'g>(
+        &'g self,
+        flow: Flow,
+        own: &[Var<'g>],
+        bodies: &[OpenBody<'g>],
+    ) -> Results<'g> {
+        let close = || {
+            self.check_all(own)?;
+            bodies.iter().try_for_each(|body| self.check_all(&body.outputs))?;
+            let mut captured = Vec::new();
+            bodies.iter().for_each(|body| {
+                body.capture(self, matches!(flow, Flow::Scan { .. }), &mut captured)
+            });
+            let captured: Vec<_> =
+                captured.into_iter().map(|value| Var::new(self, value)).collect();
+            let close = |body: &OpenBody<'g>| {
+                self.inner_function(&[&body.parameters[..], &captured].concat(), &body.outputs)
+                    .map(Arc::new)
+            };
+            let control = Control {
+                flow,
+                bodies: bodies.iter().map(close).collect::<Result<_>>()?,
+                captured: captured.len(),
+            };
+            Ok((control, [own, &captured].concat()))
+        };
+        match close() {
+            Ok((control, operands)) => {
+                let op = Op::from(control);
+                self.call(op.name(), own, || self.apply(op.clone(), &operands))
+            }
+            Err(error) => self.poison(error).into(),
+        }
+    }
+
+    /// The results of `chosen` if a boolean scalar holds, or else those of `other`. Only that
+    /// branch runs. Both may use any value of the graph, and must give the same types.
+    #[track_caller]
+    pub fn cond<'g, const N: usize>(
+        &'g self,
+        condition: Var<'g>,
+        chosen: impl FnOnce() -> [Var<'g>; N],
+        other: impl FnOnce() -> [Var<'g>; N],
+    ) -> [Var<'g>; N] {
+        let results = self.cond_many(condition, || chosen().into(), || other().into());
+        std::array::from_fn(|index| results[index])
+    }
+
+    /// [`Graph::cond`] for lists of any length.
+    #[track_caller]
+    pub fn cond_many<'g>(
+        &'g self,
+        condition: Var<'g>,
+        chosen: impl FnOnce() -> Vec<Var<'g>>,
+        other: impl FnOnce() -> Vec<Var<'g>>,
+    ) -> Vec<Var<'g>> {
+        let bodies =
+            [OpenBody::build(self, &[], |_| chosen()), OpenBody::build(self, &[], |_| other())];
+        self.control(Flow::Cond, &[condition], &bodies).take(bodies[0].outputs.len())
+    }
+
+    /// Replaces the values that start as `first` with `next` of them, while `condition` of them
+    /// holds. Their types can't change. It has no derivative.
+    #[track_caller]
+    pub fn while_loop<'g>(
+        &'g self,
+        first: &[Var<'g>],
+        condition: impl FnOnce(&[Var<'g>]) -> Var<'g>,
+        next: impl FnOnce(&[Var<'g>]) -> Vec<Var<'g>>,
+    ) -> Vec<Var<'g>> {
+        // A hidden last value counts the iterations, so that random draws differ among them.
+        let (count, own) = (first.len(), [first, &[self.size(0)]].concat());
+        let types: Vec<_> = own.iter().map(|var| var.ty()).collect();
+        let condition = OpenBody::build(self, &types, |all| {
+            self.iterating(all[count], || vec![condition(&all[..count])])
+        });
+        let next = OpenBody::build(self, &types, |all| {
+            [self.iterating(all[count], || next(&all[..count])), vec![all[count] + 1]].concat()
+        });
+        self.control(Flow::While, &own, &[condition, next]).take(count)
+    }
+
+    /// Builds a loop's body, in which `iteration` numbers the rounds.
+    pub(super) fn iterating<R>(&self, iteration: Var<'_>, build: impl FnOnce() -> R) -> R {
+        self.iterations.borrow_mut().push(iteration.value());
+        let built = build();
+        self.iterations.borrow_mut().pop();
+        built
+    }
+}

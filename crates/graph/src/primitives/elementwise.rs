@@ -1,0 +1,376 @@
+//! Operations on each element by itself.
+
+use std::f64::consts::FRAC_2_SQRT_PI;
+
+use seafan_tensor::{DType, Scalar, Tensor};
+
+use super::tabulate;
+use crate::operation::exactly;
+use crate::{Backward, Check, Operand, Operation, Type, Var};
+
+/// The element types that an operation takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Domain {
+    Floats,
+    Numbers,
+    Integers,
+    /// Integers and booleans.
+    Bits,
+    Any,
+    /// Any, and the result is boolean.
+    Compared,
+    /// A boolean, and two of any.
+    Chosen,
+    U64,
+}
+
+macro_rules! method {
+    ($docs:tt $variant:ident _ $operands:tt) => {};
+    ([$($doc:tt)*] $variant:ident $method:ident ($first:ident $(, $other:ident)*)) => {
+        $($doc)*
+        #[track_caller]
+        pub fn $method(self $(, $other: impl Operand<'g>)*) -> Var<'g> {
+            Elementwise::$variant.of(&[self $(, $other.beside(self))*])
+        }
+    };
+}
+
+/// Each entry gives a variant, its name, its method (or `_`, for an operator), its domain, its
+/// value on floats and on integers, and its gradients from `d`, that of the result `y`.
+macro_rules! table {
+    (|$dtype:ident, $y:ident, $d:ident| $(
+        $(#[$doc:meta])* $variant:ident $name:literal $method:tt ($($x:ident),+): $domain:ident
+        $(, float: $float:expr)? $(, int: $int:expr)? $(, gradient: $gradient:expr)?;
+    )*) => {
+        /// An operation on each element by itself. Its operands have one shape.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Elementwise {
+            $($(#[$doc])* $variant,)*
+        }
+
+        #[allow(unused_variables, unreachable_code)]
+        impl Elementwise {
+            /// All of them.
+            pub const ALL: &[Elementwise] = &[$(Elementwise::$variant),*];
+
+            /// The number of operands.
+            pub fn arity(self) -> usize {
+                match self { $(Elementwise::$variant => [$(stringify!($x)),+].len(),)* }
+            }
+
+            fn describe(self) -> (&'static str, Domain) {
+                match self { $(Elementwise::$variant => ($name, Domain::$domain),)* }
+            }
+
+            fn on_floats(self, $dtype: DType, operands: [f64; 3]) -> Scalar {
+                match self {
+                    $(Elementwise::$variant => {
+                        let [$($x),+, ..] = operands;
+                        $(return Scalar::from($float);)?
+                        unreachable!("the type rule refuses floats")
+                    })*
+                }
+            }
+
+            fn on_integers(self, operands: [i128; 3]) -> i128 {
+                match self {
+                    $(Elementwise::$variant => {
+                        let [$($x),+, ..] = operands;
+                        $(return i128::from($int);)?
+                        unreachable!("the type rule refuses integers")
+                    })*
+                }
+            }
+
+            fn gradients<'g>(self, operands: &[Var<'g>], $y: Var<'g>, $d: Var<'g>) -> Vec<Option<Var<'g>>> {
+                match (self, operands) {
+                    $((Elementwise::$variant, &[$($x),+]) => {
+                        $(return $gradient.map(Into::into).to_vec();)?
+                        unreachable!("only float results have gradients")
+                    })*
+                    _ => unreachable!("the type rule counts the operands"),
+                }
+            }
+        }
+
+        impl<'g> Var<'g> {
+            $(method!([$(#[$doc])*] $variant $method ($($x),+));)*
+        }
+    };
+}
+
+const ZERO: Option<Var<'static>> = None;
+
+table! { |dtype, y, d|
+    /// `-a`. Integer arithmetic wraps.
+    Neg "neg" _(a): Numbers, float: -a, int: -a, gradient: [-d];
+    /// `a + b`.
+    Add "add" _(a, b): Numbers, float: a + b, int: a + b, gradient: [d, d];
+    /// `a - b`.
+    Sub "sub" _(a, b): Numbers, float: a - b, int: a - b, gradient: [d, -d];
+    /// `a * b`.
+    Mul "mul" _(a, b): Numbers, float: a * b, int: a.wrapping_mul(b), gradient: [d * b, d * a];
+    /// `a / b`. Integers round toward zero, and give 0 when `b` is 0.
+    Div "div" _(a, b): Numbers, float: a / b, int: a.checked_div(b).unwrap_or(0), gradient: [d / b, -(d * y / b)];
+    /// `a % b`, with the sign of `a`. Integers give 0 when `b` is 0.
+    Rem "rem" _(a, b): Numbers, float: a % b, int: a.checked_rem(b).unwrap_or(0), gradient: [d, -(d * ((a - y) / b).round())];
+    /// This to the power `b`.
+    Pow "pow" pow(a, b): Numbers, float: a.powf(b), int: integer_power(a, b), gradient: power_gradients(a, b, y, d);
+    /// The greater of this and `b`, or NaN if either is. At a tie each gets half the gradient.
+    Max "max" maximum(a, b): Any, float: if a > b || a.is_nan() { a } else { b }, int: a.max(b), gradient: shares(b, a, d);
+    /// The lesser of this and `b`, or NaN if either is. At a tie each gets half the gradient.
+    Min "min" minimum(a, b): Any, float: if a < b || a.is_nan() { a } else { b }, int: a.min(b), gradient: shares(a, b, d);
+    /// The absolute value.
+    Abs "abs" abs(a): Numbers, float: a.abs(), int: a.abs(), gradient: [d * a.sign()];
+    /// -1, 0 or 1, or NaN.
+    Sign "sign" sign(a): Numbers, float: if a == 0.0 { a } else { a.signum() }, int: a.signum(), gradient: [ZERO];
+    /// Rounds down.
+    Floor "floor" floor(a): Floats, float: a.floor(), gradient: [ZERO];
+    /// Rounds up.
+    Ceil "ceil" ceil(a): Floats, float: a.ceil(), gradient: [ZERO];
+    /// Rounds to the nearest integer, and ties to the even one.
+    Round "round" round(a): Floats, float: a.round_ties_even(), gradient: [ZERO];
+    /// Turns numbers too small to be normal in `f32` (or `f64`, for that type) into zero.
+    /// Processors compute with those slowly.
+    Flush "flush" flush_subnormal(a): Floats, float: flush(a, dtype), gradient: [d];
+    /// The square root.
+    Sqrt "sqrt" sqrt(a): Floats, float: a.sqrt(), gradient: [d * 0.5 / y];
+    /// `e` to this power.
+    Exp "exp" exp(a): Floats, float: a.exp(), gradient: [d * y];
+    /// `exp(x) - 1`, accurate near zero.
+    Expm1 "expm1" expm1(a): Floats, float: a.exp_m1(), gradient: [d * a.exp()];
+    /// The natural logarithm.
+    Log "log" log(a): Floats, float: a.ln(), gradient: [d / a];
+    /// `log(1 + x)`, accurate near zero.
+    Log1p "log1p" log1p(a): Floats, float: a.ln_1p(), gradient: [d / (a + 1)];
+    /// The logistic function, `1 / (1 + exp(-x))`.
+    Sigmoid "sigmoid" sigmoid(a): Floats, float: 1.0 / (1.0 + (-a).exp()), gradient: [d * y * (1 - y)];
+    /// The error function.
+    Erf "erf" erf(a): Floats, float: libm::erf(a), gradient: [d * (-(a * a)).exp() * FRAC_2_SQRT_PI];
+    /// The sine.
+    Sin "sin" sin(a): Floats, float: a.sin(), gradient: [d * a.cos()];
+    /// The cosine.
+    Cos "cos" cos(a): Floats, float: a.cos(), gradient: [-(d * a.sin())];
+    /// The tangent.
+    Tan "tan" tan(a): Floats, float: a.tan(), gradient: [d * (y * y + 1)];
+    /// The inverse sine.
+    Asin "asin" asin(a): Floats, float: a.asin(), gradient: [d / (1 - a * a).sqrt()];
+    /// The inverse cosine.
+    Acos "acos" acos(a): Floats, float: a.acos(), gradient: [-d / (1 - a * a).sqrt()];
+    /// The inverse tangent.
+    Atan "atan" atan(a): Floats, float: a.atan(), gradient: [d / (a * a + 1)];
+    /// The hyperbolic sine.
+    Sinh "sinh" sinh(a): Floats, float: a.sinh(), gradient: [d * a.cosh()];
+    /// The hyperbolic cosine.
+    Cosh "cosh" cosh(a): Floats, float: a.cosh(), gradient: [d * a.sinh()];
+    /// The hyperbolic tangent.
+    Tanh "tanh" tanh(a): Floats, float: a.tanh(), gradient: [d * (1 - y * y)];
+    /// The inverse hyperbolic sine.
+    Asinh "asinh" asinh(a): Floats, float: libm::asinh(a), gradient: [d / (a * a + 1).sqrt()];
+    /// The inverse hyperbolic cosine.
+    Acosh "acosh" acosh(a): Floats, float: if a < 1.0 { f64::NAN } else { libm::acosh(a) }, gradient: [d / (a * a - 1).sqrt()];
+    /// The inverse hyperbolic tangent.
+    Atanh "atanh" atanh(a): Floats, float: libm::atanh(a), gradient: [d / (1 - a * a)];
+    /// Whether each element equals that of `b`.
+    Equal "eq" equal(a, b): Compared, float: a == b, int: a == b;
+    /// Whether each element differs from that of `b`.
+    NotEqual "ne" not_equal(a, b): Compared, float: a != b, int: a != b;
+    /// Whether each element is less than that of `b`.
+    Less "lt" less(a, b): Compared, float: a < b, int: a < b;
+    /// Whether each element is at most that of `b`.
+    LessEqual "le" less_equal(a, b): Compared, float: a <= b, int: a <= b;
+    /// `a` where `c` holds, and otherwise `b`.
+    Select "select" _(c, a, b): Chosen, float: if c != 0.0 { a } else { b }, int: if c != 0 { a } else { b },
+        gradient: [None, Some(c.select(d, 0)), Some(c.select(0, d))];
+    /// `!a`, on a boolean or on each bit.
+    Not "not" _(a): Bits, int: !a;
+    /// `a & b`.
+    And "and" _(a, b): Bits, int: a & b;
+    /// `a | b`.
+    Or "or" _(a, b): Bits, int: a | b;
+    /// `a ^ b`.
+    Xor "xor" _(a, b): Bits, int: a ^ b;
+    /// `a << b`. A count outside the type's width shifts all bits out.
+    Shl "shl" _(a, b): Integers, int: if (0..64).contains(&b) { a << b } else { 0 };
+    /// `a >> b`, which keeps the sign. A count outside the type's width shifts all bits out.
+    Shr "shr" _(a, b): Integers, int: a >> if (0..64).contains(&b) { b } else { 127 };
+    /// Output number `b` of the SplitMix64 generator with the seed `a`.
+    Hash "hash" _(a, b): U64, int: split_mix(a as u64, b as u64);
+}
+
+fn integer_power(base: i128, exponent: i128) -> i128 {
+    match base {
+        -1 | 1 => {
+            if exponent % 2 == 0 {
+                1
+            } else {
+                base
+            }
+        }
+        _ if exponent < 0 => 0,
+        _ => (0..64).rev().fold(1i128, |power, bit| {
+            power.wrapping_mul(power).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 })
+        }),
+    }
+}
+
+/// The plain formulas give `0 * ∞` at a zero base or exponent, where the limits are zero.
+fn power_gradients<'g>(base: Var<'g>, exponent: Var<'g>, y: Var<'g>, d: Var<'g>) -> [Var<'g>; 2] {
+    let lowered = exponent.equal(0).select(1, exponent - 1);
+    [d * exponent * base.pow(lowered), d * y * base.equal(0).select(1, base).log()]
+}
+
+/// Gives `d` to the first if `low < high`, to the second if the reverse, and else half to each.
+fn shares<'g>(low: Var<'g>, high: Var<'g>, d: Var<'g>) -> [Var<'g>; 2] {
+    let share =
+        |low: Var<'g>, high: Var<'g>| high.less(low).select(0, low.equal(high).select(d * 0.5, d));
+    [share(low, high), share(high, low)]
+}
+
+fn flush(value: f64, dtype: DType) -> f64 {
+    let least = if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+    if value.abs() < least { 0.0 } else { value }
+}
+
+fn split_mix(seed: u64, index: u64) -> u64 {
+    let z = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+    let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    z ^ (z >> 31)
+}
+
+impl Elementwise {
+    /// Applies it, after broadcasting the operands to one shape.
+    #[track_caller]
+    pub fn of<'g>(self, operands: &[Var<'g>]) -> Var<'g> {
+        let g = operands[0].graph();
+        g.try_call(self.name(), operands, || {
+            let shape = operands
+                .iter()
+                .try_fold(operands[0].shape(), |shape, other| shape.broadcast(&other.shape()))?;
+            let operands: Vec<_> =
+                operands.iter().map(|operand| operand.broadcast_to(&shape)).collect();
+            Ok(g.apply(self, &operands).get(0))
+        })
+    }
+}
+
+impl Operation for Elementwise {
+    fn name(&self) -> &str {
+        self.describe().0
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        ensure!(operands.len() == self.arity(), "it takes {} operands", self.arity());
+        let domain = self.describe().1;
+        let dtype = Type::common_dtype(&operands[usize::from(domain == Domain::Chosen)..])?;
+        match domain {
+            Domain::Floats => ensure!(dtype.is_float(), "it takes floats: cast the operand"),
+            Domain::Numbers => ensure!(dtype != DType::Bool, "it takes numbers: cast the operand"),
+            Domain::Integers => ensure!(dtype.is_integer(), "it takes integers"),
+            Domain::Bits => ensure!(!dtype.is_float(), "it takes booleans or integers"),
+            Domain::Chosen => {
+                ensure!(operands[0].dtype == DType::Bool, "the condition must be boolean")
+            }
+            Domain::U64 => ensure!(dtype == DType::U64, "it takes u64"),
+            Domain::Any | Domain::Compared => {}
+        }
+        let shape = operands
+            .iter()
+            .try_fold(operands[0].shape.clone(), |shape, other| shape.unify(&other.shape))?;
+        Ok(vec![Type::new(if domain == Domain::Compared { DType::Bool } else { dtype }, shape)])
+    }
+
+    fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
+        let dtype = operands[operands.len() - 1].dtype();
+        let mask = if dtype == DType::Bool { 1 } else { -1 };
+        tabulate(&results[0], |position| {
+            let at = [0, 1, 2].map(|index| {
+                operands.get(index).and_then(|own| own.get(position)).unwrap_or(Scalar::Int(0))
+            });
+            match dtype.is_float() {
+                true => self.on_floats(dtype, at.map(Scalar::to_f64)),
+                false => Scalar::Int(self.on_integers(at.map(Scalar::to_i128)) & mask),
+            }
+        })
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        Ok(self.gradients(at.operands, at.results[0], at.gradient(0)))
+    }
+}
+
+/// Converts each element. See [`seafan_tensor::Element::from_scalar`] for the rules.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cast(pub DType);
+
+impl Operation for Cast {
+    fn name(&self) -> &str {
+        "cast"
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        exactly(operands).map(|[x]| vec![Type::new(self.0, &x.shape)])
+    }
+
+    fn evaluate(&self, operands: &[&Tensor], _: &[Type]) -> Check<Vec<Tensor>> {
+        Ok(vec![operands[0].cast(self.0)?])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        Ok(vec![Some(at.gradient(0).cast(at.operands[0].dtype()))])
+    }
+}
+
+impl<'g> Var<'g> {
+    /// Converts to another element type. A float becomes an integer by truncating and saturating,
+    /// with NaN as 0. An integer wraps into a narrower one. All but zero is `true`.
+    #[track_caller]
+    pub fn cast(self, dtype: DType) -> Var<'g> {
+        if self.dtype() == dtype { self } else { self.apply(Cast(dtype)) }
+    }
+
+    /// `chosen` where this boolean holds, and otherwise `other`. A number takes the type of the
+    /// other choice, so one of the two must be a tensor.
+    #[track_caller]
+    pub fn select<A: Operand<'g>, B: Operand<'g>>(self, chosen: A, other: B) -> Var<'g> {
+        let (chosen, other) = if A::HAS_TYPE {
+            let chosen = chosen.beside(self);
+            (chosen, other.beside(chosen))
+        } else if B::HAS_TYPE {
+            let other = other.beside(self);
+            (chosen.beside(other), other)
+        } else {
+            return self.try_call("select", || {
+                refuse!("two numbers have no element type: make one a tensor")
+            });
+        };
+        Elementwise::Select.of(&[self, chosen, other])
+    }
+
+    /// Whether each element is greater than that of `b`.
+    #[track_caller]
+    pub fn greater(self, b: impl Operand<'g>) -> Var<'g> {
+        let b = b.beside(self);
+        self.graph().call("gt", &[self, b], || b.less(self))
+    }
+
+    /// Whether each element is at least that of `b`.
+    #[track_caller]
+    pub fn greater_equal(self, b: impl Operand<'g>) -> Var<'g> {
+        let b = b.beside(self);
+        self.graph().call("ge", &[self, b], || b.less_equal(self))
+    }
+
+    /// Whether each element is NaN.
+    #[track_caller]
+    pub fn is_nan(self) -> Var<'g> {
+        self.not_equal(self)
+    }
+
+    /// The square.
+    #[track_caller]
+    pub fn square(self) -> Var<'g> {
+        self * self
+    }
+}

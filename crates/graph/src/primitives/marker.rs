@@ -1,0 +1,161 @@
+//! Operations that pass a value on unchanged, and say something about it.
+
+use std::sync::Arc;
+
+use seafan_tensor::{DType, Quantization, Tensor};
+
+use crate::operation::exactly;
+use crate::{Backward, Check, Dim, Operation, State, Type, Var};
+
+/// Holds its operand fixed under differentiation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct StopGradient;
+
+/// Gives a value an identity of its own while it is differentiated.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Marker(usize);
+
+/// Yields its first operand. Any program that needs it also sets the state to the second.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Effect(pub State);
+
+/// Gives a name to the value of an `i64` scalar, so that shapes can use it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct DefineSize(pub String);
+
+/// Says what a tensor's integer codes stand for, or that they are plain integers again.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Annotate(pub Option<Arc<Quantization>>);
+
+macro_rules! identities {
+    ($($T:ty, $name:literal, |$own:ident, $operands:ident| $ty:expr, |$at:ident| $gradient:expr;)*) => {$(
+        impl Operation for $T {
+            fn name(&self) -> &str {
+                $name
+            }
+
+            fn types(&self, $operands: &[&Type]) -> Check<Vec<Type>> {
+                let $own = self;
+                Ok(vec![$ty])
+            }
+
+            fn evaluate(&self, operands: &[&Tensor], _: &[Type]) -> Check<Vec<Tensor>> {
+                Ok(vec![operands[0].clone()])
+            }
+
+            fn backward<'g>(&self, $at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+                Ok(vec![$gradient])
+            }
+
+            fn takes_quantized(&self) -> bool {
+                true
+            }
+        }
+    )*};
+}
+
+identities! {
+    StopGradient, "stop_gradient", |_own, operands| only(operands)?, |_at| None;
+    Marker, "marker", |_own, operands| only(operands)?, |at| at.gradients[0];
+    DefineSize, "to_size", |_own, operands| only(operands)?, |_at| None;
+    Annotate, "quantized", |own, operands| own.annotate(only(operands)?)?, |_at| None;
+    // A program may need the gradient and not the value, and the state must move all the same.
+    Effect, "updating", |own, operands| own.check(operands)?, |at| {
+        let op = at.results[0].node().op.clone();
+        Some(at.graph().apply(op, &[at.gradient(0), at.operands[1]]).get(0))
+    };
+}
+
+fn only(operands: &[&Type]) -> Check<Type> {
+    exactly(operands).map(|[only]| only.clone())
+}
+
+impl Effect {
+    fn check(&self, operands: &[&Type]) -> Check<Type> {
+        let [value, next] = exactly(operands)?;
+        self.0.accepts(next)?;
+        Ok(value.clone())
+    }
+}
+
+impl Annotate {
+    fn annotate(&self, ty: Type) -> Check<Type> {
+        if let Some(quantization) = &self.0 {
+            ensure!(ty.dtype.is_integer(), "codes must be integers");
+            if let Some(axis) = quantization.axis() {
+                let Some(size) = ty.shape.get(axis) else {
+                    refuse!("there is no axis {axis} for the scales")
+                };
+                size.unify(
+                    &quantization.scales().len().into(),
+                    "the axis and the number of scales",
+                )?;
+            }
+        }
+        Ok(Type { quantization: self.0.clone(), ..ty })
+    }
+}
+
+impl<'g> Var<'g> {
+    /// The same value, through which no gradient flows.
+    #[track_caller]
+    pub fn stop_gradient(self) -> Var<'g> {
+        self.apply(StopGradient)
+    }
+
+    pub(crate) fn marked(self) -> Var<'g> {
+        self.apply(Marker(self.graph().node_count()))
+    }
+
+    /// The same value, with an update attached: every program that needs this value also sets
+    /// `state` to `next`. Several updates of one state apply in the order they were attached.
+    #[track_caller]
+    pub fn updating(self, state: &State, next: Var<'g>) -> Var<'g> {
+        self.graph().apply(Effect(state.clone()), &[self, next]).get(0)
+    }
+
+    /// The value of this integer scalar as a size. If it depends on data, it gets a fresh name,
+    /// and programs that use it run in stages, planning each when its sizes are known.
+    #[track_caller]
+    pub fn to_size(self) -> Result<Dim, crate::Error> {
+        let scalar = self.try_call("to_size", || {
+            ensure!(self.dtype().is_integer() && self.rank() == 0, "a size is an integer scalar");
+            Ok(self.cast(DType::I64))
+        });
+        if let Some(known) = scalar.check()?.as_sizes() {
+            return Ok(known[0].clone());
+        }
+        let name = format!("size{:?}", scalar.value());
+        scalar.apply(DefineSize(name.clone()));
+        Ok(name.as_str().into())
+    }
+
+    /// These integers, taken as codes that stand for real numbers.
+    #[track_caller]
+    pub fn quantized(self, quantization: Quantization) -> Var<'g> {
+        self.apply(Annotate(Some(Arc::new(quantization))))
+    }
+
+    /// The plain integers of a quantized tensor.
+    #[track_caller]
+    pub fn codes(self) -> Var<'g> {
+        self.apply(Annotate(None))
+    }
+
+    /// The `f32` values that a quantized tensor's codes stand for.
+    #[track_caller]
+    pub fn dequantize(self) -> Var<'g> {
+        self.try_call("dequantize", || {
+            let Some(quantization) = self.ty().quantization else { refuse!("it is not quantized") };
+            let mut shape = vec![1; self.rank()];
+            if let Some(axis) = quantization.axis() {
+                shape[axis] = quantization.scales().len();
+            }
+            let scales = self.graph().constant(Tensor::new(&shape, quantization.scales())?);
+            let zero_points =
+                self.graph().constant(Tensor::new(&shape, quantization.zero_points())?);
+            Ok((self.codes().cast(DType::I64) - zero_points.cast(DType::I64)).cast(DType::F32)
+                * scales)
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! The primitives, by family. Each one's type rule, reference evaluation and derivative stand
+//! together, beside the methods that build it.
+
+mod contraction;
+mod control;
+mod convolution;
+mod elementwise;
+mod index;
+mod leaf;
+mod marker;
+mod movement;
+mod pooling;
+mod reduce;
+mod scan;
+mod slicing;
+mod window;
+
+pub use contraction::MatMul;
+pub use control::{Control, Flow};
+pub use convolution::{Conv, ConvRole, Convolution};
+pub use elementwise::{Cast, Elementwise};
+pub use index::{CheckIndex, Gather, Scatter};
+pub use leaf::{Constant, Input, Iota, Read, SizeValues};
+pub(crate) use leaf::{Poison, Stream, Training};
+pub use marker::{Annotate, StopGradient};
+pub(crate) use marker::{DefineSize, Effect, Marker};
+pub use movement::{Broadcast, Reshape, Transpose};
+pub use pooling::{AveragePool, Pool, PoolRole, Pooling};
+pub use reduce::{Combine, Reduce};
+pub use slicing::{Concat, Place, Slice, Span};
+pub use window::{Padding, PerAxis, WindowAxis};
+
+use seafan_tensor::{Scalar, Tensor};
+
+use crate::{Check, Type};
+
+/// The only result of an evaluation, from its element at each row-major position.
+pub(crate) fn tabulate(ty: &Type, element: impl FnMut(usize) -> Scalar) -> Check<Vec<Tensor>> {
+    Ok(vec![Tensor::from_scalars(ty.dtype, ty.sizes()?, element)?])
+}
+
+/// Copies single elements between two tensors of one type, bit for bit.
+fn copy_elements(
+    target: &mut Tensor,
+    source: &Tensor,
+    to_and_from: impl Iterator<Item = (usize, usize)>,
+) {
+    let (size, target, source) = (source.dtype().size(), target.bytes_mut(), source.bytes());
+    for (to, from) in to_and_from {
+        target[to * size..][..size].copy_from_slice(&source[from * size..][..size]);
+    }
+}

@@ -1,0 +1,217 @@
+//! Reductions over axes.
+
+use seafan_tensor::{DType, Layout, Scalar, Tensor};
+
+use super::tabulate;
+use crate::operation::exactly;
+use crate::{Axes, Backward, Check, Dim, Keep, Operation, Shape, Type, Var};
+
+/// How many elements become one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Combine {
+    /// Their sum.
+    Sum,
+    /// Their product.
+    Product,
+    /// The greatest, or NaN if there is one.
+    Max,
+    /// The least, or NaN if there is one.
+    Min,
+}
+
+impl Combine {
+    /// The result for no elements.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match self {
+            Combine::Sum => Scalar::Int(0).cast(dtype),
+            Combine::Product => Scalar::Int(1).cast(dtype),
+            Combine::Max => dtype.lowest(),
+            Combine::Min => dtype.highest(),
+        }
+    }
+
+    /// Combines two values of one type, without rounding to it.
+    pub(crate) fn apply(self, a: Scalar, b: Scalar) -> Scalar {
+        match (self, a, b) {
+            (Combine::Sum, Scalar::Int(a), Scalar::Int(b)) => Scalar::Int(a.wrapping_add(b)),
+            (Combine::Product, Scalar::Int(a), Scalar::Int(b)) => Scalar::Int(a.wrapping_mul(b)),
+            (Combine::Sum, ..) => Scalar::Float(a.to_f64() + b.to_f64()),
+            (Combine::Product, ..) => Scalar::Float(a.to_f64() * b.to_f64()),
+            (_, Scalar::Float(nan), _) if nan.is_nan() => a,
+            (Combine::Max, ..) if a >= b => a,
+            (Combine::Min, ..) if a <= b => a,
+            _ => b,
+        }
+    }
+
+    pub(crate) fn check(self, dtype: DType) -> Check<()> {
+        let arithmetic = matches!(self, Combine::Sum | Combine::Product);
+        ensure!(!arithmetic || dtype != DType::Bool, "it takes numbers: cast the operand");
+        Ok(())
+    }
+}
+
+/// Combines the elements along some axes, which stay with size 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reduce {
+    /// How they combine.
+    pub combine: Combine,
+    /// The axes, in rising order.
+    pub axes: Vec<usize>,
+}
+
+impl Operation for Reduce {
+    fn name(&self) -> &str {
+        match self.combine {
+            Combine::Sum => "sum",
+            Combine::Product => "product",
+            Combine::Max => "max",
+            Combine::Min => "min",
+        }
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let [x] = exactly(operands)?;
+        self.combine.check(x.dtype)?;
+        let axes = Axes::from(&self.axes[..]).resolve(x.rank())?;
+        Ok(vec![Type::new(
+            x.dtype,
+            axes.iter().fold(x.shape.clone(), |shape, &axis| shape.with(axis, 1)),
+        )])
+    }
+
+    fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
+        let (x, result) = (operands[0], Layout::contiguous(&results[0].sizes()?));
+        let mut totals = vec![self.combine.identity(x.dtype()); result.len()];
+        for (value, position) in x.scalars().zip(result.broadcast(x.shape()).positions()) {
+            totals[position] = self.combine.apply(totals[position], value);
+        }
+        tabulate(&results[0], |position| totals[position])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        let (x, y, d, axes) = (at.operands[0], at.results[0], at.gradient(0), Keep(&self.axes[..]));
+        Ok(vec![Some(match self.combine {
+            Combine::Sum => d.broadcast_to(x.shape()),
+            Combine::Max | Combine::Min => {
+                let extreme = x.equal(y) | x.is_nan();
+                extreme.select(d / extreme.cast(x.dtype()).sum(axes), 0)
+            }
+            // The product of the others, without dividing by zero. A lone zero among them stays a
+            // factor, so that the second derivative is right there too.
+            Combine::Product => {
+                let is_zero = x.equal(0);
+                let (nonzero, zero, count) =
+                    (is_zero.select(1, x), is_zero.select(x, 0), is_zero.cast(DType::I64));
+                let other_zeros = count.sum(axes) - count;
+                let factor = other_zeros
+                    .equal(0)
+                    .select(1, other_zeros.equal(1).select(zero.sum(axes) - zero, 0));
+                d * nonzero.product(axes) / nonzero * factor
+            }
+        })])
+    }
+}
+
+impl<'g> Var<'g> {
+    /// Runs a reduction that keeps its axes, and then drops them unless the user asked otherwise.
+    #[track_caller]
+    pub(crate) fn reduction(
+        self,
+        name: &str,
+        axes: Axes,
+        reduce: impl FnOnce(&[usize]) -> Check<Var<'g>>,
+    ) -> Var<'g> {
+        self.try_call(name, || {
+            let listed = axes.resolve(self.rank())?;
+            let kept = reduce(&listed)?;
+            let shape = self.shape();
+            let others = shape.iter().enumerate().filter(|(axis, _)| !listed.contains(axis));
+            Ok(if axes.keep {
+                kept
+            } else {
+                kept.reshape(others.map(|(_, dim)| dim).collect::<Shape>())
+            })
+        })
+    }
+
+    /// Combines the elements along `axes`.
+    #[track_caller]
+    pub fn reduce(self, combine: Combine, axes: impl Into<Axes>) -> Var<'g> {
+        let name = Reduce { combine, axes: Vec::new() }.name().to_owned();
+        self.reduction(&name, axes.into(), |axes| {
+            Ok(self.apply(Reduce { combine, axes: axes.to_vec() }))
+        })
+    }
+
+    /// The sum over `axes`: `x.sum(1)`, `x.sum([0, -1])`, `x.sum(Keep(1))` or `x.sum(..)`.
+    #[track_caller]
+    pub fn sum(self, axes: impl Into<Axes>) -> Var<'g> {
+        self.reduce(Combine::Sum, axes)
+    }
+
+    /// The product over `axes`.
+    #[track_caller]
+    pub fn product(self, axes: impl Into<Axes>) -> Var<'g> {
+        self.reduce(Combine::Product, axes)
+    }
+
+    /// The greatest over `axes`, or NaN if there is one. Ties share the gradient.
+    #[track_caller]
+    pub fn max(self, axes: impl Into<Axes>) -> Var<'g> {
+        self.reduce(Combine::Max, axes)
+    }
+
+    /// The least over `axes`, or NaN if there is one. Ties share the gradient.
+    #[track_caller]
+    pub fn min(self, axes: impl Into<Axes>) -> Var<'g> {
+        self.reduce(Combine::Min, axes)
+    }
+
+    /// The mean over `axes`.
+    #[track_caller]
+    pub fn mean(self, axes: impl Into<Axes>) -> Var<'g> {
+        self.reduction("mean", axes.into(), |axes| {
+            let (shape, wide) = (self.shape(), self.widened()?);
+            let count: Dim = axes.iter().map(|&axis| &shape[axis]).product();
+            Ok((wide.sum(Keep(axes)) / count).cast(self.dtype()))
+        })
+    }
+
+    /// The variance over `axes`: the mean of the squared distances from the mean.
+    #[track_caller]
+    pub fn variance(self, axes: impl Into<Axes>) -> Var<'g> {
+        self.reduction("variance", axes.into(), |axes| {
+            let wide = self.widened()?;
+            Ok((wide - wide.mean(Keep(axes))).square().mean(Keep(axes)).cast(self.dtype()))
+        })
+    }
+
+    /// This float in a type that is fit for sums: `f32` in place of a 16-bit one.
+    pub(crate) fn widened(self) -> Check<Var<'g>> {
+        ensure!(self.dtype().is_float(), "it takes floats: cast the operand");
+        Ok(if self.dtype().size() == 2 { self.cast(DType::F32) } else { self })
+    }
+
+    /// The position of the first greatest element along one axis, as `i64`. NaN counts as greatest.
+    #[track_caller]
+    pub fn argmax(self, axis: impl Into<Axes>) -> Var<'g> {
+        self.position_of("argmax", Combine::Max, axis.into())
+    }
+
+    /// The position of the first least element along one axis, as `i64`. NaN counts as least.
+    #[track_caller]
+    pub fn argmin(self, axis: impl Into<Axes>) -> Var<'g> {
+        self.position_of("argmin", Combine::Min, axis.into())
+    }
+
+    #[track_caller]
+    fn position_of(self, name: &str, extreme: Combine, axes: Axes) -> Var<'g> {
+        self.reduction(name, axes, |axes| {
+            let &[axis] = axes else { refuse!("it takes one axis") };
+            ensure!(!self.shape()[axis].is(0), "axis {axis} is empty");
+            let found = self.equal(self.reduce(extreme, Keep(axis))) | self.is_nan();
+            Ok(found.select(self.positions(axis as isize), i64::MAX).min(Keep(axis)))
+        })
+    }
+}

@@ -1,0 +1,222 @@
+//! The geometry that convolution and pooling share.
+
+use seafan_tensor::element_count;
+
+use crate::{Check, Dim, Shape};
+
+/// One number for all spatial axes, or one for each.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PerAxis {
+    /// The same on every axis.
+    All(usize),
+    /// One for each axis.
+    Each(Vec<usize>),
+}
+
+impl From<usize> for PerAxis {
+    fn from(value: usize) -> PerAxis {
+        PerAxis::All(value)
+    }
+}
+
+impl<const N: usize> From<[usize; N]> for PerAxis {
+    fn from(values: [usize; N]) -> PerAxis {
+        PerAxis::Each(values.into())
+    }
+}
+
+impl From<Vec<usize>> for PerAxis {
+    fn from(values: Vec<usize>) -> PerAxis {
+        PerAxis::Each(values)
+    }
+}
+
+impl PerAxis {
+    /// The value on each of `rank` axes, none below `least`. An error calls it `argument`.
+    pub fn resolve(&self, rank: usize, argument: &str, least: usize) -> Check<Vec<usize>> {
+        let values = match self {
+            PerAxis::All(value) => vec![*value; rank],
+            PerAxis::Each(values) => values.clone(),
+        };
+        ensure!(
+            values.len() == rank,
+            "the {argument} {values:?} must have one entry for each of {rank} spatial axes"
+        );
+        let valid = least..=i32::MAX as usize;
+        ensure!(
+            values.iter().all(|value| valid.contains(value)),
+            "the {argument} {values:?} must lie in {valid:?}"
+        );
+        Ok(values)
+    }
+}
+
+/// What is added around an image.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Padding {
+    /// So much before each axis, and so much after.
+    Sides(PerAxis, PerAxis),
+    /// Enough that the output is the input divided by the stride, rounded up. An odd one goes last.
+    Same,
+    /// Like [`Padding::Same`], but an odd one goes first.
+    SameLower,
+}
+
+impl<T: Into<PerAxis>> From<T> for Padding {
+    fn from(both: T) -> Padding {
+        let both = both.into();
+        Padding::Sides(both.clone(), both)
+    }
+}
+
+/// One spatial axis. Tap `t` of output position `o` reads input position
+/// `o * stride + t * dilation - pad_before`, or nothing if that lies outside.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WindowAxis {
+    /// The size of the image.
+    pub input: Dim,
+    /// The number of window positions.
+    pub output: Dim,
+    /// The size of the window.
+    pub taps: Dim,
+    /// The step between windows.
+    pub stride: usize,
+    /// The step between taps.
+    pub dilation: usize,
+    /// The padding before the image.
+    pub pad_before: Dim,
+    /// The padding after it. `output` already accounts for that.
+    pub pad_after: Dim,
+}
+
+/// The steps and padding of a window, as the user gave them.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Window {
+    pub stride: PerAxis,
+    pub dilation: PerAxis,
+    pub padding: Padding,
+}
+
+impl Window {
+    /// The axes over an image with these spatial sizes.
+    pub fn over(&self, image: &[Dim], taps: &[Dim]) -> Check<Vec<WindowAxis>> {
+        let rank = image.len();
+        let (strides, dilations) =
+            (self.stride.resolve(rank, "stride", 1)?, self.dilation.resolve(rank, "dilation", 1)?);
+        let axis = |axis: usize| {
+            let (input, taps, stride, dilation) =
+                (image[axis].clone(), taps[axis].clone(), strides[axis], dilations[axis]);
+            let reach = (&taps - 1) * dilation + 1;
+            let same = (&input + (stride - 1)) / stride;
+            let total = ((&same - 1) * stride + &reach - &input).greatest(0);
+            let (pad_before, pad_after, output) = match &self.padding {
+                Padding::Same => (&total / 2, &total - &total / 2, same),
+                Padding::SameLower => (&total - &total / 2, &total / 2, same),
+                Padding::Sides(before, after) => {
+                    let (before, after) = (
+                        before.resolve(rank, "padding", 0)?[axis],
+                        after.resolve(rank, "padding", 0)?[axis],
+                    );
+                    (before.into(), after.into(), (&input + before + after - reach) / stride + 1)
+                }
+            };
+            Ok(WindowAxis { input, output, taps, stride, dilation, pad_before, pad_after })
+        };
+        (0..rank).map(axis).collect()
+    }
+}
+
+impl WindowAxis {
+    /// The distance from a window's first tap to just past its last.
+    pub fn reach(&self) -> Dim {
+        (&self.taps - 1) * self.dilation + 1
+    }
+
+    /// The spatial sizes of an image of the form `[batch, channels, spatial..]`.
+    pub(super) fn spatial(shape: &Shape) -> Check<&[Dim]> {
+        ensure!(
+            (3..=5).contains(&shape.len()),
+            "it takes [batch, channels] and 1 to 3 spatial axes, not {shape}"
+        );
+        Ok(&shape[2..])
+    }
+
+    /// `[first, second]` followed by one size of each axis.
+    pub(super) fn shape(
+        first: &Dim,
+        second: &Dim,
+        axes: &[WindowAxis],
+        size: fn(&WindowAxis) -> &Dim,
+    ) -> Shape {
+        [first, second].into_iter().chain(axes.iter().map(size)).collect()
+    }
+
+    /// Checks the axes, once more when their sizes are bound. `window` is what an error calls it.
+    pub(super) fn check(axes: &[WindowAxis], window: &str) -> Check<()> {
+        ensure!((1..=3).contains(&axes.len()), "it takes 1 to 3 spatial axes");
+        for axis in axes {
+            ensure!(
+                axis.stride > 0 && axis.dilation > 0,
+                "the stride and the dilation must be at least 1"
+            );
+            ensure!(axis.taps.bounds().1 > 0, "the {window} is empty");
+            ensure!(axis.pad_before.bounds().1 >= 0, "the padding is negative");
+            let (reach, padded) = (axis.reach(), &axis.input + &axis.pad_before + &axis.pad_after);
+            ensure!(
+                axis.output.bounds().1 > 0,
+                "the {window} spans {reach}, more than the padded image's {padded}"
+            );
+        }
+        let taps: Vec<usize> = axes.iter().filter_map(|axis| axis.taps.size()).collect();
+        ensure!(
+            element_count(&taps).is_some_and(|count| count <= i32::MAX as usize),
+            "the {window} {taps:?} is too large"
+        );
+        Ok(())
+    }
+
+    pub(super) fn map_sizes(
+        axes: &[WindowAxis],
+        map: &mut dyn FnMut(&Dim) -> Dim,
+    ) -> Vec<WindowAxis> {
+        let axis = |axis: &WindowAxis| {
+            let [input, output, taps, pad_before, pad_after] =
+                [&axis.input, &axis.output, &axis.taps, &axis.pad_before, &axis.pad_after]
+                    .map(&mut *map);
+            WindowAxis { input, output, taps, pad_before, pad_after, ..*axis }
+        };
+        axes.iter().map(axis).collect()
+    }
+}
+
+/// A tap of a window that falls inside the image. All three are row-major spatial positions.
+#[derive(Clone, Copy)]
+pub(super) struct Tap {
+    pub input: usize,
+    pub output: usize,
+    pub tap: usize,
+}
+
+impl Tap {
+    /// Every such tap. Those of one window come in rising order.
+    pub fn all(axes: &[WindowAxis]) -> Vec<Tap> {
+        axes.iter().fold(vec![Tap { input: 0, output: 0, tap: 0 }], |outer, axis| {
+            let [inputs, outputs, taps, before] =
+                [&axis.input, &axis.output, &axis.taps, &axis.pad_before]
+                    .map(|dim| dim.size().unwrap_or(0));
+            let mut inner = Vec::new();
+            for (output, tap) in
+                (0..outputs).flat_map(|output| (0..taps).map(move |tap| (output, tap)))
+            {
+                let input = (output * axis.stride + tap * axis.dilation).wrapping_sub(before);
+                inner.extend((input < inputs).then_some(Tap { input, output, tap }));
+            }
+            let join = |a: &Tap, b: &Tap| Tap {
+                input: a.input * inputs + b.input,
+                output: a.output * outputs + b.output,
+                tap: a.tap * taps + b.tap,
+            };
+            outer.iter().flat_map(|a| inner.iter().map(move |b| join(a, b))).collect()
+        })
+    }
+}

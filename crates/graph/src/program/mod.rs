@@ -1,0 +1,328 @@
+//! Compiled programs, and how they are called.
+
+mod builder;
+mod stages;
+
+use std::fmt;
+
+use seafan_tensor::{Sizes, Tensor, TensorView, TensorViewMut};
+use smallvec::SmallVec;
+
+pub use builder::{ProgramBuilder, Updates};
+use stages::Stage;
+
+use crate::primitives::Input;
+use crate::{Bindings, Compiler, Device, Error, Function, LockedStates, Report, Result, Type};
+
+/// A tensor or a view, as [`Program::run`] takes it.
+pub trait AsView {
+    /// Borrows the elements.
+    fn as_view(&self) -> TensorView<'_>;
+}
+
+impl AsView for Tensor {
+    fn as_view(&self) -> TensorView<'_> {
+        self.view()
+    }
+}
+
+impl AsView for TensorView<'_> {
+    fn as_view(&self) -> TensorView<'_> {
+        self.clone()
+    }
+}
+
+/// Views of a step's inputs or outputs. Up to this many need no allocation.
+type Few<T> = SmallVec<[T; 8]>;
+
+/// A function compiled for a device. It outlives its graph, and can move between threads.
+///
+/// It reads named sizes off its inputs, and keeps a plan for each of the last sizes that it met.
+/// A step at sizes that it has met allocates nothing. A step that fails changes no state.
+/// Printing it shows its latest tape, and the memory which that needs.
+pub struct Program {
+    function: Function,
+    stages: Vec<Stage>,
+    compiler: Box<dyn Compiler>,
+    states: LockedStates,
+    /// The sizes of the step under way, which find its plans.
+    key: Vec<usize>,
+    /// Row-major copies of the inputs that came with other strides.
+    staged: Vec<Option<Tensor>>,
+    /// The last outputs. Once the caller has dropped its clones, the next step reuses them.
+    outputs: Vec<Tensor>,
+}
+
+/// Where a step's outputs go.
+enum Destination<'a, 'b> {
+    Own,
+    Caller(&'a mut [TensorViewMut<'b>]),
+}
+
+impl Program {
+    /// Compiles a function that has its mode and all its updates.
+    fn new(function: Function, device: &dyn Device) -> Result<Program> {
+        let written = function.updates().iter().map(|(state, _)| state.clone());
+        let staged = vec![None; function.inputs().len()];
+        let mut program = Program {
+            stages: Stage::split(&function)?,
+            compiler: device.compiler(),
+            states: LockedStates::new(function.states().cloned(), written),
+            key: Vec::new(),
+            staged,
+            outputs: Vec::new(),
+            function,
+        };
+        let fixed: Option<Vec<Sizes>> = program.inputs().map(|(_, ty)| ty.shape.sizes()).collect();
+        if let Some(shapes) = fixed {
+            program.prepare(&shapes.iter().map(|shape| &shape[..]).collect::<Vec<_>>())?;
+        }
+        Ok(program)
+    }
+
+    /// The name and type of each input.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
+        self.function.inputs().map(|input| (&*input.name, &input.ty))
+    }
+
+    /// The type of each output.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Type> {
+        self.function.outputs().iter().map(|&output| self.function.ty(output))
+    }
+
+    /// What it computes, before sizes are bound.
+    pub fn function(&self) -> &Function {
+        &self.function
+    }
+
+    /// Runs one step: `let [loss] = step.run([&images, &labels])?`.
+    pub fn run<const I: usize, const O: usize>(
+        &mut self,
+        inputs: [&dyn AsView; I],
+    ) -> Result<[Tensor; O]> {
+        self.expect_outputs(O)?;
+        self.step(&inputs.map(AsView::as_view), Destination::Own)?;
+        Ok(std::array::from_fn(|index| self.outputs[index].clone()))
+    }
+
+    /// [`Program::run`] for any number of inputs and outputs.
+    pub fn run_all(&mut self, inputs: &[TensorView<'_>]) -> Result<&[Tensor]> {
+        self.step(inputs, Destination::Own)?;
+        Ok(&self.outputs)
+    }
+
+    /// Runs one step on inputs given by name, in any order.
+    pub fn run_named<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<TensorView<'a>>)>,
+    ) -> Result<&[Tensor]> {
+        let mut ordered: Few<Option<TensorView<'a>>> = self.inputs().map(|_| None).collect();
+        for (name, view) in inputs {
+            let name = name.as_ref();
+            let place = self
+                .inputs()
+                .position(|(own, _)| own == name)
+                .ok_or_else(|| self.misuse(format!("there is no input `{name}`")))?;
+            if ordered[place].replace(view.into()).is_some() {
+                return Err(self.misuse(format!("input `{name}` was given twice")));
+            }
+        }
+        if let Some(((name, _), _)) = self.inputs().zip(&ordered).find(|(_, view)| view.is_none()) {
+            return Err(self.misuse(format!("input `{name}` is missing")));
+        }
+        self.run_all(&ordered.into_iter().flatten().collect::<Few<_>>())
+    }
+
+    /// Runs one step, and writes the outputs into the caller's buffers, which must have their
+    /// types and shapes.
+    pub fn run_into(
+        &mut self,
+        inputs: &[TensorView<'_>],
+        outputs: &mut [TensorViewMut<'_>],
+    ) -> Result<()> {
+        self.expect_outputs(outputs.len())?;
+        self.step(inputs, Destination::Caller(outputs))
+    }
+
+    /// Plans for inputs of these shapes without running. Where a size depends on data, it plans
+    /// as far as that.
+    pub fn prepare(&mut self, shapes: &[&[usize]]) -> Result<()> {
+        self.expect_inputs(shapes.len())?;
+        self.set_key(shapes.iter().copied());
+        let (function, key) = (&self.function, &self.key);
+        self.stages[0]
+            .plan_for(key, &mut *self.compiler, || bind_inputs(function, shapes.iter().copied()))
+            .map(drop)
+    }
+
+    /// The tape and memory of the latest step, or of the sizes last prepared.
+    pub fn report(&self) -> Option<Report> {
+        self.stages.iter().filter_map(Stage::report).reduce(|mut all, next| {
+            all.steps.extend(next.steps);
+            all.arena_bytes = all.arena_bytes.max(next.arena_bytes);
+            Report {
+                derived_bytes: all.derived_bytes + next.derived_bytes,
+                state_bytes: self.function.state_bytes(),
+                ..all
+            }
+        })
+    }
+
+    fn set_key<'a>(&mut self, shapes: impl Iterator<Item = &'a [usize]>) {
+        self.key.clear();
+        for shape in shapes {
+            self.key.push(shape.len());
+            self.key.extend(shape);
+        }
+    }
+
+    fn step(&mut self, inputs: &[TensorView<'_>], destination: Destination<'_, '_>) -> Result<()> {
+        self.expect_inputs(inputs.len())?;
+        if let Some((input, given)) = self
+            .function
+            .inputs()
+            .zip(inputs)
+            .find(|(input, given)| input.ty.dtype != given.dtype())
+        {
+            return Err(mismatch(input, &Type::new(given.dtype(), given.shape())));
+        }
+        self.set_key(inputs.iter().map(TensorView::shape));
+        let Program { function, stages, compiler, states, key, staged, outputs } = self;
+
+        for (copy, given) in
+            staged.iter_mut().zip(inputs).filter(|(_, given)| given.contiguous_bytes().is_none())
+        {
+            match copy {
+                Some(copy) if copy.shape() == given.shape() => copy.view_mut().copy_from(given)?,
+                _ => *copy = Some(given.to_tensor()?),
+            }
+        }
+        states.hold(|states| {
+            // Each stage but the last hands tensors on, and gives the next its sizes.
+            let (mut handed, mut found): (Vec<Tensor>, Vec<(String, usize)>) = Default::default();
+            let bindings = |found: &[(String, usize)]| {
+                let mut bindings = bind_inputs(function, inputs.iter().map(TensorView::shape))?;
+                found.iter().for_each(|(name, size)| bindings.set(name, *size));
+                Ok(bindings)
+            };
+            let (last, earlier) = stages.split_last_mut().expect("there is a last stage");
+            for stage in earlier {
+                let mut results = Vec::new();
+                let arguments = arguments(inputs, staged, &handed);
+                stage.plan_for(key, &mut **compiler, || bindings(&found))?.run_owned(
+                    &arguments,
+                    &mut results,
+                    states,
+                )?;
+                drop(arguments);
+                for (name, size) in stage.sizes_from(&results) {
+                    key.push(size.clone()?);
+                    found.push((name.to_owned(), size?));
+                }
+                handed.extend(results);
+            }
+            let arguments = arguments(inputs, staged, &handed);
+            let plan = last.plan_for(key, &mut **compiler, || bindings(&found))?;
+            match destination {
+                Destination::Own => plan.run_owned(&arguments, outputs, states),
+                Destination::Caller(buffers) => plan.run_into(&arguments, buffers, states),
+            }
+        })
+    }
+
+    fn expect_inputs(&self, count: usize) -> Result<()> {
+        if count == self.inputs().len() {
+            Ok(())
+        } else {
+            Err(self.misuse(format!("{count} inputs were given")))
+        }
+    }
+
+    fn expect_outputs(&self, count: usize) -> Result<()> {
+        match self.outputs().len() {
+            own if own == count => Ok(()),
+            own => Err(Error::Invalid(format!("the program has {own} outputs, not {count}"))),
+        }
+    }
+
+    fn misuse(&self, problem: String) -> Error {
+        let inputs: Vec<_> = self.inputs().map(|(name, ty)| format!("`{name}`: {ty}")).collect();
+        let wanted = if inputs.is_empty() { "none".into() } else { inputs.join(", ") };
+        Error::Invalid(format!("{problem}. The inputs are {wanted}"))
+    }
+}
+
+/// A stage's inputs: the program's, each in row-major order, and what earlier stages handed on.
+fn arguments<'a>(
+    inputs: &[TensorView<'a>],
+    staged: &'a [Option<Tensor>],
+    handed: &'a [Tensor],
+) -> Few<TensorView<'a>> {
+    let row_major = inputs.iter().zip(staged).map(|(given, copy)| match copy {
+        Some(copy) if given.contiguous_bytes().is_none() => copy.view(),
+        _ => given.clone(),
+    });
+    row_major.chain(handed.iter().map(Tensor::view)).collect()
+}
+
+fn mismatch(input: &Input, given: &Type) -> Error {
+    Error::Invalid(format!("input `{}` must be {}, not {given}", input.name, input.ty))
+}
+
+/// Reads the named sizes off the inputs' shapes, and checks all their other sizes.
+fn bind_inputs<'a>(
+    function: &Function,
+    shapes: impl Iterator<Item = &'a [usize]> + Clone,
+) -> Result<Bindings> {
+    let mut bindings = Bindings::default();
+    for (input, shape) in function.inputs().zip(shapes.clone()) {
+        for (name, &size) in
+            input.ty.shape.iter().zip(shape).filter_map(|(dim, size)| Some((dim.name()?, size)))
+        {
+            if bindings.get(name).is_none() {
+                bindings.set(name, size);
+            }
+        }
+    }
+    for (input, shape) in function.inputs().zip(shapes) {
+        let (bound, given) =
+            (input.ty.shape.map(|dim| bindings.apply(dim)), Type::new(input.ty.dtype, shape));
+        if bound != given.shape {
+            let clash = input
+                .ty
+                .shape
+                .iter()
+                .zip(bound.iter())
+                .zip(shape)
+                .find(|((dim, bound), size)| dim != bound && bound.size() != Some(**size));
+            return Err(match clash.filter(|_| bound.len() == shape.len()) {
+                Some(((dim, bound), _)) => Error::Invalid(format!(
+                    "{}, since `{dim}` is {bound} here",
+                    mismatch(input, &given)
+                )),
+                None => mismatch(input, &given),
+            });
+        }
+    }
+    Ok(bindings)
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.report() {
+            Some(report) => report.fmt(f),
+            None => f.write_str("no tape yet: run it, or prepare it for some sizes"),
+        }
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (inputs, outputs): (Vec<_>, Vec<_>) =
+            (self.inputs().collect(), self.outputs().collect());
+        f.debug_struct("Program")
+            .field("inputs", &inputs)
+            .field("outputs", &outputs)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! Rewrites that leave less to compute. Each replaces one node's result with an equal value, so
+//! no other consumer sees a change, and none turns a NaN into a number.
+
+use crate::primitives::{Broadcast, Cast, CheckIndex, Concat, Elementwise, Place, Reduce, Reshape};
+use crate::primitives::{Slice, Span, Transpose};
+use crate::{Dim, Op, Shape, Type, Var};
+
+pub(super) fn simplify<'g>(op: &Op, operands: &[Var<'g>], ty: &Type) -> Option<Var<'g>> {
+    if let Some(&function) = op.get::<Elementwise>() {
+        identities(function, operands).or_else(|| before_broadcast(op, operands, &ty.shape))
+    } else if op.is::<Cast>() {
+        before_broadcast(op, operands, &ty.shape)
+    } else if let Some(check) = op.get::<CheckIndex>() {
+        let (earlier, _) = operands[0].producer::<CheckIndex>()?;
+        (earlier.size == check.size).then_some(operands[0])
+    } else {
+        movement(op, operands, ty)
+    }
+}
+
+/// Whether all elements are the constant `number`.
+pub(super) fn is(var: Var<'_>, number: f64) -> bool {
+    var.as_uniform().is_some_and(|value| value.to_f64() == number)
+}
+
+fn identities<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
+    use Elementwise::*;
+    Some(match (function, operands) {
+        (Add | Sub, &[x, zero]) | (Add, &[zero, x]) if is(zero, 0.0) => x,
+        (Mul | Div | Pow, &[x, one]) | (Mul, &[one, x]) if is(one, 1.0) => x,
+        (Pow, &[x, two]) if is(two, 2.0) => x * x,
+        (Pow, &[x, three]) if is(three, 3.0) => x * x * x,
+        (Neg | Not, &[x]) => x.producer().filter(|(inner, _)| function == *inner)?.1[0],
+        (Select, &[condition, chosen, other]) => {
+            if condition.as_uniform()?.to_i128() != 0 {
+                chosen
+            } else {
+                other
+            }
+        }
+        _ => return None,
+    })
+}
+
+/// Computes on the operands' sources, and broadcasts afterwards, if that is less work.
+fn before_broadcast<'g>(op: &Op, operands: &[Var<'g>], shape: &Shape) -> Option<Var<'g>> {
+    let sources: Vec<_> = operands
+        .iter()
+        .map(|operand| Some(operand.producer::<Broadcast>()?.1[0]))
+        .collect::<Option<_>>()?;
+    let common = sources
+        .iter()
+        .try_fold(Shape::default(), |common, source| common.broadcast(&source.shape()))
+        .ok()?;
+    if common == *shape {
+        return None;
+    }
+    let narrow: Vec<_> = sources.iter().map(|source| source.broadcast_to(&common)).collect();
+    Some(narrow[0].graph().apply(op.clone(), &narrow).get(0).broadcast_to(shape))
+}
+
+fn movement<'g>(op: &Op, operands: &[Var<'g>], ty: &Type) -> Option<Var<'g>> {
+    let (x, shape) = (operands[0], &ty.shape);
+    let rearranges = op.is::<Reshape>() || op.is::<Transpose>() || op.is::<Slice>();
+    // A rearrangement of one repeated value is that value. Named sizes wait for their checks.
+    if rearranges && x.shape().sizes().is_some() && shape.sizes().is_some() {
+        let repeated = x
+            .producer::<Broadcast>()
+            .map(|(_, source)| source[0])
+            .filter(|source| source.rank() == 0);
+        if let Some(source) = repeated {
+            return Some(source.broadcast_to(shape));
+        }
+    }
+
+    let whole = |spans: &[Span]| x.shape() == *shape && spans == Span::whole(shape);
+    if op.is::<Reshape>() {
+        x.producer::<Reshape>()
+            .map(|(_, source)| source[0].reshape(shape))
+            .or((x.shape() == *shape).then_some(x))
+    } else if op.is::<Broadcast>() {
+        let source = x
+            .producer::<Broadcast>()
+            .filter(|_| x.shape().sizes().is_some())
+            .map(|(_, source)| source[0]);
+        source.map(|source| source.broadcast_to(shape)).or((x.shape() == *shape).then_some(x))
+    } else if let Some(Transpose(outer)) = op.get() {
+        let (Transpose(inner), source) = x.producer()?;
+        Some(source[0].permute(outer.iter().map(|&axis| inner[axis]).collect::<Vec<_>>()))
+    } else if let Some(Slice(spans)) = op.get() {
+        whole(spans).then_some(x)
+    } else if let Some(Place { spans, .. }) = op.get() {
+        whole(spans).then_some(x)
+    } else if let Some(Reduce { axes, .. }) = op.get() {
+        axes.iter().all(|&axis| x.shape()[axis] == Dim::from(1)).then_some(x)
+    } else {
+        (op.is::<Concat>() && operands.len() == 1).then_some(x)
+    }
+}

@@ -1,0 +1,45 @@
+//! Computes small operations on constants at compile time.
+
+use seafan_tensor::Tensor;
+
+use crate::primitives::{Broadcast, Control, DefineSize, Effect, Iota, Marker};
+use crate::{Graph, Op, Type, Var};
+
+/// The most elements to fold. A device computes larger constants once, on its own kernels.
+const LIMIT: usize = 1024;
+
+/// Whether a node means nothing beyond its value, and is sure to finish.
+pub(super) fn is_pure(op: &Op) -> bool {
+    !(op.is::<Marker>() || op.is::<Effect>() || op.is::<DefineSize>() || op.is::<Control>())
+}
+
+fn is_small(ty: &Type) -> bool {
+    ty.quantization.is_none() && ty.count().is_some_and(|count| count <= LIMIT)
+}
+
+fn value_of(var: Var<'_>) -> Option<Tensor> {
+    let node = var.node();
+    match var.producer::<Broadcast>() {
+        _ if !is_small(&var.ty()) => None,
+        Some((_, source)) => node.evaluate(&[&source[0].as_constant()?]).ok()?.pop(),
+        None if node.op.is::<Iota>() => node.evaluate(&[]).ok()?.pop(),
+        None => var.as_constant(),
+    }
+}
+
+pub(super) fn constants<'g>(
+    g: &'g Graph,
+    op: &Op,
+    operands: &[Var<'g>],
+    types: &[Type],
+) -> Option<Vec<Var<'g>>> {
+    // A broadcast costs nothing as it stands.
+    if op.is::<Broadcast>() || !is_pure(op) || !types.iter().all(is_small) {
+        return None;
+    }
+    let values: Vec<Tensor> =
+        operands.iter().map(|&operand| value_of(operand)).collect::<Option<_>>()?;
+    // What fails here will fail when it runs, if it ever does, with a proper message.
+    let results = op.evaluate(&values.iter().collect::<Vec<_>>(), types).ok()?;
+    Some(results.into_iter().map(|result| g.constant(result)).collect())
+}

@@ -1,0 +1,55 @@
+//! The passes that every device needs.
+
+use seafan_tensor::DType;
+
+use crate::composites::body;
+use crate::primitives::{Annotate, DefineSize, StopGradient, Training};
+use crate::{Bindings, Function, Op, Result, Type};
+
+impl Function {
+    /// The function in training or in evaluation, with the other's branches gone.
+    pub fn in_mode(&self, training: bool) -> Result<Function> {
+        self.rewrite(&mut |g, op, _| {
+            op.is::<Training>().then(|| vec![g.scalar(DType::Bool, training)])
+        })
+    }
+
+    /// The function with named sizes replaced. All type rules run again, so this is where an
+    /// equality that couldn't be seen before is checked.
+    pub fn bind(&self, bindings: &mut Bindings) -> Result<Function> {
+        let types =
+            self.inputs().map(|input| input.ty.map_sizes(|dim| bindings.apply(dim))).collect();
+        self.rewrite_for(types, &mut |g, op, operands| {
+            let bound = op.map_sizes(&mut |dim| bindings.apply(dim))?;
+            Some(g.apply(bound, operands).all())
+        })
+    }
+
+    /// The function as a device needs it: composites give way to their bodies, unless the device
+    /// will `keep` them for operands of these types, and what only guides differentiation or
+    /// typing goes.
+    pub fn expand(&self, keep: &dyn Fn(&Op, &[Type]) -> bool) -> Result<Function> {
+        let plain = |ty: &Type| Type::new(ty.dtype, &ty.shape);
+        let mut function = self.clone();
+        // A body may hold further composites.
+        loop {
+            let mut expanded = false;
+            function = function.rewrite_for(
+                function.inputs().map(|input| plain(&input.ty)).collect(),
+                &mut |_, op, operands| {
+                    if op.is::<StopGradient>() || op.is::<Annotate>() || op.is::<DefineSize>() {
+                        return Some(operands.to_vec());
+                    }
+                    let kept =
+                        keep(op, &operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>());
+                    let results = if kept { None } else { body::build(&**op, operands) };
+                    expanded |= results.is_some();
+                    results
+                },
+            )?;
+            if !expanded {
+                return Ok(function);
+            }
+        }
+    }
+}

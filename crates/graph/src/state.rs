@@ -1,0 +1,205 @@
+//! Named tensors that live outside any graph: weights, moments, counters.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use parking_lot::{ArcRwLockReadGuard, ArcRwLockWriteGuard, RawRwLock, RwLock};
+use seafan_tensor::{DType, Sizes, Tensor};
+
+use crate::{Error, Result, Type};
+
+/// A named tensor that programs read, and change through their declared updates. Clones are the
+/// same state, and two that were made apart are never the same, whatever they hold.
+#[derive(Clone)]
+pub struct State(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    dtype: DType,
+    shape: Sizes,
+    contents: Arc<RwLock<Contents>>,
+}
+
+/// What a state holds now.
+pub struct Contents {
+    version: u64,
+    host: Tensor,
+}
+
+impl Contents {
+    /// Rises with each write, so that what was derived from the value can tell that it is stale.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The value, in host memory.
+    pub fn host(&self) -> Result<&Tensor> {
+        Ok(&self.host)
+    }
+
+    /// The value's bytes in host memory, to write.
+    pub fn host_bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.version += 1;
+        Ok(self.host.bytes_mut())
+    }
+
+    pub(crate) fn replace(&mut self, value: Tensor) {
+        self.version += 1;
+        self.host = value;
+    }
+}
+
+impl State {
+    /// State that starts as `value`, and keeps its type and shape for good.
+    pub fn new(name: impl Into<String>, value: Tensor) -> State {
+        let (dtype, shape) = (value.dtype(), value.shape().into());
+        let contents = Arc::new(RwLock::new(Contents { version: 0, host: value }));
+        State(Arc::new(Shared { name: name.into(), dtype, shape, contents }))
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its element type.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// Its shape.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// Its type in a graph.
+    pub fn ty(&self) -> Type {
+        Type::new(self.dtype(), self.shape())
+    }
+
+    /// Its value now. Later steps don't change the tensor that this returns.
+    pub fn get(&self) -> Result<Tensor> {
+        self.0.contents.read().host().cloned()
+    }
+
+    /// Replaces its value with one of the same type and shape.
+    pub fn set(&self, value: Tensor) -> Result<()> {
+        State::set_all([(self.clone(), value)])
+    }
+
+    /// The values of several states at one moment: no step falls between them.
+    pub fn get_all(states: &[State]) -> Result<Vec<Tensor>> {
+        let mut set = LockedStates::new(states.iter().cloned(), []);
+        set.hold(|set| states.iter().map(|state| set.read(state).host().cloned()).collect())
+    }
+
+    /// Replaces the values of several states at one moment, or of none if any doesn't fit.
+    pub fn set_all(values: impl IntoIterator<Item = (State, Tensor)>) -> Result<()> {
+        let values: Vec<_> = values.into_iter().collect();
+        values.iter().try_for_each(|(state, value)| state.accepts(&Type::of(value)))?;
+        LockedStates::new([], values.iter().map(|(state, _)| state.clone())).hold(|set| {
+            values.into_iter().for_each(|(state, value)| set.write(&state).replace(value));
+        });
+        Ok(())
+    }
+
+    pub(crate) fn accepts(&self, ty: &Type) -> Result<()> {
+        match self.ty().unify(ty) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Error::Invalid(format!(
+                "`{}` is {}, and can't become {ty}",
+                self.name(),
+                self.ty()
+            ))),
+        }
+    }
+
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl PartialEq for State {
+    fn eq(&self, other: &State) -> bool {
+        self.address() == other.address()
+    }
+}
+
+impl Eq for State {}
+
+impl Hash for State {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.address().hash(state);
+    }
+}
+
+impl fmt::Debug for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.name(), self.ty())
+    }
+}
+
+/// The state of one program, locked for the length of a step.
+pub struct LockedStates {
+    /// Each with whether it is written. All programs lock in order of address, so none deadlock.
+    states: Vec<(State, bool)>,
+    guards: Vec<Guard>,
+}
+
+enum Guard {
+    Read(ArcRwLockReadGuard<RawRwLock, Contents>),
+    Write(ArcRwLockWriteGuard<RawRwLock, Contents>),
+}
+
+impl LockedStates {
+    pub(crate) fn new(
+        read: impl IntoIterator<Item = State>,
+        written: impl IntoIterator<Item = State>,
+    ) -> Self {
+        let written = written.into_iter().map(|state| (state, true));
+        let mut states: Vec<_> =
+            written.chain(read.into_iter().map(|state| (state, false))).collect();
+        states.sort_by_key(|(state, _)| state.address());
+        states.dedup_by_key(|(state, _)| state.address());
+        LockedStates { guards: Vec::with_capacity(states.len()), states }
+    }
+
+    /// Holds the locks while `step` runs.
+    pub(crate) fn hold<R>(&mut self, step: impl FnOnce(&mut Self) -> R) -> R {
+        /// Releases the locks even if the step unwinds.
+        struct Held<'a>(&'a mut LockedStates);
+        impl Drop for Held<'_> {
+            fn drop(&mut self) {
+                self.0.guards.clear();
+            }
+        }
+        self.guards.extend(self.states.iter().map(|(state, written)| match written {
+            true => Guard::Write(state.0.contents.write_arc()),
+            false => Guard::Read(state.0.contents.read_arc()),
+        }));
+        step(Held(self).0)
+    }
+
+    fn position(&self, state: &State) -> usize {
+        let found = self.states.binary_search_by_key(&state.address(), |(own, _)| own.address());
+        found.expect("a plan touches only the state of its function")
+    }
+
+    /// The contents of a state that the program's function reads or updates.
+    pub fn read(&self, state: &State) -> &Contents {
+        match &self.guards[self.position(state)] {
+            Guard::Read(contents) => contents,
+            Guard::Write(contents) => contents,
+        }
+    }
+
+    /// The contents of a state that the program's function updates.
+    pub fn write(&mut self, state: &State) -> &mut Contents {
+        let position = self.position(state);
+        match &mut self.guards[position] {
+            Guard::Write(contents) => contents,
+            Guard::Read(_) => panic!("a plan writes only the state that its function updates"),
+        }
+    }
+}
