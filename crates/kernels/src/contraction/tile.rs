@@ -88,6 +88,20 @@ pub(super) type Sweep = unsafe fn(Level, &Block, &[Row]);
 /// The most rows in a tile: each takes a general register.
 pub(super) const MAX_ROWS: usize = 8;
 
+/// A loop over a tile's rows that is always unrolled. If the compiler left it a loop, the tile
+/// would have to stay in memory.
+macro_rules! each_row {
+    ($row:ident < $rows:ident => $body:block) => {
+        each_row!(@ [0 1 2 3 4 5 6 7] $row $rows $body)
+    };
+    (@ [$($number:literal)*] $row:ident $rows:ident $body:block) => {
+        $(if const { $number < $rows } {
+            let $row = const { $number % $rows };
+            $body
+        })*
+    };
+}
+
 /// The most vectors across a tile. The 32 registers of AVX-512 and NEON hold 6×4 sums beside the
 /// operands, and the 16 of AVX2 and SSE hold 6×2.
 pub(super) const fn max_vectors(vector_bytes: usize) -> usize {
@@ -150,18 +164,15 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
                 let a = block.a.wrapping_add(if LANEWISE { column * size_of::<T>() } else { 0 });
                 let b = block.b.start.wrapping_offset(column as isize * block.b.column_step);
                 let c = block.c.wrapping_add(column * size_of::<T>());
+                let (mut sums, b) = ([[T::Vector::zero(simd); V]; R], (b, b_step));
                 // SAFETY: the caller vouches for the addresses, and `last` ends them at the edge.
                 unsafe {
-                    let sums = if const { V == 1 } && last < lanes && !padded {
-                        sum::<T, S, R, V, LANEWISE>(simd, &block, tile, a, (b, b_step), last)
+                    if const { V == 1 } && last < lanes && !padded {
+                        sum::<T, S, R, V, LANEWISE>(simd, &mut sums, &block, tile, a, b, last);
                     } else {
-                        sum::<T, S, R, V, LANEWISE>(simd, &block, tile, a, (b, b_step), lanes)
-                    };
-                    match (block.accumulate, last >= lanes) {
-                        (false, true) => store(simd, sums, tile, c, lanes, false),
-                        (true, true) => store(simd, sums, tile, c, lanes, true),
-                        (accumulate, false) => store(simd, sums, tile, c, last, accumulate),
+                        sum::<T, S, R, V, LANEWISE>(simd, &mut sums, &block, tile, a, b, lanes);
                     }
+                    store(simd, &sums, tile, c, last, block.accumulate);
                 }
                 column += V * lanes;
             }
@@ -171,18 +182,18 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
     }
 }
 
-/// One tile's sums, reading `count` lanes of each vector.
+/// Adds to one tile's sums, reading `count` lanes of each vector.
 #[inline(always)]
 unsafe fn sum<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: bool>(
     simd: S,
+    sums: &mut [[T::Vector<S>; V]; R],
     block: &Block,
     tile: &[Row; R],
     a: *const u8,
     (b, b_step): (*const u8, isize),
     count: usize,
-) -> [[T::Vector<S>; V]; R] {
+) {
     let bytes = T::Vector::<S>::BYTES as usize;
-    let mut sums = [[T::Vector::zero(simd); V]; R];
     for segment in block.segments {
         let (mut a, mut b) = (a.wrapping_offset(segment.a), b.wrapping_offset(segment.b * b_step));
         for _ in 0..segment.len {
@@ -207,27 +218,35 @@ unsafe fn sum<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: 
             (a, b) = (a.wrapping_offset(block.a_step), b.wrapping_offset(b_step));
         }
     }
-    sums
 }
 
 /// Writes a tile, with `last` lanes of each row's last vector.
 #[inline(always)]
 unsafe fn store<S: Simd, F: SimdFloat<S>, const R: usize, const V: usize>(
     simd: S,
-    sums: [[F; V]; R],
+    sums: &[[F; V]; R],
     tile: &[Row; R],
     c: *mut u8,
     last: usize,
     accumulate: bool,
 ) {
-    for row in 0..R {
-        for (vector, &sum) in sums[row].iter().enumerate() {
-            let c = c.wrapping_offset(tile[row].c + vector as isize * F::BYTES);
-            let count = if vector + 1 < V { F::LEN } else { last };
-            // SAFETY: the caller vouches for the tile's elements.
-            unsafe { if accumulate { sum + F::read(simd, c, count) } else { sum }.write(c, count) }
+    each_row!(row < R => {
+        let c = c.wrapping_offset(tile[row].c);
+        let mut sums = sums[row];
+        let place = |vector: usize| c.wrapping_offset(vector as isize * F::BYTES);
+        let count = |vector| if vector + 1 < V { F::LEN } else { last };
+        // SAFETY: the caller vouches for the tile's elements.
+        unsafe {
+            if accumulate {
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    *sum += F::read(simd, place(vector), count(vector));
+                }
+            }
+            for (vector, sum) in sums.iter().enumerate() {
+                sum.write(place(vector), count(vector));
+            }
         }
-    }
+    });
 }
 
 /// The [`Sweep`] whose vectors lie along the sum, in tiles of `R` rows and one column.
@@ -252,12 +271,12 @@ unsafe fn along<T: Real, S: Simd, const R: usize>(simd: S, block: &Block, rows: 
                     }
                 }
             }
-            for (row, sum) in tile.iter().zip(sums) {
-                let c = block.c.wrapping_offset(row.c + column * block.c_step).cast::<T>();
-                let sum = sum.reduce_sum();
+            each_row!(row < R => {
+                let c = block.c.wrapping_offset(tile[row].c + column * block.c_step).cast::<T>();
+                let sum = sums[row].reduce_sum();
                 // SAFETY: the caller vouches for the tile's elements.
                 unsafe { *c = if block.accumulate { *c + sum } else { sum } }
-            }
+            });
         }
     }
 }

@@ -1,11 +1,8 @@
 //! Native vectors of either float type, read and written through byte pointers.
 
-#[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::*;
-#[cfg(target_arch = "x86_64")]
-use std::mem::transmute_copy;
-
 use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement};
+
+use crate::fused::lanes::{load, load_first, store, store_first};
 
 /// `f32` or `f64`.
 pub(super) trait Real: SimdFloatElement {
@@ -34,8 +31,7 @@ macro_rules! with_real {
 }
 pub(super) use with_real;
 
-/// Memory access for a vector. The widths of 32 and 64 bytes are native only to AVX2 and AVX-512,
-/// whose masks keep a partial access from touching memory beyond its elements.
+/// Memory access for a vector.
 pub(super) trait Access<S: Simd>: SimdFloat<S> {
     const BYTES: isize = size_of::<Self::Array>() as isize;
 
@@ -48,28 +44,16 @@ pub(super) trait Access<S: Simd>: SimdFloat<S> {
     ///
     /// # Safety
     ///
-    /// Those elements must be readable and aligned, and the vector must be native to `S`.
+    /// Those elements must be readable and aligned.
     #[inline(always)]
     unsafe fn read(simd: S, from: *const u8, count: usize) -> Self {
-        // SAFETY: each case reads only those elements, with instructions that `S` has.
+        // SAFETY: the caller keeps the same contract.
         unsafe {
-            let lanes = match Self::BYTES {
-                _ if count >= Self::LEN => from.cast::<Self::Array>().read(),
-                #[cfg(target_arch = "x86_64")]
-                64 => transmute_copy(&_mm512_maskz_loadu_ps(Self::bit_mask(count), from.cast())),
-                #[cfg(target_arch = "x86_64")]
-                32 => transmute_copy(&_mm256_maskload_ps(from.cast(), Self::word_mask(count))),
-                _ => {
-                    let mut lanes = Self::zero(simd);
-                    for lane in 0..Self::LEN {
-                        if lane < count {
-                            lanes[lane] = from.cast::<Self::Element>().add(lane).read();
-                        }
-                    }
-                    return lanes;
-                }
-            };
-            Self::load_array(simd, lanes)
+            if count >= Self::LEN {
+                load(simd, from.cast())
+            } else {
+                load_first(simd, from.cast(), count)
+            }
         }
     }
 
@@ -77,44 +61,17 @@ pub(super) trait Access<S: Simd>: SimdFloat<S> {
     ///
     /// # Safety
     ///
-    /// Those elements must be writable and aligned, and the vector must be native to `S`.
+    /// Those elements must be writable and aligned.
     #[inline(always)]
     unsafe fn write(self, to: *mut u8, count: usize) {
-        // SAFETY: each case writes only those elements, with instructions that `S` has.
+        // SAFETY: the caller keeps the same contract.
         unsafe {
-            match Self::BYTES {
-                _ if count >= Self::LEN => to.cast::<Self::Array>().write(*self),
-                #[cfg(target_arch = "x86_64")]
-                64 => {
-                    _mm512_mask_storeu_ps(to.cast(), Self::bit_mask(count), transmute_copy(&self))
-                }
-                #[cfg(target_arch = "x86_64")]
-                32 => _mm256_maskstore_ps(to.cast(), Self::word_mask(count), transmute_copy(&self)),
-                _ => {
-                    for lane in 0..Self::LEN {
-                        if lane < count {
-                            to.cast::<Self::Element>().add(lane).write(self[lane]);
-                        }
-                    }
-                }
+            if count >= Self::LEN {
+                store(self, to.cast())
+            } else {
+                store_first(self, to.cast(), count)
             }
         }
-    }
-
-    /// A set bit for each 32-bit word of the first `count` lanes, which are not all.
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    fn bit_mask(count: usize) -> u16 {
-        (1 << (count * size_of::<Self::Element>() / 4)) - 1
-    }
-
-    /// Ones in each 32-bit word of the first `count` lanes.
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    fn word_mask(count: usize) -> __m256i {
-        const WINDOW: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
-        let words = count * size_of::<Self::Element>() / 4;
-        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&WINDOW[8 - words..][..8]))
     }
 }
 
