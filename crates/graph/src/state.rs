@@ -147,6 +147,14 @@ pub struct LockedStates {
     guards: Vec<Guard>,
 }
 
+/// A state's contents, as far as a program may use them.
+pub enum Access<'a> {
+    /// It only reads them.
+    Read(&'a Contents),
+    /// It updates them.
+    Write(&'a mut Contents),
+}
+
 enum Guard {
     Read(ArcRwLockReadGuard<RawRwLock, Contents>),
     Write(ArcRwLockWriteGuard<RawRwLock, Contents>),
@@ -184,6 +192,14 @@ impl LockedStates {
     fn position(&self, state: &State) -> usize {
         let found = self.states.binary_search_by_key(&state.address(), |(own, _)| own.address());
         found.expect("a plan touches only the state of its function")
+    }
+
+    /// Each state with its contents, all borrowed at once.
+    pub fn each(&mut self) -> impl Iterator<Item = (&State, Access<'_>)> {
+        self.states.iter().zip(&mut self.guards).map(|((state, _), guard)| match guard {
+            Guard::Read(contents) => (state, Access::Read(contents)),
+            Guard::Write(contents) => (state, Access::Write(contents)),
+        })
     }
 
     /// The contents of a state that the program's function reads or updates.

@@ -87,11 +87,14 @@ impl<'g> Var<'g> {
         Ok(value)
     }
 
+    /// The operands of the node that yields it.
+    pub fn operands(self) -> Vec<Var<'g>> {
+        self.node().operands.iter().map(|&value| Var::new(self.graph, value)).collect()
+    }
+
     /// The operation that yields it and that operation's operands, if it is a `T`.
     pub fn producer<T: Operation + Clone>(self) -> Option<(T, Vec<Var<'g>>)> {
-        let node = self.node();
-        let operands = node.operands.iter().map(|&value| Var::new(self.graph, value));
-        Some((node.op.get::<T>()?.clone(), operands.collect()))
+        Some((self.node().op.get::<T>()?.clone(), self.operands()))
     }
 
     /// Applies an operation of one operand and one result.
