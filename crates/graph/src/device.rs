@@ -9,11 +9,11 @@ use crate::{Function, LockedStates, Result};
 /// Something that runs programs: a processor, a GPU or the reference interpreter.
 pub trait Device: Send + Sync {
     /// A compiler for one program, whose plans may share memory and packed weights.
-    fn compiler(&self) -> Box<dyn Compiler>;
+    fn compiler(&self) -> Result<Box<dyn Compiler>>;
 }
 
 impl<D: Device + ?Sized> Device for &D {
-    fn compiler(&self) -> Box<dyn Compiler> {
+    fn compiler(&self) -> Result<Box<dyn Compiler>> {
         (**self).compiler()
     }
 }

@@ -12,8 +12,8 @@ use crate::{State, StepReport, Type, Value};
 pub struct Interpreter;
 
 impl Device for Interpreter {
-    fn compiler(&self) -> Box<dyn Compiler> {
-        Box::new(Interpreter)
+    fn compiler(&self) -> Result<Box<dyn Compiler>> {
+        Ok(Box::new(Interpreter))
     }
 }
 

@@ -66,7 +66,7 @@ impl Program {
         let staged = vec![None; function.inputs().len()];
         let mut program = Program {
             stages: Stage::split(&function)?,
-            compiler: device.compiler(),
+            compiler: device.compiler()?,
             states: LockedStates::new(function.states().cloned(), written),
             key: Vec::new(),
             staged,
