@@ -1,0 +1,215 @@
+//! Data sets, and their batches.
+
+use std::ops::Range;
+
+use seafan_graph::{Error, Result, State};
+use seafan_tensor::{DType, Tensor};
+
+use crate::Weights;
+use crate::generator::Generator;
+
+/// An array of tensors, or a `Vec` where their number is known only at run time.
+pub trait Tensors: AsRef<[Tensor]> + AsMut<[Tensor]> + Clone {}
+
+impl<T: AsRef<[Tensor]> + AsMut<[Tensor]> + Clone> Tensors for T {}
+
+/// Tensors whose first axis runs over the same examples, such as images and their labels.
+/// Clones share the elements.
+#[derive(Clone, Debug)]
+pub struct Dataset<T> {
+    tensors: T,
+    len: usize,
+}
+
+impl<T: Tensors> Dataset<T> {
+    /// A data set of these tensors, which must agree on their first size.
+    pub fn new(tensors: T) -> Result<Self> {
+        let shapes: Vec<_> = tensors.as_ref().iter().map(Tensor::shape).collect();
+        let problem = match shapes.first().and_then(|shape| shape.first()) {
+            Some(&len) if shapes.iter().all(|shape| shape.first() == Some(&len)) => {
+                if len == 0 || !tensors.as_ref().iter().all(Tensor::is_empty) {
+                    return Ok(Dataset { tensors, len });
+                }
+                "must hold some element for each example"
+            }
+            _ => "must share their first axis",
+        };
+        Err(Error::Invalid(format!(
+            "a data set's tensors {problem}, but the shapes are {shapes:?}"
+        )))
+    }
+
+    /// The number of examples.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no examples.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The whole tensors.
+    pub fn tensors(&self) -> &T {
+        &self.tensors
+    }
+
+    /// The examples in their own order, `size` at a time. The last batch may be short.
+    pub fn batches(&self, size: usize) -> Result<Batches<T>> {
+        self.batches_from(0, size)
+    }
+
+    /// The examples in a new order for each epoch, `size` at a time.
+    pub fn shuffled(&self, size: usize) -> Shuffled<T> {
+        Shuffled { data: self.clone(), size }
+    }
+
+    /// The batches that are left once `taken` examples have gone.
+    fn batches_from(&self, taken: usize, size: usize) -> Result<Batches<T>> {
+        if size == 0 {
+            return Err(Error::Invalid("the batch size must be at least 1".into()));
+        }
+        let room = |rows: usize| -> Result<T> {
+            let mut batch = self.tensors.clone();
+            for tensor in batch.as_mut() {
+                *tensor = Tensor::zeros(tensor.dtype(), [&[rows], &tensor.shape()[1..]].concat())?;
+            }
+            Ok(batch)
+        };
+        let left = self.len - taken;
+        let (full, short) = (room(size.min(left))?, room(left % size)?);
+        let (data, order) = (self.clone(), (0..self.len).collect());
+        Ok(Batches { data, order, taken, size, full, short, epoch: 0, position: None })
+    }
+}
+
+/// A data set to be shuffled, and a batch size. See [`Dataset::shuffled`].
+#[derive(Clone, Debug)]
+#[must_use = "call `epochs` to go through it"]
+pub struct Shuffled<T> {
+    data: Dataset<T>,
+    size: usize,
+}
+
+impl<T: Tensors> Shuffled<T> {
+    /// What is left of the first `count` epochs.
+    ///
+    /// The position in the data is state among the `weights`, which moves as each batch is handed
+    /// out. So a checkpoint that is saved after a step resumes with the very next batch, and a
+    /// finished run has no epochs left. Each path of the weights has a position of its own, for
+    /// runs that use several data sets.
+    pub fn epochs(&self, count: usize, weights: &Weights) -> Result<Epochs<T>> {
+        let position = weights.training_state("position", DType::U64, &[3], 0)?;
+        let saved = position.get()?.to_vec::<u64>();
+        let [epoch, taken, len] = [0, 1, 2].map(|index| saved[index] as usize);
+        if (epoch, taken) != (0, 0) && (len != self.data.len || taken >= len) {
+            return Err(Error::Invalid(format!(
+                "`{}` is at example {taken} of {len}, but this data set has {}: \
+                 give it a position of its own, with `weights.at(name)`",
+                position.name(),
+                self.data.len
+            )));
+        }
+        Ok(Epochs {
+            resumed: Some(self.data.batches_from(taken, self.size)?),
+            whole: self.data.batches(self.size)?,
+            numbers: epoch..count,
+            seed: weights.random().state().get()?.as_slice::<u64>()?[0],
+            position,
+        })
+    }
+
+    /// One whole epoch, in the order that [`Shuffled::epochs`] gives it for weights with this
+    /// seed. It keeps no position.
+    pub fn epoch(&self, seed: u64, epoch: usize) -> Result<Batches<T>> {
+        Ok(self.data.batches(self.size)?.shuffle(seed, epoch))
+    }
+}
+
+/// The epochs of a run, each as its [`Batches`]. See [`Shuffled::epochs`].
+#[derive(Debug)]
+pub struct Epochs<T> {
+    /// The first epoch, which may have begun in an earlier run.
+    resumed: Option<Batches<T>>,
+    whole: Batches<T>,
+    numbers: Range<usize>,
+    seed: u64,
+    position: State,
+}
+
+impl<T: Tensors> Iterator for Epochs<T> {
+    type Item = Batches<T>;
+
+    fn next(&mut self) -> Option<Batches<T>> {
+        let epoch = self.numbers.next()?;
+        let batches = self.resumed.take().unwrap_or_else(|| self.whole.clone());
+        Some(Batches { position: Some(self.position.clone()), ..batches.shuffle(self.seed, epoch) })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.numbers.size_hint()
+    }
+}
+
+impl<T: Tensors> ExactSizeIterator for Epochs<T> {}
+
+/// One pass over a data set. A batch that has been dropped lends its memory to the next.
+#[derive(Clone, Debug)]
+pub struct Batches<T> {
+    data: Dataset<T>,
+    order: Vec<usize>,
+    taken: usize,
+    size: usize,
+    /// Room for a full batch, and for the last one.
+    full: T,
+    short: T,
+    epoch: usize,
+    /// The epoch, the examples taken and the number of examples. It counts examples and not
+    /// batches, so that a run can resume with another batch size.
+    position: Option<State>,
+}
+
+impl<T> Batches<T> {
+    /// Which epoch this is, from 0.
+    pub fn epoch(&self) -> usize {
+        self.epoch
+    }
+
+    fn shuffle(mut self, seed: u64, epoch: usize) -> Self {
+        Generator::new(seed, &(epoch as u64).to_le_bytes()).shuffle(&mut self.order);
+        Batches { epoch, ..self }
+    }
+
+    fn record(&self, position: &State) -> Result<()> {
+        let len = self.data.len;
+        let numbers = [self.epoch + self.taken / len, self.taken % len, len];
+        position.set(Tensor::new([3], numbers.map(|number| number as u64))?)
+    }
+}
+
+impl<T: Tensors> Iterator for Batches<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        let rows = self.order[self.taken..].chunks(self.size).next()?;
+        self.taken += rows.len();
+        if let Some(position) = &self.position {
+            self.record(position).expect("`epochs` checked the position's type");
+        }
+        let batch = if rows.len() == self.size { &mut self.full } else { &mut self.short };
+        for (target, source) in batch.as_mut().iter_mut().zip(self.data.tensors.as_ref()) {
+            let width = source.bytes().len() / self.data.len;
+            for (slot, row) in target.bytes_mut().chunks_exact_mut(width.max(1)).zip(rows) {
+                slot.copy_from_slice(&source.bytes()[row * width..][..width]);
+            }
+        }
+        Some(batch.clone())
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = (self.data.len - self.taken).div_ceil(self.size);
+        (left, Some(left))
+    }
+}
+
+impl<T: Tensors> ExactSizeIterator for Batches<T> {}

@@ -1,0 +1,35 @@
+//! The fully connected layer.
+
+use seafan_graph::Var;
+
+use super::{Affine, Layer, affine_methods, filled_form};
+use crate::Weights;
+
+/// `x · weightᵀ + bias`, along the last axis of `x`.
+///
+/// The `weight` is `[outputs, inputs]` and starts Glorot uniform. The `bias` starts at zero.
+#[derive(Debug)]
+pub struct Linear {
+    affine: Affine,
+}
+
+impl Linear {
+    /// A layer whose parameters are made under the path of `weights`.
+    #[track_caller]
+    pub fn new(weights: &Weights, inputs: usize, outputs: usize) -> Linear {
+        let form = filled_form(&[outputs, inputs]);
+        Linear { affine: Affine::new(weights, "Linear::new", form, outputs) }
+    }
+
+    affine_methods!();
+}
+
+impl Layer for Linear {
+    fn forward<'g>(&self, x: Var<'g>) -> Var<'g> {
+        let product = |weight: Var<'g>| {
+            x.shape()[x.axis(-1)?].unify(&weight.dim(1), "the last axis and the layer's inputs")?;
+            Ok(x.matmul(weight.t()))
+        };
+        self.affine.forward("linear", x, product, |bias, _| bias)
+    }
+}

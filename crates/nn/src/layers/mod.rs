@@ -1,0 +1,100 @@
+//! Layers. Their parameters have PyTorch's names and shapes.
+
+mod convolution;
+mod dropout;
+mod embedding;
+mod linear;
+mod norm;
+
+pub use convolution::{Conv, ConvTranspose};
+pub use dropout::Dropout;
+pub use embedding::Embedding;
+pub use linear::Linear;
+pub use norm::{BatchNorm, LayerNorm};
+use seafan_graph::{Check, Var, ensure};
+
+use crate::parameter::{Form, plain_form};
+use crate::{Init, Parameter, Role, Weights};
+
+/// A function of one tensor, with the parameters that it needs.
+pub trait Layer {
+    /// Adds the layer to the graph of `x`. A layer may be used many times, and in many graphs.
+    #[track_caller]
+    fn forward<'g>(&self, x: Var<'g>) -> Var<'g>;
+}
+
+/// Builds one use of the layer at `place`. Errors and tapes show its path and the caller's line.
+#[track_caller]
+fn use_layer<'g>(
+    place: &Weights,
+    operation: &str,
+    operands: &[Var<'g>],
+    build: impl FnOnce() -> Check<Var<'g>>,
+) -> Var<'g> {
+    let g = operands[0].graph();
+    g.with_origin(&place.origin(operation), operands, || g.try_call(operation, operands, build))
+}
+
+/// The form of a layer's weight, none of whose sizes may be 0.
+fn filled_form(shape: &[usize]) -> Check<Form> {
+    ensure!(!shape.contains(&0), "each size of its weight {shape:?} must be at least 1");
+    Ok(plain_form(shape))
+}
+
+/// The weight and the optional bias of a linear or convolution layer.
+#[derive(Debug)]
+struct Affine {
+    place: Weights,
+    weight: Parameter,
+    bias: Option<Parameter>,
+}
+
+impl Affine {
+    #[track_caller]
+    fn new(place: &Weights, operation: &str, form: Check<Form>, outputs: usize) -> Affine {
+        let init = place.init.unwrap_or(Init::GlorotUniform);
+        let weight = place.create(operation, "weight", form, init, Role::Trainable);
+        let form = filled_form(&[outputs]);
+        let bias = place.create(operation, "bias", form, Init::Constant(0.0), Role::Trainable);
+        Affine { place: place.clone(), weight, bias: Some(bias) }
+    }
+
+    /// `product(weight)` plus the bias, which `align` shapes to broadcast against that.
+    #[track_caller]
+    fn forward<'g>(
+        &self,
+        operation: &str,
+        x: Var<'g>,
+        product: impl FnOnce(Var<'g>) -> Check<Var<'g>>,
+        align: fn(Var<'g>, Var<'g>) -> Var<'g>,
+    ) -> Var<'g> {
+        let weight = self.weight.var(x.graph());
+        use_layer(&self.place, operation, &[x, weight], || {
+            let y = product(weight)?;
+            Ok(self.bias.as_ref().map_or(y, |bias| y + align(bias.var(x.graph()), y)))
+        })
+    }
+}
+
+/// The methods of a layer that holds an [`Affine`].
+macro_rules! affine_methods {
+    () => {
+        /// The same layer with no bias.
+        #[must_use]
+        pub fn without_bias(mut self) -> Self {
+            self.affine.place.discard(self.affine.bias.take());
+            self
+        }
+
+        /// Its weight.
+        pub fn weight(&self) -> &$crate::Parameter {
+            &self.affine.weight
+        }
+
+        /// Its bias, if it has one.
+        pub fn bias(&self) -> Option<&$crate::Parameter> {
+            self.affine.bias.as_ref()
+        }
+    };
+}
+use affine_methods;

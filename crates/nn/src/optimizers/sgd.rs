@@ -1,0 +1,55 @@
+//! Stochastic gradient descent.
+
+use seafan_graph::{Check, Var};
+
+use super::{Optimizer, Step, below_one, not_negative};
+
+/// Gradient descent, with optional momentum and weight decay, as in PyTorch.
+#[derive(Clone, Debug)]
+pub struct Sgd {
+    rate: f64,
+    momentum: f64,
+    weight_decay: f64,
+}
+
+impl Sgd {
+    /// Plain descent at this learning rate.
+    pub fn new(rate: f64) -> Sgd {
+        Sgd { rate, momentum: 0.0, weight_decay: 0.0 }
+    }
+
+    /// Steps along a velocity, which keeps this fraction of itself and adds each gradient.
+    #[must_use]
+    pub fn momentum(self, momentum: f64) -> Sgd {
+        Sgd { momentum, ..self }
+    }
+
+    /// Adds this multiple of each parameter to its gradient.
+    #[must_use]
+    pub fn weight_decay(self, weight_decay: f64) -> Sgd {
+        Sgd { weight_decay, ..self }
+    }
+}
+
+impl Optimizer for Sgd {
+    fn name(&self) -> &str {
+        "sgd"
+    }
+
+    fn initial_rate(&self) -> f64 {
+        self.rate
+    }
+
+    fn check(&self) -> Check<()> {
+        below_one("momentum", self.momentum)?;
+        not_negative("weight decay", self.weight_decay)
+    }
+
+    fn update<'g>(&self, step: &mut Step<'_, 'g>) -> Check<Var<'g>> {
+        let mut direction = step.decayed_gradient(self.weight_decay);
+        if self.momentum != 0.0 {
+            direction = step.moment("velocity", |old| old * self.momentum + direction)?;
+        }
+        Ok(step.value - direction * step.cast(step.rate))
+    }
+}

@@ -1,0 +1,270 @@
+//! The named state of a model and of its training.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry::{Occupied, Vacant};
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use seafan_graph::{Check, Error, Origin, Problem, Random, Result, State, Type, Var};
+use seafan_graph::{ensure, refuse};
+use seafan_tensor::{DType, Scalar, Tensor};
+
+use crate::Init;
+
+/// Starts the name of all state that belongs to training, and not to the model.
+pub(crate) const TRAINING: &str = "training/";
+
+/// All the state of a model, by name: its parameters and running statistics, and whatever its
+/// training needs in order to resume. It stands outside any graph, and programs share it.
+///
+/// This is a handle to one path in that store. Clones, and the handles that [`Weights::at`]
+/// gives, all share the store.
+#[derive(Clone)]
+pub struct Weights {
+    store: Arc<Mutex<Store>>,
+    random: Random,
+    path: String,
+    pub(crate) seed: u64,
+    pub(crate) dtype: DType,
+    pub(crate) init: Option<Init>,
+}
+
+pub(crate) struct Store {
+    pub entries: BTreeMap<String, Entry>,
+    /// The first layer or parameter that could not be made.
+    pub error: Option<Error>,
+}
+
+/// One tensor among some [`Weights`].
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Its whole path, such as `encoder.0.weight`.
+    pub name: String,
+    /// Its value.
+    pub state: State,
+    /// What it is for.
+    pub role: Role,
+    /// What training state starts from. It has none while only a checkpoint has asked for it.
+    pub(crate) initial: Option<Scalar>,
+}
+
+/// What a tensor among some [`Weights`] is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A parameter that optimizers change.
+    Trainable,
+    /// A parameter that optimizers leave alone.
+    Frozen,
+    /// A part of the model that has no gradient, such as a running mean.
+    Buffer,
+    /// No part of the model: an optimizer's state, the place in the data or the random source.
+    Training,
+}
+
+impl Entry {
+    pub(crate) fn new(name: &str, state: State, role: Role) -> Entry {
+        Entry { name: name.into(), state, role, initial: None }
+    }
+
+    fn is_parameter(&self) -> bool {
+        matches!(self.role, Role::Trainable | Role::Frozen)
+    }
+}
+
+impl Weights {
+    /// An empty store of `f32` parameters. The seed decides their initial values, the masks of
+    /// dropout and the order of shuffled data.
+    pub fn seeded(seed: u64) -> Weights {
+        let random = Random::seeded(&format!("{TRAINING}random"), seed);
+        let entry = Entry::new(random.state().name(), random.state().clone(), Role::Training);
+        let store = Store { entries: [(entry.name.clone(), entry)].into(), error: None };
+        let store = Arc::new(Mutex::new(store));
+        Weights { store, random, path: String::new(), seed, dtype: DType::F32, init: None }
+    }
+
+    /// The part of the store under `name`: `weights.at("blocks").at(0)` has the path `blocks.0`.
+    #[must_use]
+    pub fn at(&self, name: impl fmt::Display) -> Weights {
+        Weights { path: self.name_of(&name.to_string()), ..self.clone() }
+    }
+
+    /// A handle through which new parameters get this float type.
+    #[must_use]
+    pub fn with_dtype(&self, dtype: DType) -> Weights {
+        Weights { dtype, ..self.clone() }
+    }
+
+    /// A handle through which new linear, convolution and embedding layers draw their weights
+    /// by `init`. Biases and norms start as they always do.
+    #[must_use]
+    pub fn with_init(&self, init: Init) -> Weights {
+        Weights { init: Some(init), ..self.clone() }
+    }
+
+    /// The dotted path of this handle. That of the whole store is empty.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The source of dropout's masks, and of any other draws that should resume with a run.
+    pub fn random(&self) -> &Random {
+        &self.random
+    }
+
+    /// Everything under this path, in order of name. Training state is under the empty path.
+    pub fn entries(&self) -> Vec<Entry> {
+        self.lock().entries.values().filter(|entry| self.covers(entry)).cloned().collect()
+    }
+
+    /// The state called `name` under this path.
+    pub fn get(&self, name: &str) -> Result<State> {
+        let name = self.name_of(name);
+        let found = self.lock().entries.get(&name).map(|entry| entry.state.clone());
+        found.ok_or_else(|| Error::Invalid(format!("the weights hold no `{name}`")))
+    }
+
+    /// How many numbers the parameters under this path hold, frozen or not.
+    pub fn parameter_count(&self) -> usize {
+        let parameters = self.entries().into_iter().filter(Entry::is_parameter);
+        parameters.map(|entry| entry.state.shape().iter().product::<usize>()).sum()
+    }
+
+    /// Freezes or thaws the parameters under this path, for updates that are built from now on.
+    pub fn set_trainable(&self, trainable: bool) -> Result<()> {
+        let mut store = self.lock();
+        let chosen = |entry: &&mut Entry| entry.is_parameter() && self.covers(entry);
+        let mut parameters = store.entries.values_mut().filter(chosen).peekable();
+        if parameters.peek().is_none() {
+            return Err(Error::Invalid(format!("there is no parameter under `{}`", self.path)));
+        }
+        let role = if trainable { Role::Trainable } else { Role::Frozen };
+        parameters.for_each(|entry| entry.role = role);
+        Ok(())
+    }
+
+    /// Takes in a state that was made elsewhere, such as a weight of an imported model.
+    pub fn adopt(&self, name: &str, state: &State, role: Role) -> Result<()> {
+        let entry = Entry::new(&self.name_of(name), state.clone(), role);
+        self.insert(entry).map_err(|problem| Error::Invalid(problem.0))
+    }
+
+    /// State that training needs and the model doesn't, filled with `initial`. If it exists
+    /// already, from an earlier call or from a checkpoint, this returns it as it stands.
+    ///
+    /// Its whole name is `training/`, this path, `/` and `name`.
+    pub fn training_state(
+        &self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+        initial: impl Into<Scalar>,
+    ) -> Result<State> {
+        let separator = if self.path.is_empty() { "" } else { "/" };
+        let (name, initial) = (format!("{TRAINING}{}{separator}{name}", self.path), initial.into());
+        let mut store = self.lock();
+        let entry = match store.entries.entry(name.clone()) {
+            Occupied(found) => found.into_mut(),
+            Vacant(place) => {
+                let state = State::new(&name, Tensor::from_scalars(dtype, shape, |_| initial)?);
+                place.insert(Entry::new(&name, state, Role::Training))
+            }
+        };
+        let (held, wanted) = (entry.state.ty(), Type::new(dtype, shape));
+        match entry.initial {
+            _ if held != wanted => Err(Error::Invalid(format!("`{name}` is {held}, not {wanted}"))),
+            Some(first) if first != initial => {
+                Err(Error::Invalid(format!("`{name}` already started as {first}, not {initial}")))
+            }
+            _ => {
+                entry.initial = Some(initial);
+                Ok(entry.state.clone())
+            }
+        }
+    }
+
+    /// The gradient of `loss` for each trainable parameter under this path that it depends on.
+    /// Change them, and hand them to [`Optimizer::apply`](crate::Optimizer::apply).
+    #[track_caller]
+    pub fn gradients<'g>(&self, loss: Var<'g>) -> Result<Vec<(State, Var<'g>)>> {
+        self.check()?;
+        let trainable = self.entries().into_iter().filter(|entry| entry.role == Role::Trainable);
+        let states: Vec<State> = trainable.map(|entry| entry.state).collect();
+        let values: Vec<_> = states.iter().map(|state| loss.graph().state(state)).collect();
+        let mut gradients = Vec::new();
+        for ((state, value), gradient) in
+            states.into_iter().zip(&values).zip(loss.check()?.grads(&values))
+        {
+            // Where no path leads to a value, its gradient is this very node.
+            if gradient.check()? != value.full_like(0) {
+                gradients.push((state, gradient));
+            }
+        }
+        Ok(gradients)
+    }
+
+    /// The error of the first layer or parameter that could not be made, anywhere in the store.
+    pub fn check(&self) -> Result<()> {
+        self.lock().error.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Store> {
+        self.store.lock()
+    }
+
+    pub(crate) fn name_of(&self, name: &str) -> String {
+        let separator = if self.path.is_empty() || name.is_empty() { "" } else { "." };
+        format!("{}{separator}{name}", self.path)
+    }
+
+    fn covers(&self, entry: &Entry) -> bool {
+        let rest = entry.name.strip_prefix(&self.path);
+        self.path.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    pub(crate) fn insert(&self, entry: Entry) -> Check<()> {
+        let Entry { name, state, role, .. } = &entry;
+        ensure!(!name.is_empty(), "a name can't be empty");
+        ensure!(
+            !name.starts_with(TRAINING) && *role != Role::Training,
+            "`{name}`: names in `{TRAINING}`, and that role, come from `training_state` alone"
+        );
+        ensure!(
+            !entry.is_parameter() || state.dtype().is_float(),
+            "the parameter `{name}` must hold floats, not {}",
+            state.dtype()
+        );
+        let mut store = self.lock();
+        ensure!(
+            !store.entries.contains_key(name),
+            "the name `{name}` is taken: give each layer a path of its own, with `at`"
+        );
+        if let Some(same) = store.entries.values().find(|other| other.state == *state) {
+            refuse!("`{name}` is already among the weights, as `{}`", same.name);
+        }
+        store.entries.insert(name.clone(), entry);
+        Ok(())
+    }
+
+    /// The caller's line, in the layer at this path.
+    #[track_caller]
+    pub(crate) fn origin(&self, operation: &str) -> Arc<Origin> {
+        let (operation, scope) = (operation.to_owned(), self.path.clone());
+        Arc::new(Origin { operation, scope, location: Some(Location::caller()), backward: false })
+    }
+
+    /// Blames the caller's line, and remembers the error for [`Weights::check`].
+    #[track_caller]
+    pub(crate) fn fail(&self, operation: &str, problem: Problem) -> Error {
+        let error = problem.at(&self.origin(operation), Vec::new());
+        self.lock().error.get_or_insert_with(|| error.clone());
+        error
+    }
+}
+
+impl fmt::Debug for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Weights").field("path", &self.path).finish_non_exhaustive()
+    }
+}
