@@ -8,7 +8,7 @@ use super::schedule::compile;
 use super::tiled::has_disjoint_stores;
 use super::{Buffer, Group};
 use crate::Level;
-use crate::movement::buffers::{Buffers, Needs, Scratch};
+use crate::movement::buffers::{Buffers, Needs, checked_scratch};
 
 /// Elementwise work on the result of a contraction, made by [`Group::epilogue`].
 ///
@@ -72,9 +72,9 @@ impl BoundEpilogue<'_> {
         if rows.is_empty() || columns.is_empty() {
             return;
         }
-        let scratch = Scratch::new(scratch, program.scratch_bytes);
+        let scratch = checked_scratch(scratch, program.scratch_bytes);
         // SAFETY: the buffers and the scratch memory are checked.
-        let mut worker = unsafe { Worker::new(program, &self.buffers, scratch.at(0)) };
+        let mut worker = unsafe { Worker::new(program, &self.buffers, scratch.as_ptr()) };
         let [height, width] = program.tile_for([rows.len(), columns.len()], program.capacity);
         let mut column = columns.start;
         while column < columns.end {
@@ -103,7 +103,9 @@ mod tests {
     fn changes_its_block_and_nothing_else() {
         let mut rng = fastrand::Rng::with_seed(1);
         for case in 0..200 {
-            let shape = [rng.usize(1..40), rng.usize(1..if case % 8 == 0 { 5000 } else { 150 })];
+            let unit = rng.choice([1, 64]).unwrap();
+            let most: usize = if case % 8 == 0 { 5000 } else { 200 };
+            let shape = [rng.usize(1..40), rng.usize(1..most).next_multiple_of(unit)];
             let dense = Layout::contiguous(&shape);
             let apply = |name, a, b| Expr::Apply(Function::named(name).unwrap(), [a, b][..].into());
             let exprs = [
@@ -123,7 +125,7 @@ mod tests {
             };
             let [rows, columns] = shape.map(|size| {
                 let start = if rng.bool() { 0 } else { rng.usize(..size) };
-                start..if rng.bool() { size } else { rng.usize(start..=size) }
+                start..size.min(start + rng.usize(..2 * size).next_multiple_of(unit))
             });
             let mut random = |len| (0..len).map(|_| rng.f32()).collect::<Vec<_>>();
             let (before, factors) = (random(dense.len()), random(shape[0].max(shape[1])));

@@ -209,6 +209,14 @@ fn sigmoid(x: f64) -> f64 {
     (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
 }
 
+/// Leaves as many bits of a hash as an `f32` holds exactly.
+pub(super) const DRAW_SHIFT: u64 = (u64::BITS - f32::MANTISSA_DIGITS) as u64;
+
+/// `shr(hash(key, i), DRAW_SHIFT)` as `f32`. Every level can convert vectors of `i32`.
+pub(super) fn draw(call: &mut Call<'_>) {
+    binary::<true, u64, _>(call, |key, i| (hash(key, i) >> DRAW_SHIFT) as i32 as f32);
+}
+
 /// Output `i` of SplitMix64 seeded with `key`.
 #[inline(always)]
 fn hash(key: u64, i: u64) -> u64 {

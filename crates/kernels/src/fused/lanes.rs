@@ -3,7 +3,10 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
+use fearless_simd::{Select, Simd, SimdBase, SimdFloat, SimdFloatElement};
+
+/// The vector of unsigned integers as wide as the float `T`.
+pub(crate) type Bits<S, T> = <<T as SimdFloatElement>::Native<S> as SimdFloat<S>>::Bits;
 
 /// Loads a whole vector, which need not be aligned.
 #[inline(always)]
@@ -72,6 +75,28 @@ pub(crate) unsafe fn store_first<S: Simd, V: SimdBase<S>>(
     }
 }
 
+/// Loads one of `N` vectors. They are whole, except that a single one has only `lanes` elements.
+#[inline(always)]
+pub(crate) unsafe fn load_some<S: Simd, V: SimdBase<S>, const N: usize>(
+    simd: S,
+    from: *const V::Element,
+    lanes: usize,
+) -> V {
+    // SAFETY: the caller has `lanes` elements there.
+    unsafe { if N == 1 { load_first(simd, from, lanes) } else { load(simd, from) } }
+}
+
+/// Stores one of `N` vectors, as [`load_some`] loads it.
+#[inline(always)]
+pub(crate) unsafe fn store_some<S: Simd, V: SimdBase<S>, const N: usize>(
+    vector: V,
+    to: *mut V::Element,
+    lanes: usize,
+) {
+    // SAFETY: the caller has room for `lanes` elements there.
+    unsafe { if N == 1 { store_first(vector, to, lanes) } else { store(vector, to) } }
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn mask_512(bytes: usize) -> u16 {
@@ -91,14 +116,17 @@ unsafe fn copy_first<T>(from: *const T, to: *mut T, len: usize, lanes: usize) {
     }
 }
 
-/// The greater of each pair, or NaN if either is. The processor's own `max` drops a NaN in `a`.
+/// Whether `max` and `min` are the instructions that give their second operand if either is NaN.
+const KEEPS_SECOND_NAN: bool = cfg!(target_arch = "x86_64");
+
+/// The greater of each pair, or NaN if either is.
 #[inline(always)]
 pub(crate) fn maximum<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
-    a.simd_ne(a).select(a, a.simd_gt(b).select(a, b))
+    a.simd_ne(a).select(a, if KEEPS_SECOND_NAN { a.max(b) } else { a.simd_gt(b).select(a, b) })
 }
 
 /// The lesser of each pair, or NaN if either is.
 #[inline(always)]
 pub(crate) fn minimum<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
-    a.simd_ne(a).select(a, a.simd_lt(b).select(a, b))
+    a.simd_ne(a).select(a, if KEEPS_SECOND_NAN { a.min(b) } else { a.simd_lt(b).select(a, b) })
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use seafan_tensor::{DType, Element, Layout, Scalar, with_element};
 use smallvec::SmallVec;
 
+use super::function::{self, DRAW_SHIFT};
 use super::pass::{self, Pass};
 use super::register::Opcode;
 use super::{Buffer, Expr, Function, Group};
@@ -114,6 +115,9 @@ impl Lowering<'_> {
                     let one = self.constant(Scalar::Int(1), dtype);
                     return self.register(Opcode::And, dtype, &[node, one]);
                 }
+                if let (DType::F32, Some(operands)) = (dtype, self.draw(*operand)) {
+                    return self.pass(function::draw, dtype, &operands);
+                }
                 let node = self.plain(*operand);
                 self.cast(node, from, dtype)
             }
@@ -159,6 +163,20 @@ impl Lowering<'_> {
         }
         let nodes: Vec<_> = operands.iter().map(|&operand| self.plain(operand)).collect();
         self.pass(function.pass(dtype), result, &nodes)
+    }
+
+    /// The nodes of `key` and `i`, if an instruction is the top bits of `hash(key, i)` that an `f32`
+    /// holds. Random draws start so, and one pass does it in half the time of three.
+    fn draw(&self, instruction: usize) -> Option<[usize; 2]> {
+        let applied = |at: usize, name| match &self.group.instructions[at].expr {
+            Expr::Apply(function, operands) if function.name() == name => {
+                operands[..].try_into().ok()
+            }
+            _ => None,
+        };
+        let [hash, count]: [usize; 2] = applied(instruction, "shr")?;
+        let is_top = matches!(self.nodes[self.values[count]].kind, Kind::Constant(DRAW_SHIFT));
+        Some(applied(hash, "hash").filter(|_| is_top)?.map(|operand| self.values[operand]))
     }
 
     fn cast(&mut self, node: usize, from: DType, to: DType) -> usize {

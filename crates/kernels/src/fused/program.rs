@@ -1,7 +1,7 @@
 //! A compiled group, and how it runs on one tile.
 //!
-//! Each value that is ever in memory has a place: an entry in a table of addresses. A place points
-//! at its own slot of scratch memory, or straight into a buffer when the tile is dense there.
+//! Each value that is ever in memory has a place: an entry in a table of blocks. A place points at
+//! its own slot of scratch memory, or straight into a buffer when its users can take it from there.
 
 use seafan_tensor::Layout;
 use smallvec::SmallVec;
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Buffer;
 use super::lower::{Axes, COLUMNS, ROWS};
 use super::pass::{Call, Pass};
-use super::register::{self, CHUNK_BYTES, Op, Span};
+use super::register::{self, CHUNK_BYTES, Op, ROW_UNIT, Span};
 use crate::Level;
 use crate::level::vectorize;
 use crate::movement::axes::last_two;
@@ -76,6 +76,8 @@ pub(super) struct Output {
 pub(super) struct Program {
     pub level: Level,
     rank: usize,
+    /// Whether the register loop can take the shape's rows where they lie.
+    has_whole_rows: bool,
     pub slots: Vec<Slot>,
     pub constants: Vec<(usize, u64)>,
     pub stages: Vec<Stage>,
@@ -89,10 +91,11 @@ pub(super) struct Program {
 }
 
 impl Program {
-    pub fn new(level: Level, rank: usize) -> Program {
+    pub fn new(level: Level, shape: &[usize]) -> Program {
         Program {
             level,
-            rank,
+            rank: shape.len(),
+            has_whole_rows: last_two(shape)[1].is_multiple_of(ROW_UNIT),
             slots: Vec::new(),
             constants: Vec::new(),
             stages: Vec::new(),
@@ -111,16 +114,20 @@ impl Program {
 
     /// Chooses the size of a tile, and lays out the scratch memory.
     pub fn allot(&mut self) {
-        let full = self.slots.iter().filter(|slot| slot.is_full && slot.span == Span::Tile);
+        // What a single step takes where it lies just streams through the cache.
+        let streams = self.has_whole_rows && self.stages.last().is_none_or(|s| s.steps.len() < 2);
+        let is_held = |span| span == Span::Tile || (span == Span::Rows && !streams);
+        let full = self.slots.iter().filter(|slot| slot.is_full && is_held(slot.span));
         let fits = TILE_BYTES / full.map(|slot| slot.size).sum::<usize>().max(1);
         self.capacity = 1 << fits.clamp(256, 2048).ilog2();
-        let mut end = ((self.slots.len() + self.rank) * size_of::<usize>()).next_multiple_of(64);
+        let mut end = (self.slots.len() * size_of::<Block>() + self.rank * size_of::<usize>())
+            .next_multiple_of(64);
         let offsets = self.slots.iter().map(|slot| {
             let bytes = match slot.span {
                 Span::Scalar => 64,
                 Span::Chunk => CHUNK_BYTES,
                 // The extra line keeps slots from falling on the same sets of the cache.
-                Span::Tile => self.capacity * slot.size + 64,
+                Span::Tile | Span::Rows => self.capacity * slot.size + 64,
             };
             end += bytes;
             end - bytes
@@ -165,6 +172,8 @@ pub(super) struct Worker<'a> {
     pub index: &'a mut [usize],
     /// The rows and columns of the last tile.
     extent: [usize; 2],
+    /// Whether some place of a tile of that extent isn't dense.
+    is_strided: bool,
 }
 
 impl<'a> Worker<'a> {
@@ -176,37 +185,44 @@ impl<'a> Worker<'a> {
     /// for any element, and is this worker's alone.
     #[inline(always)]
     pub unsafe fn new(program: &'a Program, buffers: &'a Buffers<'a>, scratch: *mut u8) -> Self {
-        let places = scratch.cast::<*mut u8>();
+        let places = scratch.cast::<Block>();
         // SAFETY: `allot` left room for the table and the index, and the slots follow.
         let index = unsafe {
             for (place, &offset) in program.offsets.iter().enumerate() {
-                *places.add(place) = scratch.add(offset);
+                *places.add(place) = Block::dense(scratch.add(offset), 0);
             }
             for (place, bits) in &program.constants {
-                *places.add(*place) = std::ptr::from_ref(bits).cast_mut().cast();
+                (*places.add(*place)).start = std::ptr::from_ref(bits).cast_mut().cast();
             }
             std::slice::from_raw_parts_mut(places.add(program.slots.len()).cast(), program.rank)
         };
         index.fill(0);
-        Worker { program, buffers, scratch, index, extent: [0, 0] }
+        Worker { program, buffers, scratch, index, extent: [0, 0], is_strided: false }
     }
 
     /// The address of a place's value.
     #[inline(always)]
     pub fn address(&self, place: usize) -> *mut u8 {
         // SAFETY: the program's places are within the table.
-        unsafe { *self.scratch.cast::<*mut u8>().add(place) }
+        unsafe { (*self.scratch.cast::<Block>().add(place)).start }
     }
 
-    /// Points a place at `block` if that is dense, or else at its own slot. Returns whether it is.
+    /// Points a place at `block` if its users can take it there, or else at its own slot. Returns
+    /// whether they can.
     #[inline(always)]
-    fn point(&self, place: usize, block: Block, extent: [usize; 2]) -> bool {
-        let is_dense = block.is_dense(extent);
-        let slot = self.scratch.wrapping_add(self.program.offsets[place]);
-        let address = if is_dense { block.start } else { slot };
+    fn point(&mut self, place: usize, block: Block, extent: [usize; 2]) -> bool {
+        let (target, is_direct) = if block.is_dense(extent) {
+            (Block::dense(block.start, extent[1]), true)
+        } else if self.program.slots[place].span == Span::Rows && extent[1].is_multiple_of(ROW_UNIT)
+        {
+            self.is_strided = true;
+            (block, true)
+        } else {
+            (Block::dense(self.scratch.wrapping_add(self.program.offsets[place]), extent[1]), false)
+        };
         // SAFETY: as in `address`.
-        unsafe { *self.scratch.cast::<*mut u8>().add(place) = address };
-        is_dense
+        unsafe { *self.scratch.cast::<Block>().add(place) = target };
+        is_direct
     }
 
     /// The position in a layout of the tile's first element.
@@ -235,13 +251,14 @@ impl<'a> Worker<'a> {
         let program = self.program;
         let is_fresh = std::mem::replace(&mut self.extent, extent) != extent;
         let is_stale = |varies: Axes| is_fresh || varies & moved != 0;
+        self.is_strided &= !is_fresh;
         let mut are_all_home = true;
         for Output { place, buffer, layout, is_home } in &program.outputs {
             are_all_home &=
                 *is_home && self.point(*place, self.block(*buffer, layout, *place), extent);
         }
-        // SAFETY: each place points at a dense array of its stage's extent, in a checked buffer or
-        // in its slot. The schedule keeps what is written apart from what is still to be read.
+        // SAFETY: each place points at a block of its stage's extent, in a checked buffer or in its
+        // slot. The schedule keeps what is written apart from what is still to be read.
         unsafe {
             for stage in program.stages.iter().filter(|stage| is_stale(stage.varies)) {
                 let size = |axis, size| if stage.extent & axis == 0 { 1 } else { size };
@@ -250,7 +267,7 @@ impl<'a> Worker<'a> {
                     self.fetch(input, extent);
                 }
                 for step in &stage.steps {
-                    self.step(step, extent[0] * extent[1]);
+                    self.step(step, extent, self.is_strided && stage.varies == Axes::MAX);
                 }
             }
             if are_all_home {
@@ -267,7 +284,7 @@ impl<'a> Worker<'a> {
     }
 
     #[inline(always)]
-    unsafe fn fetch(&self, input: &Input, extent: [usize; 2]) {
+    unsafe fn fetch(&mut self, input: &Input, extent: [usize; 2]) {
         let (level, place) = (self.program.level, input.place);
         let from = match &input.source {
             Source::Memory(buffer, layout) => self.block(*buffer, layout, place),
@@ -290,12 +307,18 @@ impl<'a> Worker<'a> {
     }
 
     #[inline(always)]
-    unsafe fn step(&self, step: &Step, len: usize) {
-        let (level, places) = (self.program.level, self.scratch.cast());
+    unsafe fn step(&self, step: &Step, extent: [usize; 2], is_strided: bool) {
+        let (level, places, len) = (self.program.level, self.scratch.cast(), extent[0] * extent[1]);
         let bytes = |place: usize| len * self.program.slots[place].size;
         // SAFETY: as in `run`.
         unsafe {
             match step {
+                Step::Single(ops) if is_strided => {
+                    register::run_rows::<f32>(level, ops, places, extent)
+                }
+                Step::Double(ops) if is_strided => {
+                    register::run_rows::<f64>(level, ops, places, extent)
+                }
                 Step::Single(ops) => register::run::<f32>(level, ops, places, len),
                 Step::Double(ops) => register::run::<f64>(level, ops, places, len),
                 Step::Pass { pass, inputs: places, output } => {

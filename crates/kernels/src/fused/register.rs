@@ -6,15 +6,21 @@
 
 use fearless_simd::{Bytes, Select, Simd, SimdBase, SimdFloat, SimdFloatElement};
 
-use super::lanes::{load, load_first, maximum, minimum, store, store_first};
+use super::lanes::{Bits, load_some, maximum, minimum, store_some};
 use crate::Level;
 use crate::level::vectorize;
+use crate::movement::block::Block;
 
 /// The vectors in the accumulator.
 const WIDTH: usize = 8;
+const HALF: usize = WIDTH / 2;
 
 /// The most bytes that the accumulator has at any level.
 pub(super) const CHUNK_BYTES: usize = WIDTH * 64;
+
+/// Rows of a multiple of this many elements hold whole halves of the accumulator at any level, so
+/// [`run_rows`] can take them where they lie.
+pub(super) const ROW_UNIT: usize = CHUNK_BYTES / 2 / size_of::<f32>();
 
 /// What an operation does to the accumulator, which is its first operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,8 +77,11 @@ pub(super) enum Span {
     Scalar,
     /// One accumulator's worth, which is dead when the loop moves on.
     Chunk,
-    /// The whole tile.
+    /// The whole tile, without gaps.
     Tile,
+    /// The whole tile, which only the register loop uses. For [`run_rows`] its rows may lie any
+    /// distance apart, and each may repeat one element.
+    Rows,
 }
 
 /// One operation, with the place of its other operand.
@@ -83,62 +92,113 @@ pub(super) struct Op {
     pub place: u32,
 }
 
-/// Runs `ops` over `len` elements.
+/// Runs `ops` over `len` elements that lie without gaps.
 ///
 /// # Safety
 ///
-/// Each operation's place is an index into `places`, and the address there is of as many elements
-/// as its span says.
+/// Each operation's place is an index into `places`, and the block there has as many elements as
+/// its span says.
 pub(super) unsafe fn run<T: SimdFloatElement>(
     level: Level,
     ops: &[Op],
-    places: *const *mut u8,
+    places: *const Block,
     len: usize,
 ) {
-    // SAFETY: the chunks lie within `len`.
-    vectorize!(level, simd => unsafe { run_chunks::<_, T>(simd, ops, places, len) })
-}
-
-#[inline(always)]
-unsafe fn run_chunks<S: Simd, T: SimdFloatElement>(
-    simd: S,
-    ops: &[Op],
-    places: *const *mut u8,
-    len: usize,
-) {
-    let (mut start, lanes) = (0, T::Native::<S>::LEN);
     // SAFETY: each chunk ends at or before `len`.
-    unsafe {
+    vectorize!(level, simd => unsafe {
+        let (mut start, lanes) = (0, lanes::<_, T>(simd));
         while start + WIDTH * lanes <= len {
-            run_chunk::<S, T::Native<S>, WIDTH>(simd, ops, places, start, lanes);
+            let locate = |span, block| locate_dense(span, block, start, HALF * lanes);
+            run_chunk::<_, T, WIDTH>(simd, ops, places, lanes, locate);
             start += WIDTH * lanes;
         }
         while start < len {
-            run_chunk::<S, T::Native<S>, 1>(simd, ops, places, start, lanes.min(len - start));
+            let locate = |span, block| locate_dense(span, block, start, 0);
+            run_chunk::<_, T, 1>(simd, ops, places, lanes.min(len - start), locate);
             start += lanes;
         }
+    })
+}
+
+/// Runs `ops` over rows of a multiple of [`ROW_UNIT`] elements. Each half of the accumulator finds
+/// its own row, which saves copying strided and repeated operands.
+///
+/// # Safety
+///
+/// As for [`run`].
+pub(super) unsafe fn run_rows<T: SimdFloatElement>(
+    level: Level,
+    ops: &[Op],
+    places: *const Block,
+    [rows, columns]: [usize; 2],
+) {
+    vectorize!(level, simd => {
+        let lanes = lanes::<_, T>(simd);
+        let after = |(row, column): (usize, usize)| match column + HALF * lanes {
+            next if next < columns => (row, next),
+            _ => (row + 1, 0),
+        };
+        let mut first = (0, 0);
+        while first.0 < rows {
+            // An odd half at the end is computed twice over.
+            let second = if after(first).0 < rows { after(first) } else { first };
+            let starts = [first.0 * columns + first.1, second.0 * columns + second.1];
+            let locate = |span, block: Block| match span {
+                Span::Rows => {
+                    let halves = [block.at(first.0, first.1), block.at(second.0, second.1)];
+                    Operand { halves, is_repeated: block.strides[1] == 0 }
+                }
+                Span::Tile => locate_dense(span, block, starts[0], starts[1] - starts[0]),
+                _ => locate_dense(span, block, 0, HALF * lanes),
+            };
+            // SAFETY: both halves lie within a row of the tile.
+            unsafe { run_chunk::<_, T, WIDTH>(simd, ops, places, lanes, locate) };
+            first = after(second);
+        }
+    })
+}
+
+#[inline(always)]
+fn lanes<S: Simd, T: SimdFloatElement>(_: S) -> usize {
+    T::Native::<S>::LEN
+}
+
+/// Where an operand is for each half of the accumulator.
+struct Operand<T> {
+    halves: [*mut T; 2],
+    /// Whether one element there stands for the whole half.
+    is_repeated: bool,
+}
+
+/// The operand for halves that lie at `start` and `gap` elements later.
+#[inline(always)]
+fn locate_dense<T>(span: Span, block: Block, start: usize, gap: usize) -> Operand<T> {
+    let skip = if matches!(span, Span::Tile | Span::Rows) { start } else { 0 };
+    let (first, is_repeated) = (block.start.cast::<T>().wrapping_add(skip), span == Span::Scalar);
+    Operand {
+        halves: [first, if is_repeated { first } else { first.wrapping_add(gap) }],
+        is_repeated,
     }
 }
 
 /// Runs `ops` over `N` vectors. A single vector has only `lanes` elements.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
-unsafe fn run_chunk<S: Simd, V: SimdFloat<S>, const N: usize>(
+unsafe fn run_chunk<S: Simd, T: SimdFloatElement, const N: usize>(
     simd: S,
     ops: &[Op],
-    places: *const *mut u8,
-    start: usize,
+    places: *const Block,
     lanes: usize,
+    locate: impl Fn(Span, Block) -> Operand<T>,
 ) {
-    let zero = V::splat(simd, V::Element::default());
-    let ones: V =
-        (zero.bitcast::<V::Bits>() | !<V::Bits as SimdBase<S>>::Element::default()).bitcast();
+    let zero = T::Native::<S>::splat(simd, T::default());
+    let ones: T::Native<S> = Bits::<S, T>::splat(simd, !T::Bits::default()).bitcast();
     let mut accumulator = [zero; N];
     for op in ops {
         // SAFETY: the place is in the table, and holds this chunk.
         unsafe {
-            let skip = if op.span == Span::Tile { start } else { 0 };
-            let at = (*places.add(op.place as usize)).cast::<V::Element>().wrapping_add(skip);
+            let Operand { halves, is_repeated } = locate(op.span, *places.add(op.place as usize));
+            let at = |i: usize| halves[i / HALF].wrapping_add(i % HALF * lanes);
             macro_rules! each {
                 (|$a:ident| $result:expr) => {
                     for i in 0..N {
@@ -147,17 +207,16 @@ unsafe fn run_chunk<S: Simd, V: SimdFloat<S>, const N: usize>(
                     }
                 };
                 (|$a:ident, $b:ident| $result:expr) => {
-                    if op.span == Span::Scalar {
-                        let $b = V::splat(simd, *at);
-                        each!(|$a| $result)
+                    if is_repeated {
+                        for i in 0..N {
+                            let $a = accumulator[i];
+                            let $b = T::Native::<S>::splat(simd, *halves[i / HALF]);
+                            accumulator[i] = $result;
+                        }
                     } else {
                         for i in 0..N {
                             let $a = accumulator[i];
-                            let $b: V = if N == 1 {
-                                load_first(simd, at, lanes)
-                            } else {
-                                load(simd, at.add(i * V::LEN))
-                            };
+                            let $b: T::Native<S> = load_some::<S, _, N>(simd, at(i), lanes);
                             accumulator[i] = $result;
                         }
                     }
@@ -165,15 +224,15 @@ unsafe fn run_chunk<S: Simd, V: SimdFloat<S>, const N: usize>(
             }
             macro_rules! bitwise {
                 ($a:ident $operator:tt $b:ident) => {
-                    ($a.bitcast::<V::Bits>() $operator $b.bitcast::<V::Bits>()).bitcast()
+                    ($a.bitcast::<Bits<S, T>>() $operator $b.bitcast::<Bits<S, T>>()).bitcast()
                 };
             }
             match op.code {
                 Opcode::Load => each!(|_a, b| b),
-                Opcode::Store if N == 1 => store_first(accumulator[0], at, lanes),
+
                 Opcode::Store => {
                     for i in 0..N {
-                        store(accumulator[i], at.add(i * V::LEN));
+                        store_some::<S, _, N>(accumulator[i], at(i), lanes);
                     }
                 }
                 Opcode::Neg => each!(|a| -a),

@@ -7,6 +7,7 @@ use super::program::{Input, Output, Program, Slot, Source, Stage, Step};
 use super::register::{Op, Opcode, Span};
 use super::{Buffer, Group};
 use crate::Level;
+use crate::movement::axes::{is_one_to_one, last_two};
 
 /// Compiles a group of two or more axes. Returns the place of each store's value too: the program
 /// writes the plain stores, and leaves the reducing ones to its caller.
@@ -16,7 +17,7 @@ pub(super) fn compile(group: &Group, level: Level) -> (Program, Vec<usize>) {
     let mut scheduler = Scheduler {
         group,
         lowered: &lowered,
-        program: Program::new(level, group.shape.len()),
+        program: Program::new(level, &group.shape),
         places: vec![usize::MAX; count],
         users: vec![Vec::new(); count],
         homes: Vec::new(),
@@ -90,7 +91,16 @@ impl Scheduler<'_> {
 
     fn input(&mut self, node: usize) -> Option<Input> {
         let Node { ref kind, ref operands, varies, .. } = self.lowered.nodes[node];
-        let place = self.program.add_slot(self.slot(node, Span::Tile));
+        let has_plain_rows = match kind {
+            Kind::Load(_, layout) => matches!(last_two(&layout.strides), [_, 0 | 1]),
+            _ => matches!(kind, Kind::Spread),
+        };
+        let span = if has_plain_rows && self.stays_in_registers(node, 0) {
+            Span::Rows
+        } else {
+            Span::Tile
+        };
+        let place = self.program.add_slot(self.slot(node, span));
         self.places[node] = place;
         let source = match kind {
             Kind::Constant(bits) => {
@@ -186,7 +196,14 @@ impl Scheduler<'_> {
                 && stores.iter().filter(|store| store.buffer == buffer).count() == 1
                 && !pending.iter().any(|&user| nodes[user].operands.iter().any(loads_it))
         };
-        let (home, slot) = ((0..stores.len()).find(is_home), self.slot(node, span));
+        let home = (0..stores.len()).find(is_home);
+        let has_plain_rows = home
+            .map(|index| &stores[index].layout)
+            .is_some_and(|layout| last_two(&layout.strides)[1] == 1 && is_one_to_one(layout));
+        let slot = self.slot(
+            node,
+            if has_plain_rows && self.stays_in_registers(node, 1) { Span::Rows } else { span },
+        );
         self.homes.extend(home);
         let reused = free.iter().rposition(|&place| self.program.slots[place] == slot);
         self.places[node] = match reused {
@@ -208,6 +225,15 @@ impl Scheduler<'_> {
                 free.push(place);
             }
         }
+    }
+
+    /// Whether a node of the last stage meets only the register loop, and this many stores.
+    fn stays_in_registers(&self, node: usize, stores: usize) -> bool {
+        let Lowered { nodes, results, full } = self.lowered;
+        nodes[node].extent == *full
+            && !matches!(nodes[node].kind, Kind::Pass(_))
+            && results.iter().filter(|&&result| result == node).count() == stores
+            && self.users[node].iter().all(|&user| matches!(nodes[user].kind, Kind::Register(_)))
     }
 
     /// Whether a node is needed after its own stage.

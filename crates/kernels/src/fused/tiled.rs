@@ -17,7 +17,7 @@ use super::{Buffer, Expr, Group, Instruction, Store};
 use crate::movement::Nothing;
 use crate::movement::axes::{choose_rows, is_one_to_one, last_two, merge};
 use crate::movement::block::{Block, copy_block};
-use crate::movement::buffers::{Buffers, Needs, Scratch, share, worthwhile_tasks};
+use crate::movement::buffers::{Buffers, Needs, checked_scratch, share, worthwhile_tasks};
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// The bounds on the tiles in a part: enough to repay folding them, and few enough to sum well.
@@ -196,12 +196,15 @@ impl Tiled {
         threads: &Threads,
     ) {
         let buffers = self.needs.check(reads, writes);
-        let shared = Scratch::new(scratch, self.partial_bytes + self.worker_bytes(threads.count()));
+        let shared =
+            checked_scratch(scratch, self.partial_bytes + self.worker_bytes(threads.count()));
         share(threads, self.cells * self.parts, self.tasks, |parts, thread| {
-            let own = shared.at(self.partial_bytes + thread * self.program.scratch_bytes);
+            let own = shared
+                .as_ptr()
+                .wrapping_add(self.partial_bytes + thread * self.program.scratch_bytes);
             // SAFETY: all is checked, and each thread has its own scratch memory. There are several
             // tasks only if their stores are disjoint.
-            unsafe { self.run_parts(parts, &buffers, shared.at(0), own) };
+            unsafe { self.run_parts(parts, &buffers, shared.as_ptr(), own) };
         });
         if let Some(finish) = &self.finish {
             let (partials, scratch) = scratch.split_at_mut(self.partial_bytes);

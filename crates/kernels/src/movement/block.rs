@@ -49,7 +49,7 @@ impl Block {
     }
 
     #[inline(always)]
-    fn at<T>(self, row: usize, column: usize) -> *mut T {
+    pub fn at<T>(self, row: usize, column: usize) -> *mut T {
         let position = row as isize * self.strides[0] + column as isize * self.strides[1];
         self.start.cast::<T>().wrapping_offset(position)
     }

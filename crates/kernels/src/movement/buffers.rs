@@ -1,12 +1,12 @@
 //! Checked access to a run's buffers, from several threads.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use seafan_tensor::{DType, Layout};
 
 use crate::Threads;
 use crate::fused::Buffer;
+use crate::threads::Parts;
 
 /// What a kernel needs of each buffer: how many bytes, and their alignment.
 #[derive(Default)]
@@ -62,25 +62,12 @@ impl Buffers<'_> {
     }
 }
 
-/// Scratch memory, of which each thread takes its own part.
-pub(crate) struct Scratch<'a>(*mut u8, PhantomData<&'a mut [u8]>);
-
-// SAFETY: as for `Buffers`.
-unsafe impl Sync for Scratch<'_> {}
-
-impl<'a> Scratch<'a> {
-    /// Panics unless `scratch` has this many bytes, aligned for any element.
-    #[inline]
-    pub fn new(scratch: &'a mut [u8], bytes: usize) -> Scratch<'a> {
-        assert!(scratch.len() >= bytes, "the scratch memory is too short");
-        assert!(scratch.as_ptr().cast::<u64>().is_aligned(), "the scratch memory is misaligned");
-        Scratch(scratch.as_mut_ptr(), PhantomData)
-    }
-
-    #[inline]
-    pub fn at(&self, offset: usize) -> *mut u8 {
-        self.0.wrapping_add(offset)
-    }
+/// Lets threads share scratch memory. Panics unless it has this many bytes, aligned for any element.
+#[inline]
+pub(crate) fn checked_scratch(scratch: &mut [u8], bytes: usize) -> Parts<'_, u8> {
+    assert!(scratch.len() >= bytes, "the scratch memory is too short");
+    assert!(scratch.as_ptr().cast::<u64>().is_aligned(), "the scratch memory is misaligned");
+    Parts::new(scratch)
 }
 
 /// The most tasks that are worth making of this much work, counted in elements loaded, stored or

@@ -7,7 +7,7 @@ use fearless_simd::{Select, Simd, SimdBase, SimdFloat, SimdFloatElement};
 use super::links::{Links, Run};
 use crate::Level;
 use crate::fused::Buffer;
-use crate::fused::lanes::{load, load_first, maximum, store, store_first};
+use crate::fused::lanes::{Bits, load_some, maximum, store_some};
 use crate::level::vectorize;
 use crate::movement::buffers::Buffers;
 
@@ -133,12 +133,13 @@ impl Rows {
         lanes: usize,
     ) -> usize {
         let [depth, height, width] = &self.links;
-        let [planes, lines] = strip.outer;
+        let ([planes, lines], channels) = (strip.outer, self.channels);
+        let has_one_line = planes.count == 1 && lines.count == 1;
         let is_max = matches!(mode, Mode::Max | Mode::MaxWithTaps);
         let start =
             T::Native::<S>::splat(simd, if is_max { f32::NEG_INFINITY } else { 0.0 }.into());
         for (pixel, &points) in width.runs.iter().enumerate() {
-            let target = pixel * self.channels;
+            let target = pixel * channels;
             let is_empty = planes.count == 0 || lines.count == 0 || points.count == 0;
             let first = planes.tap.wrapping_add(lines.tap).wrapping_add(points.tap);
             let mut taps = [splat_tap::<S, T>(simd, if is_empty { 0 } else { first }); N];
@@ -151,29 +152,38 @@ impl Rows {
                             load_taps::<S, T, N>(simd, strip.taps.add(target + i * lanes), lanes);
                     }
                 }
-                let mut plane = planes;
-                while plane.count > 0 {
-                    let mut line = lines;
-                    while line.count > 0 {
-                        let mut point = points;
-                        while point.count > 0 {
-                            let at = plane.source + line.source + point.source;
-                            let tap = plane.tap.wrapping_add(line.tap).wrapping_add(point.tap);
-                            let tap = splat_tap::<S, T>(simd, tap);
-                            for i in 0..N {
-                                let at = at + i * lanes;
-                                let value = load_some::<S, _, N>(simd, strip.source.add(at), lanes);
-                                if mode == Mode::Route {
-                                    taps[i] = load_taps::<S, T, N>(simd, strip.taps.add(at), lanes);
-                                }
-                                (totals[i], taps[i]) =
-                                    add_link(mode, totals[i], taps[i], value, tap);
+                macro_rules! follow {
+                    ($plane:ident, $line:ident, $point:ident) => {
+                        let source = $plane.source + $line.source + $point.source;
+                        let tap = $plane.tap.wrapping_add($line.tap).wrapping_add($point.tap);
+                        let tap = splat_tap::<S, T>(simd, tap);
+                        for i in 0..N {
+                            let at = source + i * lanes;
+                            let value = load_some::<S, _, N>(simd, strip.source.add(at), lanes);
+                            if mode == Mode::Route {
+                                taps[i] = load_taps::<S, T, N>(simd, strip.taps.add(at), lanes);
                             }
-                            point = width.rest(point);
+                            (totals[i], taps[i]) = add_link(mode, totals[i], taps[i], value, tap);
                         }
-                        line = height.rest(line);
+                    };
+                }
+                // The transpose of windows that don't overlap has one link, and needs no loops.
+                if !is_max && has_one_line && points.count == 1 {
+                    follow!(planes, lines, points);
+                } else {
+                    let mut plane = planes;
+                    while plane.count > 0 {
+                        let mut line = lines;
+                        while line.count > 0 {
+                            let mut point = points;
+                            while point.count > 0 {
+                                follow!(plane, line, point);
+                                point = width.rest(point);
+                            }
+                            line = height.rest(line);
+                        }
+                        plane = depth.rest(plane);
                     }
-                    plane = depth.rest(plane);
                 }
                 for i in 0..N {
                     let at = target + i * lanes;
@@ -213,31 +223,9 @@ fn select<S: Simd, V: SimdBase<S>>(mask: V::Mask, if_set: V, otherwise: V) -> V 
     mask.select(if_set, otherwise)
 }
 
-type Taps<S, T> = <<T as SimdFloatElement>::Native<S> as SimdFloat<S>>::Bits;
-
 #[inline(always)]
-fn splat_tap<S: Simd, T: Float>(simd: S, tap: u32) -> Taps<S, T> {
-    Taps::<S, T>::splat(simd, tap.into())
-}
-
-#[inline(always)]
-unsafe fn load_some<S: Simd, V: SimdBase<S>, const N: usize>(
-    simd: S,
-    from: *const V::Element,
-    lanes: usize,
-) -> V {
-    // SAFETY: the caller has `lanes` elements there.
-    unsafe { if N == 1 { load_first(simd, from, lanes) } else { load(simd, from) } }
-}
-
-#[inline(always)]
-unsafe fn store_some<S: Simd, V: SimdBase<S>, const N: usize>(
-    vector: V,
-    to: *mut V::Element,
-    lanes: usize,
-) {
-    // SAFETY: the caller has room for `lanes` elements there.
-    unsafe { if N == 1 { store_first(vector, to, lanes) } else { store(vector, to) } }
+fn splat_tap<S: Simd, T: Float>(simd: S, tap: u32) -> Bits<S, T> {
+    Bits::<S, T>::splat(simd, tap.into())
 }
 
 #[inline(always)]
@@ -245,7 +233,7 @@ unsafe fn load_taps<S: Simd, T: Float, const N: usize>(
     simd: S,
     from: *const u32,
     lanes: usize,
-) -> Taps<S, T> {
+) -> Bits<S, T> {
     if size_of::<T>() == size_of::<u32>() {
         // SAFETY: the caller has `lanes` taps there.
         return unsafe { load_some::<S, _, N>(simd, from.cast(), lanes) };
@@ -260,7 +248,7 @@ unsafe fn load_taps<S: Simd, T: Float, const N: usize>(
 
 #[inline(always)]
 unsafe fn store_taps<S: Simd, T: Float, const N: usize>(
-    taps: Taps<S, T>,
+    taps: Bits<S, T>,
     to: *mut u32,
     lanes: usize,
 ) {

@@ -155,8 +155,12 @@ impl Case {
 
     fn random(rng: &mut Rng, limit: usize, steps: usize) -> Case {
         let shape = random_shape(rng, 0, limit);
+        Case::random_over(rng, &shape, steps)
+    }
+
+    fn random_over(rng: &mut Rng, shape: &[usize], steps: usize) -> Case {
         let reduced: Vec<_> = (0..shape.len()).filter(|_| rng.bool()).collect();
-        let mut case = Case::new(&shape, &reduced);
+        let mut case = Case::new(shape, &reduced);
         let main = rng.choice([DType::F32, DType::F32, DType::F64]).unwrap();
         let types = [main, main, main, main, DType::Bool, rng.choice(DType::ALL).unwrap()];
         for _ in 0..rng.usize(1..=steps) {
@@ -195,7 +199,7 @@ impl Case {
                 value = case.apply("rem", &[value, three]);
             }
             let repeated = if combine.is_some() { &reduced[..] } else { &[] };
-            case.store(value, random_layout(rng, &shape, repeated), combine);
+            case.store(value, random_layout(rng, shape, repeated), combine);
         }
         case
     }
@@ -221,6 +225,15 @@ fn random_small_groups() {
 #[test]
 fn random_groups_of_many_tiles() {
     (0..250).for_each(|seed| Case::random(&mut Rng::with_seed(seed), 12_000, 12).check(0.0));
+}
+
+#[test]
+fn random_groups_on_rows_of_whole_vectors() {
+    for mut rng in (0..600).map(Rng::with_seed) {
+        let columns = 64 * rng.choice([1, 1, 2, 3, 35]).unwrap();
+        let shape = [rng.usize(1..3), rng.usize(1..=2 + 2400 / columns), columns];
+        Case::random_over(&mut rng, &shape, 10).check(0.0);
+    }
 }
 
 #[test]
@@ -265,7 +278,13 @@ fn hash_is_splitmix64() {
     let i = case.push(DType::U64, Expr::Index(layout.clone()), (0..3).map(Scalar::Int).collect());
     let value = case.apply("hash", &[key, i]);
     assert_eq!(case.values[value], known.map(Scalar::from));
-    case.store(value, layout, None);
+    case.store(value, layout.clone(), None);
+    for count in [40, 11] {
+        let count = case.constant(Scalar::Int(count), DType::U64);
+        let top = case.apply("shr", &[value, count]);
+        let draw = case.cast(top, DType::F32);
+        case.store(draw, layout.clone(), None);
+    }
     case.check(0.0);
 }
 

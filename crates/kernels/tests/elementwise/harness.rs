@@ -72,12 +72,14 @@ pub fn random_value(rng: &mut Rng, dtype: DType, rarity: usize) -> Scalar {
     value.cast(dtype)
 }
 
-/// A shape of up to `limit` elements, whose axes are tiny, near a vector's width, or long.
+/// A shape of up to `limit` elements, whose axes are tiny, near a vector's width, or long. Many
+/// hold whole vectors.
 pub fn random_shape(rng: &mut Rng, least_rank: usize, limit: usize) -> Sizes {
     let (mut shape, mut room) = (Sizes::new(), limit);
     for _ in 0..if rng.u8(..20) == 0 { 10 } else { rng.usize(least_rank..5) } {
         let most = rng.choice([2, 5, 40, 40, 300, limit]).unwrap();
-        shape.push(rng.usize(1..=most.min(room)));
+        let size = rng.usize(1..=most.min(room));
+        shape.push(if size > 64 && rng.bool() { size - size % 64 } else { size });
         room /= shape.last().unwrap();
     }
     if !shape.is_empty() && rng.u8(..25) == 0 {
