@@ -1,0 +1,124 @@
+//! Gathers elementwise operations, and the reductions that end them, into groups.
+//!
+//! Each node gets a level, which rises by one along every edge that can't fuse. Nodes of one level
+//! that touch form a group. A path that leaves a group can only climb, so it never comes back,
+//! and no search for cycles is needed.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use seafan_graph::primitives::{Cast, Elementwise, Reduce};
+use seafan_graph::{Function, Node};
+
+use crate::Target;
+
+/// Longer groups gain nothing, and would need more registers and kernel arguments.
+const MOST_NODES: usize = 96;
+const MOST_LOADS: usize = 24;
+
+/// The nodes, in order, of one step: a fused group, or one other node.
+pub(crate) type Unit = Vec<usize>;
+
+pub(crate) fn fuses(node: &Node, target: &dyn Target) -> bool {
+    node.op.is::<Cast>()
+        || node.op.is::<Reduce>()
+        || node.op.get::<Elementwise>().is_some_and(|&function| target.fuses(function))
+}
+
+pub(crate) fn fuse(function: &Function, target: &dyn Target) -> Vec<Unit> {
+    let nodes = function.nodes();
+    let fusing: Vec<bool> = nodes.iter().map(|node| fuses(node, target)).collect();
+    let edge_fuses =
+        |from: usize, to: usize| fusing[from] && fusing[to] && !nodes[from].op.is::<Reduce>();
+    let edges_into = |to: usize| nodes[to].operands.iter().map(|operand| operand.node());
+
+    let mut levels: Vec<usize> = Vec::with_capacity(nodes.len());
+    for to in 0..nodes.len() {
+        levels.push(
+            edges_into(to)
+                .map(|from| levels[from] + usize::from(!edge_fuses(from, to)))
+                .max()
+                .unwrap_or(0),
+        );
+    }
+    // A node that only groups read sinks into the first of them, and so need not be stored.
+    let mut first_reader: Vec<Option<usize>> = vec![None; nodes.len()];
+    for to in (0..nodes.len()).rev() {
+        levels[to] = first_reader[to].unwrap_or(levels[to]);
+        for from in edges_into(to) {
+            let level = if edge_fuses(from, to) { levels[to] } else { levels[from] };
+            first_reader[from] = Some(first_reader[from].map_or(level, |first| first.min(level)));
+        }
+    }
+
+    let mut sets = Sets::new(nodes.len());
+    for to in 0..nodes.len() {
+        edges_into(to)
+            .filter(|&from| edge_fuses(from, to) && levels[from] == levels[to])
+            .for_each(|from| sets.join(from, to));
+    }
+    let (mut units, mut open) = (Vec::<Unit>::new(), FxHashMap::<usize, OpenGroup>::default());
+    for (index, node) in nodes.iter().enumerate() {
+        let set = sets.find(index);
+        let group = open.get_mut(&set).filter(|group| {
+            units[group.unit].len() < MOST_NODES
+                && group.loads.len() + node.operands.len() <= MOST_LOADS
+        });
+        let Some(group) = group else {
+            if fusing[index] {
+                let loads = node.operands.iter().map(|operand| operand.node()).collect();
+                open.insert(
+                    set,
+                    OpenGroup {
+                        unit: units.len(),
+                        loads,
+                        reduced: node.op.get().map(|reduce: &Reduce| &reduce.axes[..]),
+                    },
+                );
+            }
+            units.push(vec![index]);
+            continue;
+        };
+        // A group reduces over one list of axes.
+        if node
+            .op
+            .get()
+            .is_some_and(|Reduce { axes, .. }| *group.reduced.get_or_insert(axes) != axes)
+        {
+            units.push(vec![index]);
+            continue;
+        }
+        group.loads.extend(
+            edges_into(index).filter(|from| units[group.unit].binary_search(from).is_err()),
+        );
+        units[group.unit].push(index);
+    }
+    units
+}
+
+/// The last part of a set of fusing nodes, which may still grow.
+struct OpenGroup<'a> {
+    unit: usize,
+    loads: FxHashSet<usize>,
+    reduced: Option<&'a [usize]>,
+}
+
+/// Disjoint sets of numbers.
+pub(crate) struct Sets(Vec<usize>);
+
+impl Sets {
+    pub fn new(count: usize) -> Sets {
+        Sets((0..count).collect())
+    }
+
+    pub fn find(&mut self, mut member: usize) -> usize {
+        while self.0[member] != member {
+            self.0[member] = self.0[self.0[member]];
+            member = self.0[member];
+        }
+        member
+    }
+
+    pub fn join(&mut self, a: usize, b: usize) {
+        let (a, b) = (self.find(a), self.find(b));
+        self.0[a.max(b)] = a.min(b);
+    }
+}

@@ -1,0 +1,40 @@
+//! The passes that devices share. They turn a function whose sizes are numbers into a [`Schedule`]
+//! of steps over buffers, and lay those out in one arena. A device says what its kernels need,
+//! through [`Target`], and then picks a kernel for each step.
+#![forbid(unsafe_code)]
+
+mod epilogue;
+mod fuse;
+mod group;
+mod hoist;
+mod in_place;
+mod layout;
+mod lower;
+mod memory;
+mod order;
+mod roots;
+mod schedule;
+mod target;
+mod widen;
+
+pub use group::{Expr, Group, Instruction, Store};
+pub use hoist::{Hoisted, hoist, is_fixed};
+pub use memory::MemoryPlan;
+pub use schedule::{Buffer, Call, Home, Schedule, Step, View, Work};
+pub use target::{Demands, Order, Target};
+pub use widen::widen_halves;
+
+use seafan_graph::{Function, Result};
+
+impl Schedule {
+    /// Runs the passes on a function that is bound, expanded and widened.
+    pub fn new(function: &Function, target: &dyn Target) -> Result<Schedule> {
+        let demands = target::demands(function, target);
+        let units = order::order(function, fuse::fuse(function, target), &demands);
+        let (mut schedule, roots) = lower::lower(function, &units, &demands)?;
+        epilogue::attach(&mut schedule, target);
+        roots::place(&mut schedule, function, roots);
+        in_place::reuse_dead_operands(&mut schedule);
+        Ok(schedule)
+    }
+}

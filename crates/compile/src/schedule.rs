@@ -1,0 +1,243 @@
+//! Steps over buffers: what the passes work on, and what a device turns into its tape.
+
+use std::fmt;
+use std::sync::Arc;
+
+use seafan_graph::{Node, Origin, State};
+use seafan_tensor::{DType, Layout, Tensor};
+
+use crate::Group;
+
+/// A function as a list of steps over buffers. It prints as a listing.
+#[derive(Default)]
+pub struct Schedule {
+    /// All buffers. No step uses some of them.
+    pub buffers: Vec<Buffer>,
+    /// The steps, in order.
+    pub steps: Vec<Step>,
+}
+
+/// A block of memory.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    /// Its size.
+    pub bytes: usize,
+    /// Where it is.
+    pub home: Home,
+}
+
+/// Where a buffer is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Home {
+    /// In the arena, for as long as it is needed.
+    Arena,
+    /// It is this input of the function.
+    Input(usize),
+    /// It is this output of the function.
+    Output(usize),
+    /// It is a state's own memory.
+    State(State),
+    /// It holds a constant.
+    Constant(Tensor),
+    /// Nowhere: each element is its own position. Steps never see such a buffer.
+    Positions,
+}
+
+/// Some elements of a buffer, as a tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    /// The buffer's number.
+    pub buffer: usize,
+    /// The element type.
+    pub dtype: DType,
+    /// Where the elements lie in it.
+    pub layout: Layout,
+}
+
+/// One thing to do.
+pub struct Step {
+    /// What.
+    pub work: Work,
+    /// The call in the user's program that it came from.
+    pub origin: Arc<Origin>,
+}
+
+/// The kinds of step.
+pub enum Work {
+    /// Elementwise operations and reductions, in one loop.
+    Group(Group),
+    /// Copies the first view to the second, and leaves the rest of that buffer alone.
+    Copy(View, View),
+    /// Any other operation.
+    Call(Call),
+}
+
+/// An operation with a kernel of its own.
+pub struct Call {
+    /// The node. Its own list of operands means nothing here.
+    pub node: Node,
+    /// Its operands, laid out as the device demanded. A scatter's first is its result too.
+    pub operands: Vec<View>,
+    /// Its results, or `None` for those that nothing reads.
+    pub results: Vec<Option<View>>,
+    /// Whether it can fail.
+    pub fallible: bool,
+    /// A group to run on the result, as a matrix, while that is still in the cache.
+    pub epilogue: Option<Group>,
+}
+
+impl View {
+    pub(crate) fn with(&self, layout: Layout) -> View {
+        View { layout, ..*self }
+    }
+}
+
+impl Step {
+    /// The step's fused group or epilogue.
+    pub fn group(&self) -> Option<&Group> {
+        match &self.work {
+            Work::Group(group) => Some(group),
+            Work::Call(call) => call.epilogue.as_ref(),
+            Work::Copy(..) => None,
+        }
+    }
+
+    /// What it reads and what it writes, outside its group.
+    pub(crate) fn own_views(&self) -> (&[View], impl Iterator<Item = &View>) {
+        let (reads, copied, results) = match &self.work {
+            Work::Group(_) => (&[][..], None, &[][..]),
+            Work::Copy(from, to) => (std::slice::from_ref(from), Some(to), &[][..]),
+            Work::Call(call) => (&call.operands[..], None, &call.results[..]),
+        };
+        (reads, copied.into_iter().chain(results.iter().flatten()))
+    }
+
+    /// All that it reads.
+    pub fn reads(&self) -> impl Iterator<Item = &View> {
+        self.own_views().0.iter().chain(self.group().into_iter().flat_map(Group::loads))
+    }
+
+    /// All that it writes.
+    pub fn writes(&self) -> impl Iterator<Item = &View> {
+        let stores = self.group().into_iter().flat_map(|group| &group.stores);
+        self.own_views().1.chain(stores.map(|store| &store.view))
+    }
+
+    /// Changes which buffer each of its views is in.
+    pub(crate) fn rename(&mut self, name: &dyn Fn(usize) -> usize) {
+        let mut rename = |view: &mut View| view.buffer = name(view.buffer);
+        match &mut self.work {
+            Work::Group(group) => group.views_mut().for_each(rename),
+            Work::Copy(from, to) => [from, to].into_iter().for_each(rename),
+            Work::Call(Call { operands, results, epilogue, .. }) => {
+                operands.iter_mut().chain(results.iter_mut().flatten()).for_each(&mut rename);
+                epilogue.iter_mut().flat_map(Group::views_mut).for_each(rename);
+            }
+        }
+    }
+
+    /// Whether its group could write `store` over the buffer `old`: it reads each element of that
+    /// only where it writes it.
+    pub(crate) fn can_overwrite(&self, old: usize, store: &crate::Store) -> bool {
+        let aligned = |load: &View| {
+            load.dtype.size() == store.view.dtype.size() && load.same_places(&store.view)
+        };
+        store.combine.is_none()
+            && self.own_views().0.iter().all(|view| view.buffer != old)
+            && self
+                .group()
+                .into_iter()
+                .flat_map(Group::loads)
+                .filter(|load| load.buffer == old)
+                .all(aligned)
+    }
+}
+
+impl View {
+    /// Whether two views of one shape put each element at the same position.
+    pub(crate) fn same_places(&self, other: &View) -> bool {
+        let (own, other) = (&self.layout, &other.layout);
+        let agree = |axis: usize| own.shape[axis] == 1 || own.strides[axis] == other.strides[axis];
+        own.offset == other.offset && own.shape == other.shape && (0..own.shape.len()).all(agree)
+    }
+}
+
+impl Schedule {
+    /// A new buffer, dense with its axes in `order`.
+    pub(crate) fn allocate(
+        &mut self,
+        home: Home,
+        dtype: DType,
+        shape: &[usize],
+        order: &[usize],
+    ) -> View {
+        let layout = Layout::dense(shape, order);
+        self.buffers.push(Buffer { bytes: layout.len() * dtype.size(), home });
+        View { buffer: self.buffers.len() - 1, dtype, layout }
+    }
+
+    /// A new row-major buffer for a tensor like `view`.
+    pub(crate) fn allocate_like(&mut self, home: Home, view: &View) -> View {
+        self.allocate(
+            home,
+            view.dtype,
+            &view.layout.shape,
+            &crate::Order::RowMajor.axes(view.layout.shape.len()),
+        )
+    }
+
+    /// Adds a step, unless all that it would write is empty.
+    pub(crate) fn push(&mut self, work: Work, origin: &Arc<Origin>) {
+        let step = Step { work, origin: origin.clone() };
+        if step.writes().any(|view| !view.layout.is_empty()) {
+            self.steps.push(step);
+        }
+    }
+
+    /// Adds a step that copies one view to another.
+    pub(crate) fn copy(&mut self, from: &View, to: &View, origin: &Arc<Origin>) {
+        let work = match self.buffers[from.buffer].home {
+            Home::Positions => Work::Group(Group::of_positions(&from.layout, to)),
+            _ => Work::Copy(from.clone(), to.clone()),
+        };
+        self.push(work, origin);
+    }
+
+    /// The buffers that a step reads and writes, as in `in0 t2 -> t3`.
+    pub fn traffic(&self, step: &Step) -> String {
+        let names = |views: &mut dyn Iterator<Item = &View>| {
+            let mut names: Vec<String> = Vec::new();
+            for view in views {
+                let name = match &self.buffers[view.buffer].home {
+                    Home::Input(index) => format!("in{index}"),
+                    Home::Output(index) => format!("out{index}"),
+                    Home::State(state) => format!("`{}`", state.name()),
+                    Home::Constant(_) => format!("c{}", view.buffer),
+                    Home::Arena | Home::Positions => format!("t{}", view.buffer),
+                };
+                if !names.contains(&name) {
+                    names.push(name);
+                }
+            }
+            names.join(" ")
+        };
+        format!("{} -> {}", names(&mut step.reads()), names(&mut step.writes()))
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for step in &self.steps {
+            match &step.work {
+                Work::Group(group) => write!(f, "{group}")?,
+                Work::Copy(from, _) => write!(f, "copy {:?}", from.layout.shape)?,
+                Work::Call(Call { node, epilogue: None, .. }) => write!(f, "{}", node.op.name())?,
+                Work::Call(Call { node, epilogue: Some(group), .. }) => {
+                    write!(f, "{}, then {group}", node.op.name())?
+                }
+            }
+            writeln!(f, ": {}", self.traffic(step))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! What a device tells the passes.
+
+use seafan_graph::primitives::{Broadcast, Elementwise, Reshape, Slice, Transpose};
+use seafan_graph::{Function, Node, Type};
+use seafan_tensor::Sizes;
+
+use crate::Call;
+
+/// A device's kernels, as far as the passes must know them.
+pub trait Target {
+    /// Whether a fused group can hold this function. Casts and reductions always fuse.
+    fn fuses(&self, function: Elementwise) -> bool;
+
+    /// What the kernel for a node needs. It is not asked about views, joins and fused nodes.
+    fn demands(&self, node: &Node, operands: &[Type]) -> Demands;
+
+    /// If the call can finish with a fused group, the width of the matrix that its kernel sees in
+    /// its result's buffer.
+    fn epilogue_columns(&self, call: &Call) -> Option<usize>;
+}
+
+/// How a tensor must lie in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Any strides will do.
+    Any,
+    /// Dense, with the last axis innermost.
+    RowMajor,
+    /// Dense, with axis 1 innermost.
+    ChannelsLast,
+    /// One of the last two axes has stride 1, and no stride is negative.
+    Matrices,
+}
+
+impl Order {
+    /// The axes, outermost first, of a new buffer that meets it.
+    pub fn axes(self, rank: usize) -> Sizes {
+        match self {
+            Order::ChannelsLast if rank > 2 => [0].into_iter().chain(2..rank).chain([1]).collect(),
+            _ => (0..rank).collect(),
+        }
+    }
+}
+
+/// What one kernel needs.
+#[derive(Clone, Debug)]
+pub struct Demands {
+    /// The order of each operand. The last stands for any further ones.
+    pub operands: Vec<Order>,
+    /// The order of all results.
+    pub results: Order,
+    /// Whether it can fail at run time, and so must precede every write to state.
+    pub fallible: bool,
+}
+
+impl Demands {
+    /// A kernel that can't fail, and has one order for all operands and one for its results.
+    pub fn new(operands: Order, results: Order) -> Demands {
+        Demands { operands: vec![operands], results, fallible: false }
+    }
+
+    /// The same, for a kernel that can fail.
+    pub fn fallible(self) -> Demands {
+        Demands { fallible: true, ..self }
+    }
+
+    pub(crate) fn operand(&self, index: usize) -> Order {
+        self.operands[index.min(self.operands.len() - 1)]
+    }
+}
+
+/// Whether a node only changes how its operand's buffer is read.
+pub(crate) fn is_view(node: &Node) -> bool {
+    node.op.is::<Reshape>()
+        || node.op.is::<Transpose>()
+        || node.op.is::<Broadcast>()
+        || node.op.is::<Slice>()
+}
+
+/// The demands of each node that becomes a [`Call`].
+pub(crate) fn demands(function: &Function, target: &dyn Target) -> Vec<Option<Demands>> {
+    let demands = |node: &Node| {
+        let built_in = crate::lower::is_built_in(node) || crate::fuse::fuses(node, target);
+        (!built_in).then(|| target.demands(node, &function.operand_types(node)))
+    };
+    function.nodes().iter().map(demands).collect()
+}

@@ -1,0 +1,197 @@
+//! Matrix products and convolutions.
+//!
+//! Packing a weight for the kernels is a node of its own. So when the program doesn't change that
+//! weight, the packing joins the prologue, and runs once.
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHashSet;
+use seafan_compile::{Call, Demands, Order, View, is_fixed};
+use seafan_graph::primitives::{Conv, ConvRole, MatMul};
+use seafan_graph::{Check, Function, Node, Operation, Result, Type, Var};
+use seafan_kernels::Level;
+use seafan_kernels::contraction::{Convolution, Matmul, Packer};
+use seafan_tensor::Layout;
+
+use crate::groups;
+use crate::kernels::{Chosen, Piece, has_kernels, window};
+
+/// A product or a convolution whose second operand is packed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Packed {
+    /// The convolution, if it is one.
+    conv: Option<Conv>,
+    /// The types of the operands before packing, and of the result.
+    types: [Type; 3],
+}
+
+/// Lays its operand out as a [`Packed`] operation reads it.
+#[derive(Clone, Debug)]
+struct Pack {
+    reader: Packed,
+    format: u64,
+    len: usize,
+}
+
+// The reader's batch and image sizes are left out, so that plans for other sizes share the result.
+impl PartialEq for Pack {
+    fn eq(&self, other: &Pack) -> bool {
+        (self.format, self.len) == (other.format, other.len)
+    }
+}
+
+impl Hash for Pack {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.format.hash(state);
+    }
+}
+
+impl Operation for Pack {
+    fn name(&self) -> &str {
+        "pack"
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        Ok(vec![Type::new(operands[0].dtype, [self.len])])
+    }
+}
+
+impl Operation for Packed {
+    fn name(&self) -> &str {
+        self.conv.as_ref().map_or(MatMul.name(), Conv::name)
+    }
+
+    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+        Ok(vec![self.types[2].clone()])
+    }
+}
+
+impl Packed {
+    fn row_major(&self, index: usize) -> Layout {
+        Layout::contiguous(&self.types[index].shape.sizes().unwrap_or_default())
+    }
+
+    fn matmul(&self, a: Layout, b: Layout) -> Matmul {
+        Matmul { dtype: self.types[0].dtype, a, b, c: self.row_major(2) }
+    }
+
+    fn packer(&self, level: Level, source: &Layout) -> Packer {
+        match &self.conv {
+            None => self.matmul(self.row_major(0), source.clone()).packer(level),
+            Some(conv) if conv.role == ConvRole::Forward => {
+                convolution(conv, &self.types).forward_packer(level, source)
+            }
+            Some(conv) => convolution(conv, &self.types).input_gradient_packer(level, source),
+        }
+    }
+}
+
+fn convolution(conv: &Conv, [first, second, result]: &[Type; 3]) -> Convolution {
+    let [x, _, y] =
+        conv.arrange([first, second], result).map(|ty| ty.shape.sizes().unwrap_or_default());
+    Convolution {
+        dtype: result.dtype,
+        batch: x[0],
+        groups: conv.groups,
+        inputs: x[1],
+        outputs: y[1],
+        axes: window(&conv.axes),
+    }
+}
+
+/// Packs every filter, and the right operand of each product if no step changes that.
+pub(crate) fn pack_weights(function: &Function, level: Level) -> Result<Function> {
+    let updated: FxHashSet<_> = function.updates().iter().map(|(state, _)| state.clone()).collect();
+    function.rewrite(&mut |g, op, operands| {
+        let &[a, b] = operands else { return None };
+        let conv = op.get::<Conv>().filter(|conv| conv.role != ConvRole::FilterGradient).cloned();
+        let fixed = |var: Var<'_>| is_fixed(var, &updated);
+        if !has_kernels(a.dtype())
+            || !(conv.is_some() || op.is::<MatMul>() && b.rank() == 2 && fixed(b) && !fixed(a))
+        {
+            return None;
+        }
+        let result = op.types(&[&a.ty(), &b.ty()]).ok()?.pop()?;
+        let reader = Packed { conv, types: [a.ty(), b.ty(), result] };
+        let Packer { format, len, .. } = reader.packer(level, &reader.row_major(1));
+        let packed = b.apply(Pack { reader: reader.clone(), format, len });
+        Some(g.apply(reader, &[a, packed]).all())
+    })
+}
+
+pub(crate) fn demands(node: &Node) -> Option<Demands> {
+    let (op, image) = (&node.op, Order::ChannelsLast);
+    match op.get::<Packed>() {
+        _ if !has_kernels(node.types[0].dtype) => None,
+        Some(Packed { conv: Some(_), .. }) => {
+            Some(Demands { operands: vec![image, Order::RowMajor], ..Demands::new(image, image) })
+        }
+        Some(_) => Some(Demands::new(Order::Any, Order::RowMajor)),
+        None if op.is::<Pack>() => Some(Demands::new(Order::Any, Order::RowMajor)),
+        None if op.is::<MatMul>() => Some(Demands::new(Order::Any, Order::Matrices)),
+        None if op.is::<Conv>() => Some(Demands::new(image, Order::RowMajor)),
+        None => None,
+    }
+}
+
+/// The product as the kernel runs it, and its operands. The kernel writes rows, so a result whose
+/// columns are contiguous is computed as the product of the transposes.
+fn oriented<'a>(call: &'a Call, result: &View) -> (Matmul, [&'a View; 2]) {
+    let (a, b, c) = (&call.operands[0], &call.operands[1], &result.layout);
+    let rank = c.shape.len();
+    if c.shape[rank - 1] == 1 || c.strides[rank - 1] == 1 {
+        let mut c = c.clone();
+        c.strides[rank - 1] = 1;
+        return (Matmul { dtype: a.dtype, a: a.layout.clone(), b: b.layout.clone(), c }, [a, b]);
+    }
+    let swap: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+    let mut c = c.permuted(&swap);
+    c.strides[rank - 1] = 1;
+    (Matmul { dtype: a.dtype, a: b.layout.permuted(&swap), b: a.layout.permuted(&swap), c }, [b, a])
+}
+
+pub(crate) fn epilogue_columns(call: &Call) -> Option<usize> {
+    let (op, result) = (&call.node.op, call.results[0].as_ref()?);
+    if op.is::<Packed>() {
+        return Some(result.layout.shape[1]);
+    }
+    let c = (op.is::<MatMul>() && has_kernels(result.dtype)).then(|| oriented(call, result).0.c)?;
+    c.shape.last().copied().filter(|_| c.is_contiguous())
+}
+
+pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+    demands(&call.node)?;
+    let (op, operands, result) = (&call.node.op, &call.operands, call.results[0].as_ref()?);
+    let (mut extra, mut writes) = (Vec::new(), vec![Piece::whole(result)]);
+    let epilogue = call
+        .epilogue
+        .as_ref()
+        .map(|group| groups::translate(group, &mut extra, &mut writes).epilogue(level));
+    let dense = || operands.iter().map(Piece::dense).collect();
+
+    let (kernel, mut reads): (_, Vec<_>) = if let Some(Pack { reader, .. }) = op.get() {
+        (reader.packer(level, &operands[0].layout).kernel, vec![Piece::whole(&operands[0])])
+    } else if let Some(packed) = op.get::<Packed>() {
+        match &packed.conv {
+            Some(conv) if conv.role == ConvRole::Forward => {
+                (convolution(conv, &packed.types).forward(level, epilogue), dense())
+            }
+            Some(conv) => {
+                (convolution(conv, &packed.types).input_gradient(level, epilogue), dense())
+            }
+            None => {
+                let matmul = packed.matmul(operands[0].layout.clone(), packed.row_major(1));
+                (matmul.packed_kernel(level, epilogue), operands.iter().map(Piece::whole).collect())
+            }
+        }
+    } else if let Some(conv) = op.get::<Conv>() {
+        let types = [&operands[0], &operands[1], result]
+            .map(|view| Type::new(view.dtype, &view.layout.shape[..]));
+        (convolution(conv, &types).filter_gradient(level), dense())
+    } else {
+        let (matmul, operands) = oriented(call, result);
+        (matmul.kernel(level, epilogue), operands.map(Piece::whole).into())
+    };
+    reads.extend(extra);
+    Some(Chosen::kernel(kernel, reads, writes))
+}

@@ -1,0 +1,85 @@
+//! The device and its settings.
+
+use std::num::NonZero;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use seafan_graph::{Compiler, Device, Error, Result};
+use seafan_kernels::{Level, Threads};
+
+use crate::plan::CpuCompiler;
+
+/// The variable that forces an instruction set.
+const LEVEL_VARIABLE: &str = "SEAFAN_LEVEL";
+
+/// More threads than any processor has, and few enough that the system can start them.
+const MOST_THREADS: usize = 1024;
+
+/// This machine's processor.
+///
+/// By default it uses all the cores that the process may, and the best instruction set that they
+/// have. The variable `SEAFAN_LEVEL` forces one: `avx512`, `avx2` or `portable`. On one
+/// instruction set, any number of threads gives the same bits.
+#[derive(Clone, Debug, Default)]
+pub struct Cpu {
+    threads: Option<usize>,
+    level: Option<Level>,
+}
+
+impl Cpu {
+    /// Uses this many threads, the caller's included.
+    #[must_use]
+    pub fn threads(self, count: usize) -> Cpu {
+        Cpu { threads: Some(count), ..self }
+    }
+
+    /// Uses this instruction set.
+    #[must_use]
+    pub fn level(self, level: Level) -> Cpu {
+        Cpu { level: Some(level), ..self }
+    }
+
+    fn machine(&self) -> Result<Machine> {
+        let level = match (self.level, std::env::var(LEVEL_VARIABLE)) {
+            (Some(level), _) => level,
+            (None, Ok(name)) if !name.is_empty() => {
+                name.parse().map_err(|error| Error::Device(format!("{LEVEL_VARIABLE}: {error}")))?
+            }
+            (None, _) => Level::best(),
+        };
+        match self.threads.unwrap_or_else(|| {
+            std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS)
+        }) {
+            count @ 1..=MOST_THREADS => Ok(Machine { level, threads: pool(count) }),
+            count => Err(Error::Device(format!(
+                "the number of threads must be from 1 to {MOST_THREADS}, not {count}"
+            ))),
+        }
+    }
+}
+
+impl Device for Cpu {
+    fn compiler(&self) -> Result<Box<dyn Compiler>> {
+        Ok(Box::new(CpuCompiler::new(self.machine()?)))
+    }
+}
+
+/// What kernels are built for, and run on.
+#[derive(Clone)]
+pub(crate) struct Machine {
+    pub level: Level,
+    pub threads: Arc<Threads>,
+}
+
+/// Programs share a pool, so that one's idle workers don't spin while another's need the cores.
+fn pool(count: usize) -> Arc<Threads> {
+    static POOLS: Mutex<Vec<Weak<Threads>>> = Mutex::new(Vec::new());
+    let mut pools = POOLS.lock();
+    pools.retain(|pool| pool.strong_count() > 0);
+    let existing = pools.iter().filter_map(Weak::upgrade).find(|pool| pool.count() == count);
+    existing.unwrap_or_else(|| {
+        let pool = Arc::new(Threads::new(count));
+        pools.push(Arc::downgrade(&pool));
+        pool
+    })
+}

@@ -1,0 +1,16 @@
+//! The CPU device: it lowers a function to a tape of vector kernels over one arena, and runs that.
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod arena;
+mod contractions;
+mod control;
+mod device;
+mod groups;
+mod kernels;
+mod plan;
+mod prologue;
+mod tape;
+
+pub use device::Cpu;
+pub use seafan_kernels::Level;
