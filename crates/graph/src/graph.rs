@@ -181,6 +181,13 @@ impl Graph {
         Ok(Results((0..count).map(|result| Var::new(self, Value::new(index, result))).collect()))
     }
 
+    /// Adds a leaf that no equal expression will share.
+    #[track_caller]
+    pub(crate) fn distinct(&self, op: Op, ty: Type) -> Var<'_> {
+        let index = self.call(op.name(), &[], || self.push(op.clone(), smallvec![], smallvec![ty]));
+        Var::new(self, Value::new(index, 0))
+    }
+
     fn hash(&self, op: &Op, operands: &[Value]) -> u64 {
         #[cfg(test)]
         if self.hashes_collide {
@@ -203,8 +210,8 @@ impl Graph {
         nodes.len() - 1
     }
 
-    /// Builds the body of a branch or a loop. No later
-    /// expression shares its nodes, for that would run them outside the condition that guards them.
+    /// Builds the body of a branch or a loop. No later expression shares its nodes, for that would
+    /// run them outside the condition that guards them.
     pub(crate) fn enclose<R>(&self, build: impl FnOnce() -> R) -> R {
         let start = self.node_count();
         let built = build();

@@ -4,7 +4,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Su
 
 use seafan_tensor::Scalar;
 
-use crate::primitives::Elementwise;
+use crate::primitives::{Constant, Elementwise};
 use crate::{Dim, State, Var};
 
 /// What can stand beside a [`Var`]: another one, a [`State`], or a number or size, which takes
@@ -42,7 +42,9 @@ impl<'g> Operand<'g> for Dim {
 
 impl<'g> Operand<'g> for Scalar {
     fn beside(self, neighbour: Var<'g>) -> Var<'g> {
-        neighbour.try_call("literal", || Ok(neighbour.graph().scalar(neighbour.dtype(), self)))
+        neighbour.try_call("literal", || {
+            Ok(neighbour.graph().apply(Constant::of(neighbour.dtype(), self)?, &[]).get(0))
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use seafan_tensor::{DType, Quantization, Sizes, Tensor, element_count};
+use seafan_tensor::{DType, Quantization, Scalar, Sizes, Tensor, element_count};
 
 use crate::{Check, Dim, Problem, Shape};
 
@@ -87,12 +87,24 @@ impl Type {
         Ok(Type { dtype: self.dtype, shape, quantization })
     }
 
-    /// Refuses negative sizes, and more elements than could be addressed.
+    /// Refuses negative sizes, more elements than could be addressed, and scales that don't fit.
     pub(crate) fn validate(&self) -> Check<()> {
         let shape = &self.shape;
         ensure!(shape.iter().all(|dim| dim.bounds().1 >= 0), "shape {shape} has a negative size");
         let numbers: Sizes = shape.iter().filter_map(Dim::size).collect();
         ensure!(element_count(&numbers).is_some(), "the size of shape {shape} overflows");
+        let Some(quantization) = &self.quantization else { return Ok(()) };
+        ensure!(self.dtype.is_integer(), "codes must be integers");
+        for &zero in quantization.zero_points() {
+            let held = Scalar::from(zero).cast(self.dtype);
+            ensure!(held == zero.into(), "{} can't hold the zero point {zero}", self.dtype);
+        }
+        if let Some(axis) = quantization.axis() {
+            let Some(size) = shape.get(axis) else {
+                refuse!("there is no axis {axis} for the scales")
+            };
+            size.unify(&quantization.scales().len().into(), "the axis and the number of scales")?;
+        }
         Ok(())
     }
 }

@@ -24,7 +24,9 @@ pub(crate) fn build<'g>(op: &dyn Operation, operands: &[Var<'g>]) -> Option<Vec<
 fn function(op: &dyn Operation, operands: &[Type]) -> Check<Function> {
     let g = Graph::new();
     let inputs: Vec<_> = operands.iter().map(|ty| g.input_of("operand", ty.clone())).collect();
-    let Some(results) = build(op, &inputs) else { refuse!("it has no value of its own") };
+    let Some(results) = build(op, &inputs) else {
+        refuse!("it has no value for {} operands", inputs.len())
+    };
     g.function(&inputs, &results, &[]).map_err(bare)
 }
 

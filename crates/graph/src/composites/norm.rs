@@ -1,5 +1,7 @@
 //! Normalization by a mean and a variance.
 
+use seafan_tensor::DType;
+
 use super::body;
 use crate::operation::exactly;
 use crate::{Axes, Backward, Check, Dim, Keep, Operand, Operation, Real, State, Type, Var};
@@ -164,19 +166,20 @@ impl<'g> Var<'g> {
                 "the momentum must lie between 0 and 1"
             );
             let running = [&statistics.mean, &statistics.variance].map(|state| g.state(state));
-            let fixed = || self.batch_norm_with(scale, bias, running[0], running[1], epsilon);
+            let fixed = || [self.batch_norm_with(scale, bias, running[0], running[1], epsilon)];
             let training = || {
                 let [y, mean, variance] = self.batch_norm_by_batch(scale, bias, epsilon);
                 let count: Dim = self.shape().with(1, 1).count();
-                let unbiased = variance * count.clone() / (&count - 1).greatest(1);
+                // The ratio comes first, since a 16-bit float may not hold the count.
+                let ratio = g.size(&count).cast(DType::F64) / (&count - 1).greatest(1);
+                let unbiased = variance * ratio.cast(self.dtype());
                 let blend = |old: Var<'g>, new: Var<'g>| {
                     g.size(&count).equal(0).select(old, old + (new - old) * statistics.momentum)
                 };
-                [y, blend(running[0], mean), blend(running[1], unbiased)]
+                [y.updating(&statistics.mean, blend(running[0], mean))
+                    .updating(&statistics.variance, blend(running[1], unbiased))]
             };
-            let [y, mean, variance] =
-                g.cond(g.training(), training, || [fixed(), running[0], running[1]]);
-            Ok(y.updating(&statistics.mean, mean).updating(&statistics.variance, variance))
+            Ok(g.cond(g.training(), training, fixed)[0])
         })
     }
 

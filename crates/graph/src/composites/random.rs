@@ -4,6 +4,7 @@ use std::f64::consts::TAU;
 
 use seafan_tensor::{DType, Tensor};
 
+use crate::operation::exactly;
 use crate::primitives::{Elementwise, Stream};
 use crate::{Dim, Graph, Op, Operation, Shape, State, Type, Var};
 
@@ -77,7 +78,7 @@ impl Operation for Uniform {
     }
 
     fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
-        let (key, Type { dtype, shape, .. }) = (operands[0], &self.0);
+        let ([key], Type { dtype, shape, .. }) = (exactly(operands).ok()?, &self.0);
         Some(vec![key.try_call("uniform", || {
             let (bits, wide) = match dtype {
                 DType::BF16 => (8, DType::F32),

@@ -1,5 +1,6 @@
 //! Softmax and its relatives, each safe from overflow.
 
+use crate::operation::exactly;
 use crate::{Axes, Backward, Check, Keep, Operation, Var};
 
 /// `exp(x) / sum(exp(x))` along this axis.
@@ -12,7 +13,7 @@ impl Operation for Softmax {
     }
 
     fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
-        let x = operands[0];
+        let [x] = exactly(operands).ok()?;
         let terms = (x - x.max(Keep(self.0))).exp();
         Some(vec![terms / terms.sum(Keep(self.0))])
     }
@@ -41,7 +42,8 @@ impl Operation for LogSoftmax {
     }
 
     fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
-        let shifted = operands[0] - operands[0].max(Keep(self.0));
+        let [x] = exactly(operands).ok()?;
+        let shifted = x - x.max(Keep(self.0));
         Some(vec![shifted - log_sum_exp_of_shifted(shifted, &[self.0])])
     }
 
@@ -61,8 +63,9 @@ impl Operation for LogSumExp {
     }
 
     fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
-        let largest = operands[0].max(Keep(&self.0[..]));
-        let rest = log_sum_exp_of_shifted(operands[0] - largest, &self.0);
+        let [x] = exactly(operands).ok()?;
+        let largest = x.max(Keep(&self.0[..]));
+        let rest = log_sum_exp_of_shifted(x - largest, &self.0);
         Some(vec![largest.abs().equal(f64::INFINITY).select(largest, largest + rest)])
     }
 

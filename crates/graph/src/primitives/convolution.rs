@@ -150,6 +150,9 @@ impl Operation for Conv {
 
     fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
         let mut sums = Tensor::zeros(DType::F64, results[0].sizes()?)?;
+        if sums.is_empty() || operands.iter().any(|operand| operand.is_empty()) {
+            return tabulate(&results[0], |_| 0.into());
+        }
         let [x, w, y] =
             self.arrange([operands[0], operands[1]], &sums).map(|tensor| tensor.shape().to_vec());
         let [x_plane, w_plane, y_plane] =

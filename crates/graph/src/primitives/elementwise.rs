@@ -241,6 +241,9 @@ fn split_mix(seed: u64, index: u64) -> u64 {
 
 impl Elementwise {
     /// Applies it, after broadcasting the operands to one shape.
+    ///
+    /// # Panics
+    /// If there are no operands, and so no graph to hold the error.
     #[track_caller]
     pub fn of<'g>(self, operands: &[Var<'g>]) -> Var<'g> {
         let g = operands[0].graph();

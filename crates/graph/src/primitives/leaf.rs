@@ -99,6 +99,18 @@ impl Hash for Poison {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
+impl Constant {
+    /// A scalar. A float type rounds `value`, and any other must hold it exactly.
+    pub(crate) fn of(dtype: DType, value: Scalar) -> Check<Constant> {
+        let exact = match (value, value.cast(dtype)) {
+            (Scalar::Float(given), held) => held.to_f64() == given,
+            (given, held) => held == given,
+        };
+        ensure!(exact || dtype.is_float(), "{dtype} can't hold {value}: cast the tensor first");
+        Ok(Constant(Tensor::from_scalars(dtype, [0; 0], |_| value)?))
+    }
+}
+
 // Equality compares all the bits. Hashing a sample keeps a large constant cheap to pass along.
 impl Hash for Constant {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -195,24 +207,21 @@ impl Graph {
         self.apply(Training, &[]).get(0)
     }
 
-    /// A fixed tensor.
+    /// A fixed tensor. Until it is compiled, one of floats stays apart from equal ones and from
+    /// literals, so that a gradient with respect to it counts only its own uses.
     #[track_caller]
     pub fn constant(&self, tensor: Tensor) -> Var<'_> {
-        self.apply(Constant(tensor), &[]).get(0)
+        let (ty, op) = (Type::of(&tensor), Op::from(Constant(tensor)));
+        match ty.dtype.is_float() && !self.simplifying.get() {
+            true => self.distinct(op, ty),
+            false => self.apply(op, &[]).get(0),
+        }
     }
 
     /// A constant of rank 0. A float type rounds `value`, and any other must hold it exactly.
     #[track_caller]
     pub fn scalar(&self, dtype: DType, value: impl Into<Scalar>) -> Var<'_> {
-        let value = value.into();
-        self.try_call("literal", &[], || {
-            let exact = match (value, value.cast(dtype)) {
-                (Scalar::Float(given), held) => held.to_f64() == given,
-                (given, held) => held == given,
-            };
-            ensure!(exact || dtype.is_float(), "{dtype} can't hold {value}: cast the tensor first");
-            Ok(self.constant(Tensor::from_scalars(dtype, [0; 0], |_| value)?))
-        })
+        self.try_call("literal", &[], || Ok(self.constant(Constant::of(dtype, value.into())?.0)))
     }
 
     /// A tensor with one value throughout.
@@ -245,8 +254,13 @@ impl Graph {
 impl<'g> Var<'g> {
     /// A tensor of this one's type and shape, with one value throughout.
     #[track_caller]
-    pub fn full_like(self, value: impl Operand<'g>) -> Var<'g> {
-        self.try_call("full_like", || Ok(value.beside(self).broadcast_to(self.shape())))
+    pub fn full_like<T: Operand<'g>>(self, value: T) -> Var<'g> {
+        self.try_call("full_like", || {
+            let value = value.beside(self);
+            let literal = value.as_constant().filter(|_| !T::HAS_TYPE);
+            let own = literal.map_or(value, |tensor| self.graph().constant(tensor));
+            Ok(own.broadcast_to(self.shape()))
+        })
     }
 
     /// Each element's position along `axis`, as `i64`, in this one's shape.

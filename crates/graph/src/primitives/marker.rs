@@ -17,7 +17,11 @@ pub(crate) struct Marker(usize);
 
 /// Yields its first operand. Any program that needs it also sets the state to the second.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Effect(pub State);
+pub(crate) struct Effect {
+    pub state: State,
+    /// Rises with each update attached. The copies that differentiation makes share it.
+    pub order: usize,
+}
 
 /// Gives a name to the value of an `i64` scalar, so that shapes can use it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -58,7 +62,7 @@ identities! {
     StopGradient, "stop_gradient", |_own, operands| only(operands)?, |_at| None;
     Marker, "marker", |_own, operands| only(operands)?, |at| at.gradients[0];
     DefineSize, "to_size", |_own, operands| only(operands)?, |_at| None;
-    Annotate, "quantized", |own, operands| own.annotate(only(operands)?)?, |_at| None;
+    Annotate, "quantized", |own, operands| Type { quantization: own.0.clone(), ..only(operands)? }, |_at| None;
     // A program may need the gradient and not the value, and the state must move all the same.
     Effect, "updating", |own, operands| own.check(operands)?, |at| {
         let op = at.results[0].node().op.clone();
@@ -73,26 +77,8 @@ fn only(operands: &[&Type]) -> Check<Type> {
 impl Effect {
     fn check(&self, operands: &[&Type]) -> Check<Type> {
         let [value, next] = exactly(operands)?;
-        self.0.accepts(next)?;
+        self.state.accepts(next)?;
         Ok(value.clone())
-    }
-}
-
-impl Annotate {
-    fn annotate(&self, ty: Type) -> Check<Type> {
-        if let Some(quantization) = &self.0 {
-            ensure!(ty.dtype.is_integer(), "codes must be integers");
-            if let Some(axis) = quantization.axis() {
-                let Some(size) = ty.shape.get(axis) else {
-                    refuse!("there is no axis {axis} for the scales")
-                };
-                size.unify(
-                    &quantization.scales().len().into(),
-                    "the axis and the number of scales",
-                )?;
-            }
-        }
-        Ok(Type { quantization: self.0.clone(), ..ty })
     }
 }
 
@@ -111,7 +97,8 @@ impl<'g> Var<'g> {
     /// `state` to `next`. Several updates of one state apply in the order they were attached.
     #[track_caller]
     pub fn updating(self, state: &State, next: Var<'g>) -> Var<'g> {
-        self.graph().apply(Effect(state.clone()), &[self, next]).get(0)
+        let effect = Effect { state: state.clone(), order: self.graph().node_count() };
+        self.graph().apply(effect, &[self, next]).get(0)
     }
 
     /// The value of this integer scalar as a size. If it depends on data, it gets a fresh name,

@@ -39,6 +39,14 @@ pub(crate) fn tabulate(ty: &Type, element: impl FnMut(usize) -> Scalar) -> Check
     Ok(vec![Tensor::from_scalars(ty.dtype, ty.sizes()?, element)?])
 }
 
+/// `len` copies of `value`. An empty operand can ask for more than memory holds.
+fn repeated<T: Clone>(value: T, len: usize) -> Check<Vec<T>> {
+    let mut copies = Vec::new();
+    ensure!(copies.try_reserve_exact(len).is_ok(), "cannot allocate {len} elements");
+    copies.resize(len, value);
+    Ok(copies)
+}
+
 /// Copies single elements between two tensors of one type, bit for bit.
 fn copy_elements(
     target: &mut Tensor,

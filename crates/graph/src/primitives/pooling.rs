@@ -3,7 +3,7 @@
 use seafan_tensor::{DType, Scalar, Tensor};
 
 use super::window::{Padding, PerAxis, Tap, Window, WindowAxis};
-use super::{Combine, tabulate};
+use super::{Combine, repeated, tabulate};
 use crate::operation::exactly;
 use crate::{Backward, Check, Dim, Op, Operation, Type, Var};
 
@@ -129,15 +129,16 @@ impl Operation for Pool {
         let plane = |size: fn(&WindowAxis) -> &Dim| {
             self.axes.iter().filter_map(|axis| size(axis).size()).product::<usize>()
         };
-        let (inputs, outputs, taps) =
-            (plane(|axis| &axis.input), plane(|axis| &axis.output), Tap::all(&self.axes));
+        let (inputs, outputs) = (plane(|axis| &axis.input), plane(|axis| &axis.output));
 
         let combine = if self.role == PoolRole::Max { Combine::Max } else { Combine::Sum };
-        let mut values = vec![combine.identity(results[0].dtype); shape.iter().product()];
-        let mut winners = vec![None; values.len()];
-        for (plane, tap) in
-            (0..shape[0] * shape[1]).flat_map(|plane| taps.iter().map(move |tap| (plane, tap)))
-        {
+        let mut values = repeated(combine.identity(results[0].dtype), shape.iter().product())?;
+        let mut winners = repeated(None, values.len())?;
+        let (planes, taps) = match x.is_empty() || values.is_empty() {
+            true => (0, Vec::new()),
+            false => (shape[0] * shape[1], Tap::all(&self.axes)),
+        };
+        for (plane, tap) in (0..planes).flat_map(|plane| taps.iter().map(move |tap| (plane, tap))) {
             let (input, output) = (plane * inputs + tap.input, plane * outputs + tap.output);
             if chosen.is_some_and(|chosen| chosen[output] != tap.tap as i32) {
                 continue;

@@ -2,7 +2,7 @@
 
 use seafan_tensor::{DType, Layout, Scalar, Tensor};
 
-use super::tabulate;
+use super::{repeated, tabulate};
 use crate::operation::exactly;
 use crate::{Axes, Backward, Check, Dim, Keep, Operation, Shape, Type, Var};
 
@@ -82,7 +82,7 @@ impl Operation for Reduce {
 
     fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
         let (x, result) = (operands[0], Layout::contiguous(&results[0].sizes()?));
-        let mut totals = vec![self.combine.identity(x.dtype()); result.len()];
+        let mut totals = repeated(self.combine.identity(x.dtype()), result.len())?;
         for (value, position) in x.scalars().zip(result.broadcast(x.shape()).positions()) {
             totals[position] = self.combine.apply(totals[position], value);
         }

@@ -4,6 +4,9 @@ use seafan_tensor::element_count;
 
 use crate::{Check, Dim, Shape};
 
+/// The greatest step, padding or number of taps.
+const GREATEST: usize = i32::MAX as usize;
+
 /// One number for all spatial axes, or one for each.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PerAxis {
@@ -42,7 +45,7 @@ impl PerAxis {
             values.len() == rank,
             "the {argument} {values:?} must have one entry for each of {rank} spatial axes"
         );
-        let valid = least..=i32::MAX as usize;
+        let valid = least..=GREATEST;
         ensure!(
             values.iter().all(|value| valid.contains(value)),
             "the {argument} {values:?} must lie in {valid:?}"
@@ -156,8 +159,8 @@ impl WindowAxis {
         ensure!((1..=3).contains(&axes.len()), "it takes 1 to 3 spatial axes");
         for axis in axes {
             ensure!(
-                axis.stride > 0 && axis.dilation > 0,
-                "the stride and the dilation must be at least 1"
+                [axis.stride, axis.dilation].iter().all(|step| (1..=GREATEST).contains(step)),
+                "the stride and the dilation must lie in 1..={GREATEST}"
             );
             ensure!(axis.taps.bounds().1 > 0, "the {window} is empty");
             ensure!(axis.pad_before.bounds().1 >= 0, "the padding is negative");
@@ -169,7 +172,7 @@ impl WindowAxis {
         }
         let taps: Vec<usize> = axes.iter().filter_map(|axis| axis.taps.size()).collect();
         ensure!(
-            element_count(&taps).is_some_and(|count| count <= i32::MAX as usize),
+            element_count(&taps).is_some_and(|count| count <= GREATEST),
             "the {window} {taps:?} is too large"
         );
         Ok(())
@@ -205,11 +208,15 @@ impl Tap {
                 [&axis.input, &axis.output, &axis.taps, &axis.pad_before]
                     .map(|dim| dim.size().unwrap_or(0));
             let mut inner = Vec::new();
-            for (output, tap) in
-                (0..outputs).flat_map(|output| (0..taps).map(move |tap| (output, tap)))
-            {
-                let input = (output * axis.stride + tap * axis.dilation).wrapping_sub(before);
-                inner.extend((input < inputs).then_some(Tap { input, output, tap }));
+            for output in 0..outputs {
+                let (start, step) = (output * axis.stride, axis.dilation);
+                let reaching = |position: usize| position.saturating_sub(start).div_ceil(step);
+                let inside = reaching(before)..reaching(before + inputs).min(taps);
+                inner.extend(inside.map(|tap| Tap {
+                    input: start + tap * step - before,
+                    output,
+                    tap,
+                }));
             }
             let join = |a: &Tap, b: &Tap| Tap {
                 input: a.input * inputs + b.input,

@@ -13,35 +13,34 @@ impl Function {
         let g = simplifying_graph();
         let inputs = self.inputs_in(&g, self.inputs().map(|input| input.ty.clone()).collect());
         let one_step = Tensor::new([2], [0u64, 1])?;
-        let mut attached: Vec<(State, Value)> = Vec::new();
+        let mut attached: Vec<(usize, State, Value)> = Vec::new();
         let Replayed { outputs, mut updates } =
             self.replay(&g, &inputs, &mut |own, op, operands| {
                 if let Some(Stream(state)) = op.get() {
-                    attached.push((
-                        state.clone(),
-                        (own.state(state) + own.constant(one_step.clone())).value(),
-                    ));
+                    let next = own.state(state) + own.constant(one_step.clone());
+                    attached.push((0, state.clone(), next.value()));
                     return Some(vec![own.state(state)]);
                 }
-                let Effect(state) = op.get()?;
+                let Effect { state, order } = op.get()?;
                 if !std::ptr::eq(own, &g) {
                     return Some(vec![own.refuse(Problem(format!(
                         "`{}` can't be updated inside a loop or a branch",
                         state.name()
                     )))]);
                 }
-                attached.push((state.clone(), operands[1].value()));
+                attached.push((*order, state.clone(), operands[1].value()));
                 Some(vec![operands[0]])
             });
 
         let mut seen = FxHashSet::default();
-        attached.retain(|(state, next)| {
-            *next != g.state(state).value() && seen.insert((state.clone(), *next))
+        attached.sort_by_key(|(order, ..)| *order);
+        attached.retain(|(order, state, next)| {
+            *next != g.state(state).value() && seen.insert((*order, state.clone()))
         });
         let declared = updates.len();
         let mut places: FxHashMap<State, usize> =
             updates.iter().map(|(state, _)| state.clone()).zip(0..).collect();
-        for (state, next) in attached {
+        for (_, state, next) in attached {
             let next = Var::new(&g, next);
             match places.get(&state) {
                 None => {

@@ -8,9 +8,16 @@ use crate::{Graph, Op, Type, Var};
 /// The most elements to fold. A device computes larger constants once, on its own kernels.
 const LIMIT: usize = 1024;
 
-/// Whether a node means nothing beyond its value, and is sure to finish.
-pub(super) fn is_pure(op: &Op) -> bool {
-    !(op.is::<Marker>() || op.is::<Effect>() || op.is::<DefineSize>() || op.is::<Control>())
+/// Whether an operation can be evaluated now: it means nothing beyond its value, is sure to
+/// finish, and has no named size among its arguments.
+pub(super) fn is_foldable(op: &Op) -> bool {
+    let mut bound = true;
+    op.map_sizes(&mut |dim| {
+        bound &= dim.number().is_some();
+        dim.clone()
+    });
+    let marks = op.is::<Marker>() || op.is::<Effect>() || op.is::<DefineSize>();
+    bound && !marks && !op.is::<Control>()
 }
 
 fn is_small(ty: &Type) -> bool {
@@ -34,7 +41,7 @@ pub(super) fn constants<'g>(
     types: &[Type],
 ) -> Option<Vec<Var<'g>>> {
     // A broadcast costs nothing as it stands.
-    if op.is::<Broadcast>() || !is_pure(op) || !types.iter().all(is_small) {
+    if op.is::<Broadcast>() || !types.iter().all(is_small) || !is_foldable(op) {
         return None;
     }
     let values: Vec<Tensor> =

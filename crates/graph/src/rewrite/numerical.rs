@@ -3,7 +3,7 @@
 
 use super::algebra::is;
 use crate::composites::{LogSoftmax, Softmax};
-use crate::primitives::Elementwise::{self, Add, Exp, Log, Log1p, Sigmoid, Sub};
+use crate::primitives::Elementwise::{self, Abs, Add, Exp, Log, Log1p, Neg, Sigmoid, Sub};
 use crate::{Op, Var};
 
 /// The operands of `function`, if that is what yields `var`.
@@ -14,12 +14,19 @@ fn operands_of(function: Elementwise, var: Var<'_>) -> Option<Vec<Var<'_>>> {
 pub(super) fn stabilize<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
     match (*op.get()?, operands) {
         (Log, &[x]) => logarithm(x),
-        (Log1p, &[x]) => Some(operands_of(Exp, x)?[0].softplus()),
+        (Log1p, &[x]) => softplus(operands_of(Exp, x)?[0]),
         (Sub, &[x, one]) if is(one, 1.0) => Some(operands_of(Exp, x)?[0].expm1()),
         (Sub, &[one, x]) if is(one, 1.0) => Some(-operands_of(Exp, x)?[0].expm1()),
         (Add, &[x, minus_one]) if is(minus_one, -1.0) => Some(operands_of(Exp, x)?[0].expm1()),
         _ => None,
     }
+}
+
+/// `log1p(exp(-|x|))` is stable already. It is also what softplus expands to, so raising it would
+/// never end.
+fn softplus(exponent: Var<'_>) -> Option<Var<'_>> {
+    let stable = operands_of(Neg, exponent).is_some_and(|own| operands_of(Abs, own[0]).is_some());
+    (!stable).then(|| exponent.softplus())
 }
 
 fn logarithm(x: Var<'_>) -> Option<Var<'_>> {

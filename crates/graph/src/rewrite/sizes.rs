@@ -36,19 +36,14 @@ pub(super) fn fold<'g>(
     types: &[Type],
 ) -> Option<Var<'g>> {
     let [ty] = types else { return None };
-    if !is_small(ty) {
+    let supplied = operands.is_empty() && !op.is::<Iota>() && !op.is::<SizeValues>();
+    if supplied || !is_small(ty) || !super::fold::is_foldable(op) {
         return None;
     }
-    let leaf = op.is::<Iota>()
-        || op
-            .get::<SizeValues>()
-            .is_some_and(|own| own.values.iter().all(|value| value.number().is_some()));
     let small_constant =
         |operand: &Var<'g>| operand.as_constant().filter(|_| is_small(&operand.ty()));
     if let Some(constants) = operands.iter().map(small_constant).collect::<Option<Vec<_>>>() {
-        let foldable = leaf || (!operands.is_empty() && super::fold::is_pure(op));
-        let folded =
-            foldable.then(|| op.evaluate(&constants.iter().collect::<Vec<_>>(), types).ok())??;
+        let folded = op.evaluate(&constants.iter().collect::<Vec<_>>(), types).ok()?;
         return Some(g.constant(folded.into_iter().next()?));
     }
 
