@@ -39,6 +39,6 @@ pub use primitives::{Convolution, Padding, PerAxis, Pooling};
 pub use program::{AsView, Program, ProgramBuilder, Updates};
 pub use rewrite::Rule;
 pub use size::{Bindings, Dim, Shape};
-pub use state::{Access, Contents, LockedStates, State};
+pub use state::{Access, Contents, LockedStates, Remote, State};
 pub use types::Type;
 pub use var::Var;

@@ -1,10 +1,11 @@
 //! Named tensors that live outside any graph: weights, moments, counters.
 
+use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use parking_lot::{ArcRwLockReadGuard, ArcRwLockWriteGuard, RawRwLock, RwLock};
+use parking_lot::{ArcRwLockReadGuard, ArcRwLockWriteGuard, Mutex, RawRwLock, RwLock};
 use seafan_tensor::{DType, Sizes, Tensor};
 
 use crate::{Error, Result, Type};
@@ -21,10 +22,17 @@ struct Shared {
     contents: Arc<RwLock<Contents>>,
 }
 
-/// What a state holds now.
+/// A state's value somewhere other than host memory: in a file, or on a device.
+pub trait Remote: Any + Send + Sync {
+    /// Copies it to host memory.
+    fn fetch(&self) -> Result<Tensor>;
+}
+
+/// What a state holds now: a value in host memory, somewhere else, or both.
 pub struct Contents {
     version: u64,
-    host: Tensor,
+    host: OnceLock<Tensor>,
+    remote: Mutex<Option<Arc<dyn Remote>>>,
 }
 
 impl Contents {
@@ -33,20 +41,50 @@ impl Contents {
         self.version
     }
 
-    /// The value, in host memory.
+    /// The value. If it isn't in host memory, the copy that this makes is not kept: a weight that
+    /// is only ever packed then has no second copy.
+    pub fn fetch(&self) -> Result<Tensor> {
+        match (self.host.get(), self.remote()) {
+            (Some(host), _) => Ok(host.clone()),
+            (None, remote) => remote.expect("a value is somewhere").fetch(),
+        }
+    }
+
+    /// The value, which stays in host memory from now on.
     pub fn host(&self) -> Result<&Tensor> {
-        Ok(&self.host)
+        match self.host.get() {
+            Some(host) => Ok(host),
+            None => self.fetch().map(|value| self.host.get_or_init(|| value)),
+        }
     }
 
     /// The value's bytes in host memory, to write.
     pub fn host_bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.host()?;
         self.version += 1;
-        Ok(self.host.bytes_mut())
+        *self.remote.get_mut() = None;
+        Ok(self.host.get_mut().expect("it was just fetched").bytes_mut())
+    }
+
+    /// The copy outside host memory, if there is one.
+    pub fn remote(&self) -> Option<Arc<dyn Remote>> {
+        self.remote.lock().clone()
+    }
+
+    /// Records that `copy` holds the same value.
+    pub fn mirror(&self, copy: Arc<dyn Remote>) {
+        *self.remote.lock() = Some(copy);
+    }
+
+    /// Records that the remote copy is being written, so that any in host memory is stale.
+    pub fn write_remote(&mut self) {
+        assert!(self.remote.get_mut().is_some(), "there is no remote copy to write");
+        self.version += 1;
+        self.host.take();
     }
 
     pub(crate) fn replace(&mut self, value: Tensor) {
-        self.version += 1;
-        self.host = value;
+        *self = Contents { version: self.version + 1, host: value.into(), remote: None.into() };
     }
 }
 
@@ -54,8 +92,18 @@ impl State {
     /// State that starts as `value`, and keeps its type and shape for good.
     pub fn new(name: impl Into<String>, value: Tensor) -> State {
         let (dtype, shape) = (value.dtype(), value.shape().into());
-        let contents = Arc::new(RwLock::new(Contents { version: 0, host: value }));
-        State(Arc::new(Shared { name: name.into(), dtype, shape, contents }))
+        let contents = Contents { version: 0, host: value.into(), remote: None.into() };
+        State::holding(name.into(), dtype, shape, contents)
+    }
+
+    /// State whose value stays in `source` until it is needed. That must give this type and shape.
+    pub fn remote(name: &str, dtype: DType, shape: &[usize], source: Arc<dyn Remote>) -> State {
+        let contents = Contents { version: 0, host: OnceLock::new(), remote: Some(source).into() };
+        State::holding(name.into(), dtype, shape.into(), contents)
+    }
+
+    fn holding(name: String, dtype: DType, shape: Sizes, contents: Contents) -> State {
+        State(Arc::new(Shared { name, dtype, shape, contents: Arc::new(RwLock::new(contents)) }))
     }
 
     /// Its name.
@@ -80,7 +128,7 @@ impl State {
 
     /// Its value now. Later steps don't change the tensor that this returns.
     pub fn get(&self) -> Result<Tensor> {
-        self.0.contents.read().host().cloned()
+        self.0.contents.read().fetch()
     }
 
     /// Replaces its value with one of the same type and shape.
@@ -91,7 +139,7 @@ impl State {
     /// The values of several states at one moment: no step falls between them.
     pub fn get_all(states: &[State]) -> Result<Vec<Tensor>> {
         let mut set = LockedStates::new(states.iter().cloned(), []);
-        set.hold(|set| states.iter().map(|state| set.read(state).host().cloned()).collect())
+        set.hold(|set| states.iter().map(|state| set.read(state).fetch()).collect())
     }
 
     /// Replaces the values of several states at one moment, or of none if any doesn't fit.
