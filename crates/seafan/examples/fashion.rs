@@ -1,0 +1,88 @@
+//! Trains a convolutional network to tell ten kinds of clothing apart.
+//!
+//! `cargo run --release --example fashion` uses the 5,000 images of Fashion-MNIST that are in the
+//! repository, and must reach 83%. Add the folder of the whole set, and it must reach 88.5%.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use seafan::prelude::*;
+
+pub(crate) const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../data/fashion-mnist");
+
+pub(crate) struct Network {
+    conv1: Conv,
+    conv2: Conv,
+    hidden: Linear,
+    head: Linear,
+}
+
+impl Network {
+    pub fn new(weights: &Weights) -> Network {
+        let padded = Convolution::new().padding(1);
+        Network {
+            conv1: Conv::with(&weights.at("conv1"), 1, 32, [3, 3], &padded),
+            conv2: Conv::with(&weights.at("conv2"), 32, 64, [3, 3], &padded),
+            hidden: Linear::new(&weights.at("hidden"), 64 * 7 * 7, 128),
+            head: Linear::new(&weights.at("head"), 128, 10),
+        }
+    }
+
+    /// A score for each class, from images of 28 by 28 bytes.
+    pub fn forward<'g>(&self, images: Var<'g>) -> Var<'g> {
+        let x = images.cast(F32).unsqueeze(1) / 255.0;
+        let x = self.conv1.forward(x).relu().max_pool(2);
+        let x = self.conv2.forward(x).relu().max_pool(2);
+        self.head.forward(self.hidden.forward(x.flatten(1)).relu())
+    }
+}
+
+pub(crate) fn load(folder: &Path, part: &str) -> Result<Dataset<[Tensor; 2]>> {
+    let images = Tensor::load(folder.join(format!("{part}-images-idx3-ubyte.gz")))?;
+    let labels = Tensor::load(folder.join(format!("{part}-labels-idx1-ubyte.gz")))?;
+    Dataset::new([images, labels])
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let (folder, epochs, goal) = match std::env::args_os().nth(1) {
+        None => (PathBuf::from(SAMPLE), 8, 83.0),
+        Some(folder) => (PathBuf::from(folder), 3, 88.5),
+    };
+    let (train, test) = (load(&folder, "train")?, load(&folder, "t10k")?);
+
+    // Describe the computation once, for batches of any size.
+    let weights = Weights::seeded(0);
+    let g = Graph::new();
+    let images = g.input("images", U8, shape!["batch", 28, 28]);
+    let labels = g.input("labels", U8, shape!["batch"]);
+    let logits = Network::new(&weights).forward(images);
+    let loss = cross_entropy(logits, labels);
+    let hits = is_correct(logits, labels).cast(I64).sum(..);
+
+    // Compile two programs from it. They share the weights.
+    let updates = Adam::new(1e-3).minimize(loss, &weights);
+    let mut step = g.compile([images, labels], [loss]).with(updates).on(Cpu::default())?;
+    let mut score = g.compile([images, labels], [hits]).on(Cpu::default())?;
+
+    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} batches")?;
+    for batches in train.shuffled(64).epochs(epochs, &weights)? {
+        let (epoch, count, mut total) = (batches.epoch() + 1, batches.len(), 0.0);
+        let bar = ProgressBar::new(count as u64).with_style(style.clone());
+        for [images, labels] in bar.wrap_iter(batches) {
+            let [loss] = step.run([&images, &labels])?;
+            total += loss.item::<f32>()?;
+        }
+        bar.finish_and_clear();
+        println!("epoch {epoch} of {epochs}: loss {:.3}", total / count as f32);
+    }
+
+    let mut right = 0;
+    for [images, labels] in test.batches(100)? {
+        let [hits] = score.run([&images, &labels])?;
+        right += hits.item::<i64>()?;
+    }
+    let percent = 100.0 * right as f64 / test.len() as f64;
+    println!("test accuracy: {percent:.1}%");
+    if percent >= goal { Ok(()) } else { Err(format!("the goal was {goal}%").into()) }
+}

@@ -1,0 +1,63 @@
+//! Seafan is a tensor-graph compiler. Describe a computation once, as a typed [`Graph`]. Seafan
+//! differentiates it, compiles it to a flat tape over one block of memory, and runs that on
+//! vector kernels.
+//!
+//! ```
+//! use seafan::prelude::*;
+//!
+//! // Parameters have names, and live outside any graph.
+//! let weights = Weights::seeded(7);
+//! let hidden = Linear::new(&weights.at("hidden"), 2, 16);
+//! let head = Linear::new(&weights.at("head"), 16, 2);
+//!
+//! // Building computes nothing, and can't fail. Mistakes come out when it is compiled.
+//! let g = Graph::new();
+//! let x = g.input("x", F32, shape!["batch", 2]);
+//! let label = g.input("label", I64, shape!["batch"]);
+//! let logits = head.forward(hidden.forward(x).relu());
+//! let loss = cross_entropy(logits, label);
+//!
+//! let updates = Adam::new(0.01).minimize(loss, &weights);
+//! let mut step = g.compile([x, label], [loss]).with(updates).on(Cpu::default())?;
+//! let mut predict = g.compile([x], [logits.argmax(-1)]).on(Cpu::default())?;
+//!
+//! // Learn exclusive or.
+//! let points = Tensor::new([4, 2], [0f32, 0., 0., 1., 1., 0., 1., 1.])?;
+//! let answers = Tensor::new([4], [0i64, 1, 1, 0])?;
+//! let data = Dataset::new([points.clone(), answers.clone()])?;
+//! for epoch in data.shuffled(2).epochs(200, &weights)? {
+//!     for [points, answers] in epoch {
+//!         let [_loss] = step.run([&points, &answers])?;
+//!     }
+//! }
+//! assert_eq!(predict.run([&points])?, [answers]);
+//! # Ok::<(), seafan::Error>(())
+//! ```
+//!
+//! The [`prelude`] has what most programs need, and the modules have the rest. The feature `npy`
+//! adds NumPy's formats to [`tensor::files`].
+#![forbid(unsafe_code)]
+
+pub use seafan_cpu::Cpu;
+pub use seafan_graph::{Error, Graph, Program, Result, Var, shape};
+pub use seafan_tensor::{DType, Tensor};
+#[doc(inline)]
+pub use {seafan_cpu as cpu, seafan_graph as graph, seafan_nn as nn, seafan_tensor as tensor};
+
+/// What most programs need: `use seafan::prelude::*`.
+pub mod prelude {
+    pub use crate::cpu::Cpu;
+    pub use crate::graph::{Convolution, Keep, Padding, Pooling, shape};
+    pub use crate::graph::{Device, Graph, Interpreter, Program, Result, State, Updates, Var};
+    pub use crate::nn::{Adam, AdamW, Optimizer, Sgd};
+    pub use crate::nn::{BatchNorm, Conv, ConvTranspose, Dropout, Embedding, LayerNorm, Linear};
+    pub use crate::nn::{Dataset, Init, Layer, Parameter, Weights};
+    pub use crate::nn::{accuracy, cross_entropy, cross_entropy_each, is_correct};
+    pub use crate::nn::{mse, squared_error};
+    pub use crate::tensor::DType::{self, *};
+    pub use crate::tensor::{Tensor, TensorView};
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/training.md")]
+struct TrainingGuide;
