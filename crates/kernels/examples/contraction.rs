@@ -1,7 +1,8 @@
 //! Times products and convolutions against the processor's peak.
 //!
-//! `cargo run --release --example contraction -- [FILTER] [LEVEL] [THREADS] [f64]` runs the cases
-//! whose names contain the filter.
+//! `cargo run --release --example contraction -- [FILTER] [LEVEL] [THREADS] [f64|cold]` runs the
+//! cases whose names contain the filter. With `cold`, the second operand comes from main memory, as
+//! the weights of a large model do.
 
 use std::error::Error;
 use std::hint::black_box;
@@ -55,8 +56,11 @@ const CONVOLUTIONS: &[(&str, [usize; 7])] = &[
     ("mobile", [1, 14, 576, 576, 576, 3, 2]),
 ];
 
-/// Larger than any operand or scratch above.
-const BUFFER_BYTES: usize = 64 << 20;
+/// As large as any operand or scratch above.
+const BUFFER_BYTES: usize = 32 << 20;
+
+/// Room for enough copies of an operand to overflow the last cache.
+const COLD_BYTES: usize = 640 << 20;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
@@ -72,13 +76,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let dispatch = seconds(|| (0..1000).for_each(|_| threads.run(threads.count(), &|_, _| ())));
     println!("peak {peak:.0} GFLOP/s, {:.0} ns to run empty tasks", dispatch * 1e6);
 
-    let random = |_| Line([0.0; 16].map(|_| fastrand::f32() + 0.5));
-    let mut buffers = [(); 4].map(|_| (0..BUFFER_BYTES / 64).map(random).collect::<Vec<_>>());
+    let cold = argument(4).is_some_and(|name| name == "cold");
+    let line = Line([0.0; 16].map(|_| fastrand::f32() + 0.5));
+    let extra = if cold { COLD_BYTES } else { 0 };
+    let mut buffers = [0, extra, 0, 0].map(|extra| vec![line; (BUFFER_BYTES + extra) / 64]);
+    let mut starts = (0..=extra).step_by(BUFFER_BYTES / 3 / 64 * 64).cycle();
     let mut report = |name: &str, kernels: &[(&str, Box<dyn Kernel>)]| {
         print!("{:60}", format!("{name}: {}", kernels[0].1.describe()));
         for (role, kernel) in kernels {
             let [a, b, c, scratch] = buffers.each_mut().map(|of| bytemuck::cast_slice_mut(of));
             let time = seconds(|| {
+                let b = &b[starts.next().unwrap_or(0)..];
                 let operands = Operands { reads: &[a, b], writes: &mut [c], scratch };
                 kernel.run(operands, &threads).expect("contractions have no faults")
             });

@@ -8,6 +8,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use super::tile::Ahead;
 use super::tiling::Tiling;
 
 /// The vector multiply-adds that pay for handing a task to another thread: a few microseconds.
@@ -47,9 +48,11 @@ impl Blocking {
     pub fn new(tiling: &Tiling, shape: [usize; 3], repeats: usize, repacks: bool) -> Blocking {
         let [m, k, n] = shape.map(|size| size.max(1));
         let (width, cache) = (tiling.width, *CACHE_BYTES / tiling.size);
-        let depth = even(k, cache / 2 / tiling.padded(n).min(128));
+        // Panels that were packed beforehand share the cache with those being prefetched.
+        let (budget, least_columns) = if repacks { (cache / 2, 128) } else { (cache / 4, 64) };
+        let depth = even(k, budget / tiling.padded(n).min(least_columns));
         let panels = n.div_ceil(width);
-        let mut columns = width * even(panels, (cache / 2 / depth / width).max(1));
+        let mut columns = width * even(panels, (budget / depth / width).max(1));
         // A finished block is still in the cache for its epilogue.
         let tallest = if repacks && depth < k { 512 } else { (cache / 8 / columns).min(1024) };
         let mut rows = even(m, tallest.max(MIN_ROWS));
@@ -65,6 +68,21 @@ impl Blocking {
             }
         }
         Blocking { rows, depth, columns }
+    }
+
+    /// What to prefetch while multiplying from `row` on by the dense panels at `panels`: this
+    /// block's share of the panels that follow, in a product of `m` rows and `k` terms.
+    pub fn ahead(
+        &self,
+        tiling: &Tiling,
+        panels: *const u8,
+        row: usize,
+        [m, k]: [usize; 2],
+    ) -> Ahead {
+        // A single pass down a single panel needs its own next terms first.
+        let single = self.columns == tiling.width && self.rows >= m;
+        let bytes = if single { self.depth } else { k } * self.columns * tiling.size;
+        tiling.ahead(panels.wrapping_add(bytes + bytes / m * row), m)
     }
 }
 

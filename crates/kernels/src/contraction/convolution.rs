@@ -97,7 +97,7 @@ impl Convolution {
         }
         let (depth, columns) = (from / groups, to / groups);
         let mut tiling = Tiling::new(level, dtype, Form::Outer, columns);
-        if tiling.prefers_dot(columns, depth) {
+        if tiling.prefers_dot(columns, self.taps(), depth) {
             tiling = Tiling::new(level, dtype, Form::Dot, columns);
         }
         Role { sorting, tiling, groups, depth, columns, channels: from }

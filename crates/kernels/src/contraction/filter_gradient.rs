@@ -1,8 +1,11 @@
 //! A filter's gradient, as a product whose rows are input channels under taps and whose segments
 //! are runs of pixels. Both images are read where they lie.
 //!
-//! The sum is long and the result small, so the pixels are cut into parts. Each part has its own
-//! matrix `[inputs / groups × taps, outputs]`, and these are added in order and transposed.
+//! A task computes a block of the outputs as a matrix `[inputs / groups × taps, outputs]`, which is
+//! then transposed into the result. When the sum is long and the result small, the pixels are cut
+//! into parts, whose matrices are first added in order.
+
+use std::ops::Range;
 
 use super::blocking::{CACHE_BYTES, nth_block, nth_share, sum_parts, worthwhile_tasks};
 use super::buffers::Extent;
@@ -10,7 +13,8 @@ use super::convolution::Convolution;
 use super::cover::{Cover, Group, Patch, Sorting};
 use super::implicit::{Pass, Role};
 use super::pack::{Matrix, TASK_ELEMENTS};
-use super::tile::{Block, MAX_ROWS, Right, Row, Segment};
+use super::tile::{Ahead, Block, MAX_ROWS, Right, Row, Segment};
+
 use crate::threads::Parts;
 use crate::{Fault, Kernel, Operands, Threads};
 
@@ -26,7 +30,8 @@ pub(super) struct FilterGradient {
     patches: Vec<Patch>,
     patterns: Vec<Vec<Pass>>,
     parts: usize,
-    units: usize,
+    /// The blocks of one part.
+    blocks: usize,
     tasks: usize,
     extents: [Extent; 3],
 }
@@ -58,7 +63,7 @@ impl FilterGradient {
             let rows = group.taps.iter().flat_map(|tap| {
                 (0..depth as isize).map(|channel| Row {
                     a: tap.source * role.source_step() + channel * tiling.size as isize,
-                    c: (channel * taps as isize + tap.index) * role.result_step(),
+                    c: (channel * taps as isize + tap.index) * (width * tiling.size) as isize,
                 })
             });
             let segments = group.pixels.iter().map(|pixel| Segment {
@@ -74,7 +79,7 @@ impl FilterGradient {
             flops: convolution.flops(),
             patterns: cover.patterns.iter().map(|all| all.iter().map(pass).collect()).collect(),
             patches: cover.patches,
-            units: parts * blocks,
+            blocks,
             tasks: if wanted == 1 { 1 } else { parts * blocks },
             extents: [
                 Extent::dense(&[convolution.input_pixels(), channels], tiling.size),
@@ -89,26 +94,28 @@ impl FilterGradient {
         }
     }
 
-    fn part_bytes(&self) -> usize {
-        (self.rows * self.role.result_step() as usize).next_multiple_of(64)
+    /// The bytes of one block of one part.
+    fn block_bytes(&self) -> usize {
+        (self.rows * self.width * self.role.tiling.size).next_multiple_of(64)
     }
 
-    /// Computes some columns of one part.
+    /// A block's group, and its columns in that.
+    fn locate(&self, block: usize) -> (usize, Range<usize>) {
+        let across = self.blocks / self.role.groups;
+        (block / across, nth_block(block % across, self.width, self.role.columns))
+    }
+
+    /// Computes one block of one part into `sums`.
     ///
     /// # Safety
     ///
-    /// The buffers must have been checked, and no other thread may have the same `unit`.
-    unsafe fn multiply(&self, unit: usize, reads: &[&[u8]], parts: &Parts<u8>) {
+    /// The buffers must have been checked, and `sums` must be aligned and hold a block.
+    unsafe fn multiply(&self, part: usize, block: usize, reads: &[&[u8]], sums: &mut [u8]) {
         let (role, size) = (self.role, self.role.tiling.size);
-        let across = role.columns.div_ceil(self.width);
-        let columns = nth_block(unit % across, self.width, role.columns);
-        let (group, part) = (unit / across % role.groups, unit / across / role.groups);
+        let (group, columns) = self.locate(block);
         let first = (group * role.columns + columns.start) * size;
-        let c = parts.as_ptr().wrapping_add(part * self.part_bytes() + first);
-        for row in 0..self.rows as isize {
-            // SAFETY: these columns of this part are this unit's.
-            unsafe { c.offset(row * role.result_step()).write_bytes(0, columns.len() * size) }
-        }
+        sums.fill(0);
+        let (c, ahead) = (sums.as_mut_ptr(), &Ahead::nothing(reads[0].as_ptr()));
         for patch in &self.patches[nth_share(part, self.parts, self.patches.len())] {
             let a = patch.source * role.source_step() + role.source_offset(group, columns.start);
             let b = patch.pixels.start * role.result_step() as usize + first;
@@ -126,11 +133,31 @@ impl FilterGradient {
                     columns: columns.len(),
                     segments: &pass.segments,
                     accumulate: pass.accumulate,
+                    ahead,
                 };
-                // SAFETY: a cover has only pairs that reach the source, and the result is as above.
+                // SAFETY: a cover has only pairs that reach the source, and `sums` holds every row.
                 unsafe { role.tiling.multiply(&block, &pass.rows) }
             }
         }
+    }
+
+    /// Transposes some rows of a block, which start at `sums`, into the result.
+    ///
+    /// # Safety
+    ///
+    /// The rows must be readable, the result checked, and this piece of it held by the caller alone.
+    unsafe fn emit(&self, block: usize, rows: Range<usize>, sums: *const u8, result: &Parts<u8>) {
+        let (tiling, (group, columns)) = (self.role.tiling, self.locate(block));
+        let first = (group * self.role.columns + columns.start) * self.rows + rows.start;
+        let turned = Matrix {
+            rows: columns.len(),
+            columns: rows.len(),
+            row_step: tiling.size as isize,
+            column_step: (self.width * tiling.size) as isize,
+        };
+        let to = result.as_ptr().wrapping_add(first * tiling.size);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { tiling.copy(sums, turned, to, self.rows * tiling.size, rows.len()) }
     }
 }
 
@@ -143,8 +170,8 @@ impl Kernel for FilterGradient {
         self.flops
     }
 
-    fn scratch_bytes(&self, _threads: usize) -> usize {
-        self.parts * self.part_bytes()
+    fn scratch_bytes(&self, threads: usize) -> usize {
+        self.block_bytes() * if self.parts > 1 { self.parts * self.blocks } else { threads }
     }
 
     fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
@@ -152,29 +179,36 @@ impl Kernel for FilterGradient {
         self.extents[0].read(reads[0]);
         self.extents[1].read(reads[1]);
         let result = self.extents[2].write(writes[0]);
-        let parts = Extent::scratch(self.parts * self.part_bytes()).write(scratch);
-        threads.run(self.tasks, &|task, _| {
-            for unit in nth_share(task, self.tasks, self.units) {
-                // SAFETY: the buffers are checked, and each unit belongs to one task.
-                unsafe { self.multiply(unit, reads, &parts) }
+        let scratch = Extent::scratch(self.scratch_bytes(threads.count())).write(scratch);
+        let bytes = self.block_bytes();
+        threads.run(self.tasks, &|task, thread| {
+            for unit in nth_share(task, self.tasks, self.parts * self.blocks) {
+                let slot = if self.parts > 1 { unit } else { thread };
+                // SAFETY: the buffers are checked, and the slot and the unit are this task's.
+                unsafe {
+                    let sums = scratch.get(slot * bytes..(slot + 1) * bytes);
+                    self.multiply(unit / self.blocks, unit % self.blocks, reads, sums);
+                    if self.parts == 1 {
+                        self.emit(unit, 0..self.rows, sums.as_ptr(), &result);
+                    }
+                }
             }
         });
-
-        let (tiling, step) = (self.role.tiling, self.role.result_step());
-        let (size, outputs) = (tiling.size, self.role.groups * self.role.columns);
-        let band = TASK_ELEMENTS.div_ceil((self.parts * outputs).max(1)).next_multiple_of(16);
-        threads.run(self.rows.div_ceil(band), &|task, _| {
-            let rows = nth_block(task, band, self.rows);
-            let (sum, len) = (parts.as_ptr().wrapping_add(rows.start * step as usize), rows.len());
-            let to = result.as_ptr().wrapping_add(rows.start * size);
-            let transposed =
-                Matrix { rows: outputs, columns: len, row_step: size as isize, column_step: step };
-            // SAFETY: these rows of every part, and these columns of the result, are this task's.
-            unsafe {
-                tiling.add_parts(sum, sum, (self.parts, self.part_bytes()), len * outputs);
-                tiling.copy(sum, transposed, to, self.rows * size, len);
-            }
-        });
+        if self.parts > 1 {
+            let (tiling, parts) = (self.role.tiling, (self.parts, self.blocks * bytes));
+            let band = TASK_ELEMENTS.div_ceil(self.parts * self.width).next_multiple_of(16);
+            let bands = self.rows.div_ceil(band);
+            threads.run(self.blocks * bands, &|task, _| {
+                let (block, rows) = (task / bands, nth_block(task % bands, band, self.rows));
+                // SAFETY: these rows of this block, in every part and the result, are this task's.
+                unsafe {
+                    let sums =
+                        scratch.as_ptr().add(block * bytes + rows.start * self.width * tiling.size);
+                    tiling.add_parts(sums, sums, parts, rows.len() * self.width);
+                    self.emit(block, rows, sums, &result);
+                }
+            });
+        }
         Ok(())
     }
 }

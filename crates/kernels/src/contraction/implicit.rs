@@ -1,6 +1,8 @@
 //! A convolution or its input gradient, as a product whose left operand is never built: its rows
 //! are pixels of the source image, and its segments are taps.
 
+use std::ops::Range;
+
 use super::blocking::{Blocking, blocks, nth_block, nth_share, worthwhile_tasks};
 use super::buffers::{Extent, Output, describe, epilogue_bytes};
 use super::convolution::Convolution;
@@ -56,8 +58,10 @@ pub(super) struct Implicit {
     /// The rows of the packed filter.
     terms: usize,
     a_step: isize,
-    /// The columns of a block, and its groups: several only if it has all their columns.
-    block: (usize, usize),
+    pixels: usize,
+    blocking: Blocking,
+    /// The groups in a block: several only if it has all their columns.
+    bundle: usize,
     patches: Vec<Patch>,
     patterns: Vec<Vec<Pass>>,
     units: usize,
@@ -107,7 +111,7 @@ impl Implicit {
         Implicit {
             description: convolution.describe(name),
             flops: convolution.flops(),
-            block: (blocking.columns, bundle),
+
             patterns: cover.patterns.iter().map(passes).collect(),
             patches: cover.patches,
             tasks: if wanted == 1 { units.min(1) } else { units },
@@ -119,6 +123,9 @@ impl Implicit {
             role,
             terms,
             a_step,
+            pixels,
+            blocking,
+            bundle,
             units,
             epilogue,
         }
@@ -130,25 +137,33 @@ impl Implicit {
     ///
     /// The buffers must have been checked, and no other thread may have the same `unit`.
     unsafe fn multiply(&self, unit: usize, reads: &[&[u8]], result: &Output, scratch: &mut [u8]) {
-        let (role, tiling, (width, bundle)) = (self.role, self.role.tiling, self.block);
+        let (role, tiling, width) = (self.role, self.role.tiling, self.blocking.columns);
         let (patch, unit) = (&self.patches[unit % self.patches.len()], unit / self.patches.len());
         let across = role.columns.div_ceil(width);
         let columns = nth_block(unit % across, width, role.columns);
-        let groups = nth_block(unit / across, bundle, role.groups);
+        let groups = nth_block(unit / across, self.bundle, role.groups);
         for group in groups.clone() {
             let a = patch.source * role.source_step() + role.source_offset(group, columns.start);
             let b = group * tiling.padded(role.columns) + columns.start;
             let c = (patch.pixels.start * role.groups + group) * role.columns + columns.start;
+            let b = tiling.packed(reads[1].as_ptr(), self.terms, b);
+            let ahead = &self.blocking.ahead(
+                &tiling,
+                b.start,
+                patch.pixels.start,
+                [self.pixels, self.terms],
+            );
             for pass in &self.patterns[patch.pattern] {
                 let block = Block {
                     a: reads[0].as_ptr().wrapping_offset(a),
                     a_step: self.a_step,
-                    b: tiling.packed(reads[1].as_ptr(), self.terms, b),
+                    b,
                     c: result.start().wrapping_add(c * tiling.size),
                     c_step: tiling.size as isize,
                     columns: columns.len(),
                     segments: &pass.segments,
                     accumulate: pass.accumulate,
+                    ahead,
                 };
                 // SAFETY: a cover has only pairs that reach the source, and the pixels and
                 // channels of the result are this unit's.
@@ -164,12 +179,7 @@ impl Implicit {
 
 impl Pass {
     /// A group's pixels, summed over the part of its taps that lies in these rows of the filter.
-    fn of_pixels(
-        group: &Group,
-        role: &Role,
-        chunk: &std::ops::Range<isize>,
-        a_step: isize,
-    ) -> Pass {
+    fn of_pixels(group: &Group, role: &Role, chunk: &Range<isize>, a_step: isize) -> Pass {
         let rows = group.pixels.iter().map(|pixel| Row {
             a: pixel.source * role.source_step(),
             c: pixel.index * role.result_step(),

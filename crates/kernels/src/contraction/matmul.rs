@@ -55,7 +55,7 @@ impl Matmul {
         // Packing `b` for dot products pays only if many rows use it.
         let size = outer.size as isize;
         let contiguous = a.column_step == size && (packed || b.row_step == size || a.rows > 16);
-        match contiguous && outer.prefers_dot(b.columns, b.rows) {
+        match contiguous && outer.prefers_dot(b.columns, 1, b.rows) {
             true => Tiling::new(level, self.dtype, Form::Dot, b.columns),
             false => outer,
         }

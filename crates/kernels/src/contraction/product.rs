@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::blocking::{Blocking, blocks, nth_block, nth_share, sum_parts, worthwhile_tasks};
+use super::blocking::{
+    Blocking, CACHE_BYTES, blocks, nth_block, nth_share, sum_parts, worthwhile_tasks,
+};
 use super::buffers::{Extent, Output, describe, epilogue_bytes};
 use super::matmul::{Matmul, last_matrix};
 use super::pack::{Matrix, TASK_ELEMENTS};
-use super::tile::{Block, Form, MAX_ROWS, Right, Row, Segment};
+use super::tile::{Ahead, Block, Form, MAX_ROWS, Right, Row, Segment};
 use super::tiling::Tiling;
 use crate::fused::Epilogue;
 use crate::threads::Parts;
@@ -23,6 +25,9 @@ enum Supply {
     Repacked,
 }
 
+/// The rows of `a` that are copied together: whole cache lines, and whole tiles of either height.
+const BAND: usize = 48;
+
 /// A thread's scratch begins with the address and shape of the block that it has packed.
 type Label = [usize; 8];
 
@@ -31,6 +36,8 @@ pub(super) struct Product {
     tiling: Tiling,
     blocking: Blocking,
     supply: Supply,
+    /// Whether `a` is copied, a band of rows at a time.
+    banded: bool,
     a: Matrix,
     b: Matrix,
     c: Matrix,
@@ -94,6 +101,9 @@ impl Product {
             // Few enough rows at a time that each is a stream which the processor prefetches.
             blocking.depth = blocking.depth.min(32);
         }
+        // Terms that lie a large power of two apart compete for the same few sets of the cache.
+        let spacing = 1 << a.column_step.trailing_zeros().min(12);
+        let banded = a.row_step == size && m > 1 && blocking.depth * spacing > *CACHE_BYTES;
         let c_step = if parts > 1 { n as isize * size } else { c.row_step };
         let row = |row| Row { a: row * a.row_step, c: row * c_step };
         let units = parts * repeats * m.div_ceil(blocking.rows) * n.div_ceil(blocking.columns);
@@ -107,6 +117,7 @@ impl Product {
             tiling,
             blocking,
             supply,
+            banded,
             a,
             b,
             c,
@@ -135,8 +146,12 @@ impl Product {
         }
     }
 
+    fn band_bytes(&self) -> usize {
+        if self.banded { self.blocking.depth * BAND * self.tiling.size } else { 0 }
+    }
+
     fn thread_bytes(&self) -> usize {
-        self.packing_bytes() + epilogue_bytes(&self.epilogue)
+        self.packing_bytes() + self.band_bytes() + epilogue_bytes(&self.epilogue)
     }
 
     /// The byte offsets of one product of the batch.
@@ -183,6 +198,20 @@ impl Product {
         }
     }
 
+    /// What to prefetch for the block at `row` and `column`: the next columns, if they are dense.
+    fn ahead(&self, (buffer, offset): (&[u8], isize), row: usize, column: usize) -> Ahead {
+        let (m, k) = (self.a.rows, self.a.columns);
+        let column_step = (k * self.tiling.size) as isize;
+        let origin = match self.supply {
+            _ if self.parts > 1 => return Ahead::nothing(buffer.as_ptr()),
+            Supply::Packed => 0,
+            Supply::Repacked if self.b.column_step == column_step => offset,
+            _ => return Ahead::nothing(buffer.as_ptr()),
+        };
+        let panels = buffer.as_ptr().wrapping_offset(origin + column as isize * column_step);
+        self.blocking.ahead(&self.tiling, panels, row, [m, k])
+    }
+
     /// Computes one block of the result, or of one part of it. Blocks that share their columns
     /// have consecutive numbers.
     ///
@@ -204,6 +233,8 @@ impl Product {
             buffers.c.start().wrapping_offset(c_offset + c.offset(rows.start, columns.start))
         };
         let (packing, scratch) = scratch.split_at_mut(self.packing_bytes());
+        let (band, scratch) = scratch.split_at_mut(self.band_bytes());
+        let ahead = &self.ahead((buffers.b, b_offset), rows.start, columns.start);
         let share = nth_share(part, self.parts, self.a.columns);
         // An empty sum still takes one pass, which writes zeros.
         for terms in blocks(share.clone(), depth).chain(share.is_empty().then_some(0..0)) {
@@ -218,9 +249,15 @@ impl Product {
                 columns: columns.len(),
                 segments: &[Segment { a: 0, b: first, len: terms.len() }],
                 accumulate: terms.start > share.start,
+                ahead,
             };
             // SAFETY: the block lies within the layouts, and its result is this unit's.
-            unsafe { self.tiling.multiply(&block, &self.rows[..rows.len()]) }
+            unsafe {
+                match self.banded {
+                    true => self.multiply_in_bands(block, rows.len(), band.as_mut_ptr()),
+                    false => self.tiling.multiply(&block, &self.rows[..rows.len()]),
+                }
+            }
         }
         if self.parts == 1 {
             let (rows, columns, height) =
@@ -228,6 +265,31 @@ impl Product {
             let rows = index * height + rows.start..index * height + rows.end;
             // SAFETY: this is the block just written.
             unsafe { buffers.c.finish(rows, columns, scratch) }
+        }
+    }
+
+    /// Multiplies a block of one segment, from copies of its rows, which are adjacent.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Tiling::multiply`], and `band` must be writable for [`Product::band_bytes`].
+    unsafe fn multiply_in_bands(&self, block: Block, rows: usize, band: *mut u8) {
+        let (size, step) = (self.tiling.size as isize, BAND * self.tiling.size);
+        for rows in blocks(0..rows, BAND) {
+            let (first, terms) = (self.rows[rows.start], block.segments[0].len);
+            let turned = Matrix {
+                rows: terms,
+                columns: rows.len(),
+                row_step: block.a_step,
+                column_step: size,
+            };
+            let copied =
+                Block { a: band.wrapping_offset(-first.a), a_step: step as isize, ..block };
+            // SAFETY: the band holds these rows, at the offsets that the table gives them.
+            unsafe {
+                self.tiling.copy(block.a.wrapping_offset(first.a), turned, band, step, rows.len());
+                self.tiling.multiply(&copied, &self.rows[rows]);
+            }
         }
     }
 

@@ -2,9 +2,11 @@
 //!
 //! Every offset and step is in bytes.
 
+use std::cell::Cell;
+
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 
-use super::vector::{Access, Real};
+use super::vector::{Access, Real, prefetch};
 use crate::Level;
 use crate::level::vectorize;
 
@@ -61,6 +63,20 @@ pub(super) struct Right {
     pub row_step: Option<isize>,
 }
 
+/// Memory that will be needed next. A tile asks for a little more of it with each term, so that
+/// weights arrive from main memory while the block before them is multiplied.
+pub(super) struct Ahead {
+    pub next: Cell<*const u8>,
+    pub step: usize,
+}
+
+impl Ahead {
+    /// Asks only for `known`, which is in the cache or soon needed.
+    pub fn nothing(known: *const u8) -> Ahead {
+        Ahead { next: Cell::new(known), step: 0 }
+    }
+}
+
 /// The operands of a block of a product.
 #[derive(Clone, Copy)]
 pub(super) struct Block<'a> {
@@ -75,6 +91,7 @@ pub(super) struct Block<'a> {
     pub segments: &'a [Segment],
     /// Whether to add to what the result holds.
     pub accumulate: bool,
+    pub ahead: &'a Ahead,
 }
 
 /// Multiplies a whole number of tiles of one shape.
@@ -102,6 +119,9 @@ macro_rules! each_row {
     };
 }
 
+/// The rows in a tile of the greatest width.
+pub(super) const WIDE_ROWS: usize = 6;
+
 /// The most vectors across a tile. The 32 registers of AVX-512 and NEON hold 6×4 sums beside the
 /// operands, and the 16 of AVX2 and SSE hold 6×2.
 pub(super) const fn max_vectors(vector_bytes: usize) -> usize {
@@ -110,7 +130,7 @@ pub(super) const fn max_vectors(vector_bytes: usize) -> usize {
 
 /// The most rows in a tile that is `vectors` wide.
 pub(super) const fn max_rows(vector_bytes: usize, vectors: usize) -> usize {
-    if vectors < max_vectors(vector_bytes) { MAX_ROWS } else { 6 }
+    if vectors < max_vectors(vector_bytes) { MAX_ROWS } else { WIDE_ROWS }
 }
 
 /// The microkernel for tiles of this shape.
@@ -194,6 +214,7 @@ unsafe fn sum<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: 
     count: usize,
 ) {
     let bytes = T::Vector::<S>::BYTES as usize;
+    let (mut ahead, ahead_step) = (block.ahead.next.get(), block.ahead.step);
     for segment in block.segments {
         let (mut a, mut b) = (a.wrapping_offset(segment.a), b.wrapping_offset(segment.b * b_step));
         for _ in 0..segment.len {
@@ -216,8 +237,14 @@ unsafe fn sum<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: 
                 }
             }
             (a, b) = (a.wrapping_offset(block.a_step), b.wrapping_offset(b_step));
+            // Taller tiles have no general register to spare.
+            if const { R <= WIDE_ROWS && V > 1 && !LANEWISE } {
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(ahead_step);
+            }
         }
     }
+    block.ahead.next.set(ahead);
 }
 
 /// Writes a tile, with `last` lanes of each row's last vector.

@@ -3,7 +3,7 @@
 use fearless_simd::{Simd, SimdBase};
 use seafan_tensor::DType;
 
-use super::tile::{self, Block, Form, Right, Row};
+use super::tile::{self, Ahead, Block, Form, Right, Row};
 use super::vector::{self, with_real};
 use crate::Level;
 use crate::level::vectorize;
@@ -40,9 +40,11 @@ impl Tiling {
         Tiling { level, form, size, lanes, width }
     }
 
-    /// Whether [`Form::Dot`] is faster, given that runs of `contiguous` terms allow it.
-    pub fn prefers_dot(&self, columns: usize, contiguous: usize) -> bool {
-        2 * columns <= self.lanes.min(8) && contiguous >= self.lanes * columns.max(1)
+    /// Whether [`Form::Dot`] is faster for a sum of `runs` that each have `len` contiguous terms.
+    pub fn prefers_dot(&self, columns: usize, runs: usize, len: usize) -> bool {
+        // In multiply-adds for each row. Adding up a vector's lanes costs about eight.
+        let dot = columns.saturating_mul(runs * len.div_ceil(self.lanes) + 8);
+        2 * columns <= self.lanes && dot < runs * len
     }
 
     /// `columns` with the padding that packed panels have.
@@ -55,6 +57,12 @@ impl Tiling {
         let column_step = (depth * self.size) as isize;
         let start = start.wrapping_offset(column as isize * column_step);
         Right { start, column_step, row_step: None }
+    }
+
+    /// Asks for dense panels from `start` on, at the pace at which `rows` rows use up as many.
+    pub fn ahead(&self, start: *const u8, rows: usize) -> Ahead {
+        let step = (self.width * self.size * tile::WIDE_ROWS).div_ceil(rows.max(1));
+        Ahead { next: start.into(), step: step.min(64) }
     }
 
     /// Multiplies `rows` of a block whose first column begins a panel.

@@ -3,7 +3,10 @@ use seafan_kernels::contraction::Convolution;
 use seafan_kernels::{Level, WindowAxis};
 use seafan_tensor::{DType, Layout};
 
-use crate::harness::{difference, fill, inexact, integers, pack, random_layout, run, targets};
+use crate::harness::{
+    addition, check_addition, difference, fill, inexact, integers, pack, random_layout, run,
+    targets,
+};
 
 /// Every output pixel, tap and input pixel that meet.
 fn meetings(convolution: &Convolution) -> Vec<[usize; 3]> {
@@ -71,6 +74,12 @@ fn check(rng: &mut Rng, convolution: Convolution) {
         let of = Convolution { dtype, ..convolution.clone() };
         let forward = pack(&of.forward_packer(level, &filter), dtype, &stored);
         let backward = pack(&of.input_gradient_packer(level, &filter), dtype, &stored);
+        let fused =
+            of.forward(level, addition(level, dtype, [pixels(|axis| axis.output), of.outputs]));
+        check_addition(&*fused, dtype, [&x, &forward], &y);
+        let fused = of
+            .input_gradient(level, addition(level, dtype, [pixels(|axis| axis.input), of.inputs]));
+        check_addition(&*fused, dtype, [&dy, &backward], &dx);
         let roles = [
             (of.forward(level, None), &x, &forward, &y),
             (of.input_gradient(level, None), &dy, &backward, &dx),

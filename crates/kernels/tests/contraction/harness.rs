@@ -5,6 +5,9 @@ use std::sync::LazyLock;
 use bytemuck::{cast_slice, cast_slice_mut};
 use fastrand::Rng;
 use seafan_kernels::contraction::Packer;
+use seafan_kernels::fused::{
+    Buffer as Operand, Epilogue, Expr, Function, Group, Instruction, Store,
+};
 use seafan_kernels::{Kernel, Level, Operands, Threads};
 use seafan_tensor::{DType, Layout};
 
@@ -93,6 +96,32 @@ pub fn run(kernel: &dyn Kernel, dtype: DType, reads: &[&[f64]], len: usize) -> V
         DType::F32 => cast_slice::<_, f32>(one).iter().map(|&value| value.into()).collect(),
         _ => cast_slice(one).to_vec(),
     }
+}
+
+/// An epilogue that adds the kernel's third operand to its result. A block that it visits twice,
+/// too early or not at all comes out wrong.
+pub fn addition(level: Level, dtype: DType, shape: [usize; 2]) -> Option<Epilogue> {
+    let layout = Layout::contiguous(&shape);
+    let exprs = [
+        Expr::Load(Operand::Write(0), layout.clone()),
+        Expr::Load(Operand::Read(0), layout.clone()),
+        Expr::Apply(Function::named("add").unwrap(), [0, 1][..].into()),
+    ];
+    let group = Group {
+        shape: shape[..].into(),
+        reduced: Vec::new(),
+        instructions: exprs.map(|expr| Instruction { dtype, expr }).into(),
+        stores: vec![Store { value: 2, buffer: 0, layout, combine: None }],
+    };
+    Some(group.epilogue(level))
+}
+
+/// Checks a kernel whose epilogue is [`addition`] against what it gives without.
+pub fn check_addition(kernel: &dyn Kernel, dtype: DType, [a, b]: [&[f64]; 2], plain: &[f64]) {
+    let addend: Vec<_> = (0..plain.len()).map(|at| (at % 101 + 1) as f64).collect();
+    let expected: Vec<_> = plain.iter().zip(&addend).map(|(x, y)| x + y).collect();
+    let actual = run(kernel, dtype, &[a, b, &addend], plain.len());
+    assert_eq!(difference(&actual, &expected), None, "{}", kernel.describe());
 }
 
 /// What `packer` makes of `source`.

@@ -3,7 +3,9 @@ use seafan_kernels::Level;
 use seafan_kernels::contraction::Matmul;
 use seafan_tensor::{DType, Layout};
 
-use crate::harness::{difference, fill, inexact, pack, random_layout, run, targets};
+use crate::harness::{
+    addition, check_addition, difference, fill, inexact, pack, random_layout, run, targets,
+};
 
 /// The buffer of `c`, with NaN where nothing is to be written.
 fn definition(product: &Matmul, a: &[f64], b: &[f64]) -> Vec<f64> {
@@ -33,6 +35,13 @@ fn check(rng: &mut Rng, a: Layout, b: Layout, c: Layout) {
         let actual = run(&*kernel, dtype, &[&left, &right], expected.len());
         assert_eq!(difference(&actual, &expected), None, "{level} {product:?}");
         run(&*kernel, dtype, &[&inexact(&left), &right], expected.len());
+        if let [ref rows @ .., n] = product.c.shape[..]
+            && product.c.is_contiguous()
+            && product.c.offset == 0
+        {
+            let kernel = product.kernel(level, addition(level, dtype, [rows.iter().product(), n]));
+            check_addition(&*kernel, dtype, [&left, &right], &expected);
+        }
         if packable {
             let packed = pack(&product.packer(level), dtype, &right);
             let kernel = product.packed_kernel(level, None);
@@ -72,10 +81,11 @@ fn shapes_beyond_one_block_in_each_orientation() {
     let mut rng = Rng::with_seed(2);
     let shapes = [
         [1100, 30, 70],
-        [20, 2300, 1200],
+        [20, 2300, 300],
+        [1024, 600, 20],
         [50, 9000, 20],
         [1, 700, 900],
-        [3, 3000, 300],
+        [3, 3000, 100],
         [900, 700, 1],
         [1, 70000, 1],
     ];
