@@ -16,7 +16,7 @@ use seafan_tensor::{DType, Layout};
 /// Batch, m, k and n of linear layers and attention heads.
 const PRODUCTS: &[(&str, [usize; 4])] = &[
     ("square", [1, 1024, 1024, 1024]),
-    ("square", [1, 2048, 2048, 2048]),
+    ("large", [1, 2048, 2048, 2048]),
     ("cnn", [1, 64, 3136, 128]),
     ("cnn", [1, 64, 128, 10]),
     ("mlp", [1, 128, 784, 512]),

@@ -119,7 +119,7 @@ impl Tiling {
     /// The matrix must be readable, and `to` writable for its rows times its padded columns.
     pub(super) unsafe fn pack(&self, from: *const u8, matrix: Matrix, to: *mut u8) {
         // Contiguous rows are read a few at a time and whole, which the processor can prefetch.
-        let band = if matrix.column_step == self.size as isize { 8 } else { matrix.rows.max(1) };
+        let band = if matrix.column_step == self.size as isize { 16 } else { matrix.rows.max(1) };
         for rows in blocks(0..matrix.rows, band) {
             for columns in blocks(0..matrix.columns, self.width) {
                 let part = Matrix { rows: rows.len(), columns: columns.len(), ..matrix };
@@ -169,7 +169,8 @@ unsafe fn copy<T: Real, S: Simd>(
         if matrix.column_step == size as isize {
             for row in 0..matrix.rows {
                 for column in (0..width).step_by(lanes) {
-                    T::Vector::read(simd, source(row, column), matrix.columns - column)
+                    let count = matrix.columns.saturating_sub(column);
+                    T::Vector::read(simd, source(row, column), count)
                         .write(target(row, column), width - column);
                 }
             }
@@ -178,7 +179,8 @@ unsafe fn copy<T: Real, S: Simd>(
                 for row in (0..matrix.rows).step_by(lanes) {
                     let from = (source(row, column), matrix.column_step);
                     let to = (target(row, column), step);
-                    let rest = [matrix.rows - row, matrix.columns - column, width - column];
+                    let rest =
+                        [matrix.rows - row, matrix.columns.saturating_sub(column), width - column];
                     if rest[0].min(rest[1]) >= lanes {
                         transpose::<S, T::Vector<S>>(simd, from, to, [lanes; 3]);
                     } else {

@@ -103,7 +103,7 @@ impl Product {
         }
         // Terms that lie a large power of two apart compete for the same few sets of the cache.
         let spacing = 1 << a.column_step.trailing_zeros().min(12);
-        let banded = a.row_step == size && m > 1 && blocking.depth * spacing > *CACHE_BYTES;
+        let banded = a.row_step == size && m > MAX_ROWS && blocking.depth * spacing > *CACHE_BYTES;
         let c_step = if parts > 1 { n as isize * size } else { c.row_step };
         let row = |row| Row { a: row * a.row_step, c: row * c_step };
         let units = parts * repeats * m.div_ceil(blocking.rows) * n.div_ceil(blocking.columns);
@@ -274,21 +274,23 @@ impl Product {
     ///
     /// As for [`Tiling::multiply`], and `band` must be writable for [`Product::band_bytes`].
     unsafe fn multiply_in_bands(&self, block: Block, rows: usize, band: *mut u8) {
-        let (size, step) = (self.tiling.size as isize, BAND * self.tiling.size);
+        let (size, terms) = (self.tiling.size as isize, block.segments[0].len);
+        // Narrow tiles would wait for the cache unless their rows lay close together.
+        let strip = if self.tiling.lanes * self.tiling.size < 64 { MAX_ROWS } else { BAND };
+        let strips = Tiling { width: strip, lanes: strip, form: Form::Outer, ..self.tiling };
+        let copied = Block { a: band, a_step: strip as isize * size, ..block };
+        let table: [Row; BAND] = std::array::from_fn(|row| Row {
+            a: (row / strip * strip * terms + row % strip) as isize * size,
+            ..self.rows[row.min(rows - 1)]
+        });
         for rows in blocks(0..rows, BAND) {
-            let (first, terms) = (self.rows[rows.start], block.segments[0].len);
-            let turned = Matrix {
-                rows: terms,
-                columns: rows.len(),
-                row_step: block.a_step,
-                column_step: size,
-            };
-            let copied =
-                Block { a: band.wrapping_offset(-first.a), a_step: step as isize, ..block };
+            let (first, columns) = (self.rows[rows.start], rows.len());
+            let turned = Matrix { rows: terms, columns, row_step: block.a_step, column_step: size };
+            let copied = Block { c: block.c.wrapping_offset(first.c), ..copied };
             // SAFETY: the band holds these rows, at the offsets that the table gives them.
             unsafe {
-                self.tiling.copy(block.a.wrapping_offset(first.a), turned, band, step, rows.len());
-                self.tiling.multiply(&copied, &self.rows[rows]);
+                strips.pack(block.a.wrapping_offset(first.a), turned, band);
+                self.tiling.multiply(&copied, &table[..rows.len()]);
             }
         }
     }

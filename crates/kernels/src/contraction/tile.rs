@@ -63,10 +63,11 @@ pub(super) struct Right {
     pub row_step: Option<isize>,
 }
 
-/// Memory that will be needed next. A tile asks for a little more of it with each term, so that
+/// Memory that will be needed next. A tile asks for a little more of it as it goes, so that
 /// weights arrive from main memory while the block before them is multiplied.
 pub(super) struct Ahead {
     pub next: Cell<*const u8>,
+    /// How far to move on for every 256 bytes of `b` that a tile uses.
     pub step: usize,
 }
 
@@ -213,38 +214,71 @@ unsafe fn sum<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: 
     (b, b_step): (*const u8, isize),
     count: usize,
 ) {
-    let bytes = T::Vector::<S>::BYTES as usize;
     let (mut ahead, ahead_step) = (block.ahead.next.get(), block.ahead.step);
+    let mut ask = || {
+        prefetch(ahead);
+        ahead = ahead.wrapping_add(ahead_step);
+    };
+    // A line is asked for with every 256 bytes of `b`. Tall tiles have no general register to
+    // spare for that, and the terms of a narrow tile are too short, so it asks between rounds.
+    let in_terms = const { R <= WIDE_ROWS && V > 2 };
+    let in_rounds = const { R > 2 && V == 2 && T::Vector::<S>::BYTES == 32 && !LANEWISE };
+    let round = if in_rounds { 32 } else { usize::MAX };
     for segment in block.segments {
-        let (mut a, mut b) = (a.wrapping_offset(segment.a), b.wrapping_offset(segment.b * b_step));
-        for _ in 0..segment.len {
-            // SAFETY: the caller vouches for every term of every segment.
-            unsafe {
-                let mut right = [T::Vector::zero(simd); V];
-                for (vector, right) in right.iter_mut().enumerate() {
-                    *right = T::Vector::read(simd, b.add(vector * bytes), count);
-                }
-                for row in 0..R {
-                    let a = a.wrapping_offset(tile[row].a);
-                    for vector in 0..V {
-                        let left = if LANEWISE {
-                            T::Vector::read(simd, a.add(vector * bytes), count)
-                        } else {
-                            T::Vector::splat(simd, a.cast::<T>().read())
-                        };
-                        sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
-                    }
+        let mut at = (a.wrapping_offset(segment.a), b.wrapping_offset(segment.b * b_step));
+        let (mut left, steps) = (segment.len, (block.a_step, b_step));
+        loop {
+            for _ in 0..left.min(round) {
+                // SAFETY: the caller vouches for every term of every segment.
+                unsafe {
+                    add_term::<T, S, R, V, LANEWISE>(simd, sums, tile, &mut at, steps, count)
+                };
+                if in_terms {
+                    ask();
                 }
             }
-            (a, b) = (a.wrapping_offset(block.a_step), b.wrapping_offset(b_step));
-            // Taller tiles have no general register to spare.
-            if const { R <= WIDE_ROWS && V > 1 && !LANEWISE } {
-                prefetch(ahead);
-                ahead = ahead.wrapping_add(ahead_step);
+            if in_rounds && left >= round {
+                (0..round / 4).for_each(|_| ask());
             }
+            if left <= round {
+                break;
+            }
+            left -= round;
         }
     }
     block.ahead.next.set(ahead);
+}
+
+/// Adds the term at `a` and `b` to one tile's sums, and steps to the next.
+#[inline(always)]
+unsafe fn add_term<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: bool>(
+    simd: S,
+    sums: &mut [[T::Vector<S>; V]; R],
+    tile: &[Row; R],
+    (a, b): &mut (*const u8, *const u8),
+    (a_step, b_step): (isize, isize),
+    count: usize,
+) {
+    let bytes = T::Vector::<S>::BYTES as usize;
+    // SAFETY: the caller vouches for this term.
+    unsafe {
+        let mut right = [T::Vector::zero(simd); V];
+        for (vector, right) in right.iter_mut().enumerate() {
+            *right = T::Vector::read(simd, b.add(vector * bytes), count);
+        }
+        for row in 0..R {
+            let a = a.wrapping_offset(tile[row].a);
+            for vector in 0..V {
+                let left = if const { LANEWISE } {
+                    T::Vector::read(simd, a.add(vector * bytes), count)
+                } else {
+                    T::Vector::splat(simd, a.cast::<T>().read())
+                };
+                sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
+            }
+        }
+    }
+    (*a, *b) = (a.wrapping_offset(a_step), b.wrapping_offset(b_step));
 }
 
 /// Writes a tile, with `last` lanes of each row's last vector.

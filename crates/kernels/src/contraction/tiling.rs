@@ -61,7 +61,7 @@ impl Tiling {
 
     /// Asks for dense panels from `start` on, at the pace at which `rows` rows use up as many.
     pub fn ahead(&self, start: *const u8, rows: usize) -> Ahead {
-        let step = (self.width * self.size * tile::WIDE_ROWS).div_ceil(rows.max(1));
+        let step = (256 * tile::WIDE_ROWS).div_ceil(rows.max(1));
         Ahead { next: start.into(), step: step.min(64) }
     }
 
