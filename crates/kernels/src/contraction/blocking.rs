@@ -97,7 +97,8 @@ pub(super) fn worthwhile_tasks(tiling: &Tiling, [m, k, n]: [usize; 3], repeats: 
 /// Into how many parts to cut a sum of `depth` terms, when the result gives only `tasks` of those
 /// `wanted`. Each part costs a pass over the result, so their number grows slowly.
 pub(super) fn sum_parts(depth: usize, tasks: usize, wanted: usize) -> usize {
-    1 << (wanted / tasks.max(1)).min((depth / 48).isqrt()).max(1).ilog2()
+    let tasks = tasks.max(1);
+    1 << (wanted / tasks).min((depth / 48 / tasks).isqrt()).max(1).ilog2()
 }
 
 /// The size of the fewest equal blocks, of at most `limit`, that cover `total`.
