@@ -5,7 +5,10 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::primitives::{Input, Marker, Read, StopGradient};
-use crate::{Graph, Origin, Value, Var};
+use crate::{Graph, Node, Origin, Value, Var};
+
+/// Nodes to stand in for the graph's own at these places, during one differentiation.
+type Detours = FxHashMap<usize, Arc<Node>>;
 
 /// What a derivative rule is given.
 pub struct Backward<'a, 'g> {
@@ -115,9 +118,9 @@ impl Graph {
             |vars: &mut dyn Iterator<Item = Var<'g>>| vars.map(Var::value).collect::<Vec<_>>();
         let (outputs, sources) =
             (values(&mut roots.iter().map(|root| root.0)), values(&mut wrt.iter().copied()));
-        let (outputs, sources) = self.simplify_between(&outputs, &sources);
+        let (outputs, sources, detours) = self.simplify_between(&outputs, &sources);
 
-        let (path, active) = self.path_between(&outputs, &sources);
+        let (path, active) = self.path_between(&outputs, &sources, &detours);
         let mut gradients: FxHashMap<Value, Var<'g>> = FxHashMap::default();
         let accumulate = |gradients: &mut FxHashMap<_, _>, value, term: Var<'g>| {
             gradients.entry(value).and_modify(|sum| *sum = *sum + term).or_insert(term);
@@ -128,7 +131,7 @@ impl Graph {
             accumulate(&mut gradients, *output, *seed);
         }
         for &index in path.iter().rev() {
-            let node = self.node(index);
+            let node = self.node_via(&detours, index);
             let results: Vec<_> = (0..node.types.len())
                 .map(|result| Var::new(self, Value::new(index, result)))
                 .collect();
@@ -165,21 +168,30 @@ impl Graph {
         sources.iter().map(|source| gradients.get(source).copied()).collect()
     }
 
+    fn node_via(&self, detours: &Detours, index: usize) -> Arc<Node> {
+        detours.get(&index).cloned().unwrap_or_else(|| self.node(index))
+    }
+
     /// The nodes through which a gradient can flow from `outputs` to `sources`, in order, and the
     /// values that carry it.
-    fn path_between(&self, outputs: &[Value], sources: &[Value]) -> (Vec<usize>, FxHashSet<Value>) {
+    fn path_between(
+        &self,
+        outputs: &[Value],
+        sources: &[Value],
+        detours: &Detours,
+    ) -> (Vec<usize>, FxHashSet<Value>) {
         let first = sources.iter().map(|source| source.node()).min().unwrap_or(usize::MAX);
         let (mut pending, mut upstream) = (outputs.to_vec(), FxHashSet::default());
         while let Some(value) = pending.pop() {
             if value.node() > first && upstream.insert(value.node()) {
-                pending.extend(&self.node(value.node()).operands);
+                pending.extend(&self.node_via(detours, value.node()).operands);
             }
         }
         let mut path: Vec<usize> = upstream.into_iter().collect();
         path.sort_unstable();
         let mut active: FxHashSet<Value> = sources.iter().copied().collect();
         path.retain(|&index| {
-            let node = self.node(index);
+            let node = self.node_via(detours, index);
             let flows = !node.op.is::<StopGradient>()
                 && node.operands.iter().any(|operand| active.contains(operand));
             let floats =
@@ -193,8 +205,16 @@ impl Graph {
     /// Builds the path again through the algebraic rewrites, so that the stable form of an
     /// expression is the one differentiated. A source that has operands gets a marker, which no
     /// rewrite sees through: otherwise `log(z)` could bypass `z`, and its gradient come out zero.
-    fn simplify_between(&self, outputs: &[Value], sources: &[Value]) -> (Vec<Value>, Vec<Value>) {
-        let (mut path, _) = self.path_between(outputs, sources);
+    ///
+    /// The marker stands on the source itself, so that a second derivative finds the way there.
+    /// This gradient takes a detour from it to the source's simplified form.
+    fn simplify_between(
+        &self,
+        outputs: &[Value],
+        sources: &[Value],
+    ) -> (Vec<Value>, Vec<Value>, Detours) {
+        let mut detours = Detours::default();
+        let (mut path, _) = self.path_between(outputs, sources, &detours);
         let is_source: FxHashSet<Value> = sources.iter().copied().collect();
         let on_path: FxHashSet<usize> = path.iter().copied().collect();
         path.extend(sources.iter().map(|source| source.node()));
@@ -218,16 +238,23 @@ impl Graph {
             let opaque = node.op.is::<Input>() || node.op.is::<Read>() || node.op.is::<Marker>();
             for (result, var) in results.into_iter().enumerate() {
                 let old = Value::new(index, result);
-                rebuilt.insert(
-                    old,
-                    if is_source.contains(&old) && !opaque { var.marked() } else { var }.value(),
-                );
+                let mut new = var.value();
+                if is_source.contains(&old) && !opaque {
+                    let marker = Var::new(self, old).marked();
+                    let detour = Node {
+                        operands: [new].into_iter().collect(),
+                        ..Node::clone(&marker.node())
+                    };
+                    new = marker.value();
+                    detours.insert(new.node(), Arc::new(detour));
+                }
+                rebuilt.insert(old, new);
             }
         }
         self.simplifying.set(was_simplifying);
         let follow = |values: &[Value]| {
             values.iter().map(|value| *rebuilt.get(value).unwrap_or(value)).collect()
         };
-        (follow(outputs), follow(sources))
+        (follow(outputs), follow(sources), detours)
     }
 }

@@ -175,10 +175,10 @@ impl Operation for Control {
                         g.pullback_through(captured, wanted, at.gradients, |operands| {
                             body.inline(g, operands)
                         });
-                    let spelled = gradients
-                        .iter()
-                        .zip(captured)
-                        .map(|(gradient, var)| gradient.unwrap_or_else(|| var.full_like(0)));
+                    let spelled = gradients.iter().zip(captured).map(|(gradient, var)| {
+                        gradient
+                            .map_or_else(|| var.full_like(0), |own| own.having_shape(var.shape()))
+                    });
                     spelled
                         .zip(wanted)
                         .filter(|(_, wanted)| **wanted)
@@ -328,8 +328,21 @@ impl Graph {
         chosen: impl FnOnce() -> Vec<Var<'g>>,
         other: impl FnOnce() -> Vec<Var<'g>>,
     ) -> Vec<Var<'g>> {
-        let bodies =
+        let mut bodies =
             [OpenBody::build(self, &[], |_| chosen()), OpenBody::build(self, &[], |_| other())];
+        // A branch that is known to be taken is compiled alone, so each checks its own shapes. A
+        // name prevails over a number, which may hold only under the condition.
+        let [chosen, other] = &mut bodies;
+        for (a, b) in chosen.outputs.iter_mut().zip(&mut other.outputs) {
+            let (own, others) = (a.shape(), b.shape());
+            if own.unify(&others).is_ok() {
+                let pairs = own.iter().zip(others.iter());
+                let shape: Shape =
+                    pairs.map(|(a, b)| if a.number().is_some() { b } else { a }).collect();
+                let checked = || [*a, *b].map(|result| result.having_shape(shape.clone()));
+                [*a, *b] = self.call("cond", &[condition], || self.enclose(checked));
+            }
+        }
         self.control(Flow::Cond, &[condition], &bodies).take(bodies[0].outputs.len())
     }
 

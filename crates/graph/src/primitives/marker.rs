@@ -5,7 +5,7 @@ use std::sync::Arc;
 use seafan_tensor::{DType, Quantization, Tensor};
 
 use crate::operation::exactly;
-use crate::{Backward, Check, Dim, Operation, State, Type, Var};
+use crate::{Backward, Check, Dim, Op, Operation, Shape, State, Type, Var};
 
 /// Holds its operand fixed under differentiation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,7 +82,40 @@ impl Effect {
     }
 }
 
+/// Yields its operand, which must have this shape once sizes are bound.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct HasShape(Shape);
+
+impl Operation for HasShape {
+    fn name(&self) -> &str {
+        "has_shape"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        Some(operands.to_vec())
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let ty = only(operands)?;
+        self.0.unify(&ty.shape)?;
+        Ok(vec![Type { shape: self.0.clone(), ..ty }])
+    }
+
+    fn map_sizes(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
+        Some(HasShape(self.0.map(map)).into())
+    }
+
+    fn takes_quantized(&self) -> bool {
+        true
+    }
+}
+
 impl<'g> Var<'g> {
+    /// The same value. If it can't be seen to have `shape`, that is checked when sizes are bound.
+    pub(crate) fn having_shape(self, shape: Shape) -> Var<'g> {
+        if shape == self.shape() { self } else { self.apply(HasShape(shape)) }
+    }
+
     /// The same value, through which no gradient flows.
     #[track_caller]
     pub fn stop_gradient(self) -> Var<'g> {

@@ -255,7 +255,7 @@ impl<'g> Var<'g> {
         let whole = self.try_call("split", || {
             let total = lens.iter().fold(Dim::from(0), |total, len| total + len);
             self.shape()[self.axis(axis)?].unify(&total, "the axis and the sum of the parts")?;
-            Ok(self.reshape(self.shape().with(self.axis(axis)?, total)))
+            Ok(self.having_shape(self.shape().with(self.axis(axis)?, total)))
         });
         let mut start = Dim::from(0);
         let part = |len: &Dim| {

@@ -1,0 +1,15 @@
+//! The graph's tests, as one binary.
+
+mod control;
+mod derivatives;
+mod errors;
+mod finite_differences;
+mod programs;
+mod quantized;
+mod random;
+mod rewrites;
+mod sizes;
+mod support;
+mod values;
+mod wild;
+mod windows;
