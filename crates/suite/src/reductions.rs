@@ -1,0 +1,114 @@
+//! Reductions, and the composites that are built on them.
+
+use seafan_graph::primitives::Combine;
+use seafan_graph::{Axes, Device, Keep, Statistics, Var};
+use seafan_tensor::DType;
+
+use crate::Outcome;
+use crate::compare::Tolerance;
+use crate::trial::{Trial, count, trials};
+use crate::values::Values;
+
+/// Allows for a sum over all of `x`, which is the most that a result or a gradient can be.
+fn over_all(x: Var<'_>) -> Tolerance {
+    Tolerance::Terms(4 + count(&x.shape()))
+}
+
+fn reduce(trial: &mut Trial<'_>, shape: Vec<usize>) -> Tolerance {
+    let variant = trial.rng.u8(..7);
+    let dtype = match variant {
+        0 | 1 => trial.number(),
+        2 => trial.float(),
+        _ => trial.dtype(),
+    };
+    let values = match variant {
+        _ if !dtype.is_float() => Values::Wild,
+        // Products of these neither overflow nor round.
+        1 => Values::Whole(-1, 1),
+        0 | 2 if !trial.one_in(4) => Values::UNIT,
+        _ => trial.pick(&[Values::Spiked, Values::Whole(-9, 9)]),
+    };
+    let x = trial.operand(dtype, &shape[..], values);
+    let axes = Axes::from(trial.axes(x)).keep(trial.rng.bool());
+    let y = match variant {
+        0 => x.sum(axes),
+        1 => x.product(axes),
+        2 if values == Values::UNIT => trial.pick(&[x.mean(axes.clone()), x.variance(axes)]),
+        2 => x.mean(axes),
+        3 if x.rank() > 0 && !shape.contains(&0) => {
+            let axis = trial.axis(x);
+            trial.pick(&[x.argmax(axis), x.argmin(axis)])
+        }
+        _ => x.reduce(trial.pick(&[Combine::Max, Combine::Min]), axes),
+    };
+    trial.output_with_gradients(y);
+    over_all(x)
+}
+
+pub fn reductions(device: &dyn Device) -> Outcome {
+    trials(device, 400, |trial| {
+        let shape = trial.shape(0..6, 1500);
+        reduce(trial, shape)
+    })
+}
+
+pub fn large_reductions(device: &dyn Device) -> Outcome {
+    let shapes: [&[usize]; 6] =
+        [&[70_001], &[3, 23_003], &[23_003, 3], &[257, 263], &[9, 65, 121], &[5, 17, 29, 31]];
+    trials(device, 18, |trial| {
+        trial.steps = 1;
+        reduce(trial, trial.in_turn(&shapes).to_vec())
+    })
+}
+
+pub fn softmaxes(device: &dyn Device) -> Outcome {
+    trials(device, 150, |trial| {
+        let (dtype, shape) = (trial.float(), trial.shape(1..4, 1500));
+        let far = Values::Between(-200.0, 200.0);
+        let values = trial.pick(&[Values::Between(-4.0, 4.0), Values::UNIT, Values::Spiked, far]);
+        let x = trial.operand(dtype, shape, values);
+        let (axis, axes) = (trial.axis(x), trial.axes(x));
+        let y = trial.in_turn(&[x.softmax(axis), x.log_softmax(axis), x.logsumexp(axes)]);
+        if values == far {
+            // The differences in the exponents round, by as much as their size allows.
+            trial.outputs.push(y);
+            return Tolerance::Terms(200);
+        }
+        trial.output_with_gradients(y);
+        over_all(x)
+    })
+}
+
+pub fn norms(device: &dyn Device) -> Outcome {
+    // It is large, so that a small variance doesn't magnify rounding errors.
+    const EPSILON: f64 = 0.25;
+    trials(device, 120, |trial| {
+        let (dtype, shape) = (trial.float(), trial.shape(2..5, 1500));
+        let x = trial.operand(dtype, &shape[..], Values::UNIT);
+        let variant = trial.in_turn(&[0, 1, 2, 3]);
+        let covered = match variant {
+            0 => &shape[trial.rng.usize(1..shape.len())..],
+            1 => &shape[shape.len() - 1..],
+            _ => &shape[1..2],
+        };
+        let [scale, bias] = [(); 2].map(|()| trial.operand(dtype, covered, Values::UNIT));
+        let y = match variant {
+            0 => x.layer_norm(scale, bias, EPSILON),
+            1 => {
+                let [y, mean, variance] = x.normalize(Keep(trial.axes(x)), scale, bias, EPSILON);
+                trial.outputs.extend([mean, variance]);
+                y
+            }
+            2 => x.batch_norm_with(scale, bias, -bias, scale.abs(), EPSILON),
+            _ => x.batch_norm(scale, bias, &statistics(trial, dtype, shape[1]), EPSILON),
+        };
+        trial.output_with_gradients(y);
+        Tolerance::Terms(16 + 4 * count(&x.shape()))
+    })
+}
+
+pub(crate) fn statistics(trial: &mut Trial<'_>, dtype: DType, channels: usize) -> Statistics {
+    let [mean, variance] =
+        [(); 2].map(|()| trial.state(dtype, &[channels], Values::Between(0.5, 1.0)));
+    Statistics { mean, variance, momentum: 0.25 }
+}
