@@ -23,6 +23,8 @@ struct Packed {
     conv: Option<Conv>,
     /// The types of the operands before packing, and of the result.
     types: [Type; 3],
+    /// Whether it is a product whose packing serves only a row-major first operand.
+    needs_rows: bool,
 }
 
 /// Lays its operand out as a [`Packed`] operation reads it.
@@ -112,7 +114,11 @@ pub(crate) fn pack_weights(function: &Function, level: Level) -> Result<Function
             return None;
         }
         let result = op.types(&[&a.ty(), &b.ty()]).ok()?.pop()?;
-        let reader = Packed { conv, types: [a.ty(), b.ty(), result] };
+        let mut reader = Packed { conv, types: [a.ty(), b.ty(), result], needs_rows: false };
+        reader.needs_rows = reader.conv.is_none()
+            && reader
+                .matmul(reader.row_major(0), reader.row_major(1))
+                .packs_for_contiguous_rows(level);
         let Packer { format, len, .. } = reader.packer(level, &reader.row_major(1));
         let packed = b.apply(Pack { reader: reader.clone(), format, len });
         Some(g.apply(reader, &[a, packed]).all())
@@ -125,6 +131,9 @@ pub(crate) fn demands(node: &Node) -> Option<Demands> {
         _ if !has_kernels(node.types[0].dtype) => None,
         Some(Packed { conv: Some(_), .. }) => {
             Some(Demands { operands: vec![image, Order::RowMajor], ..Demands::new(image, image) })
+        }
+        Some(Packed { needs_rows: true, .. }) => {
+            Some(Demands::new(Order::RowMajor, Order::RowMajor))
         }
         Some(_) => Some(Demands::new(Order::Any, Order::RowMajor)),
         None if op.is::<Pack>() => Some(Demands::new(Order::Any, Order::RowMajor)),

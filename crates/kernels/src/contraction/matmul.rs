@@ -39,6 +39,12 @@ impl Matmul {
         Packer::new(self.tiling(level, true), &self.b, stacks, "product")
     }
 
+    /// Whether [`Matmul::packer`] packs for an `a` whose rows are contiguous, as they are here.
+    /// Otherwise its result serves an `a` with any strides.
+    pub fn packs_for_contiguous_rows(&self, level: Level) -> bool {
+        self.tiling(level, true).form == Form::Dot
+    }
+
     /// Reads `[a, packed b]` and writes `[c]`, each followed by the epilogue's buffers.
     pub fn packed_kernel(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
         Box::new(Product::new(self, level, true, epilogue))
