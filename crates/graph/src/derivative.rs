@@ -46,16 +46,27 @@ impl<'g> Var<'g> {
     /// [`Var::grad`] for a list of any length.
     #[track_caller]
     pub fn grads(self, wrt: &[Var<'g>]) -> Vec<Var<'g>> {
+        with_zeros(self.grads_if_any(wrt), wrt)
+    }
+
+    /// Like [`Var::grads`], with `None` for a value that no gradient flows to.
+    #[track_caller]
+    pub fn grads_if_any(self, wrt: &[Var<'g>]) -> Vec<Option<Var<'g>>> {
         let seed = self.try_call("grad", || {
             ensure!(self.rank() == 0, "only a scalar has a gradient: sum it, or use `vjp`");
             Ok(self.full_like(1))
         });
-        self.vjp(seed, wrt)
+        self.vjp_if_any(seed, wrt)
     }
 
     /// The vector-Jacobian product: the gradient of `sum(self * seed)`, with `seed` held fixed.
     #[track_caller]
     pub fn vjp(self, seed: Var<'g>, wrt: &[Var<'g>]) -> Vec<Var<'g>> {
+        with_zeros(self.vjp_if_any(seed, wrt), wrt)
+    }
+
+    #[track_caller]
+    fn vjp_if_any(self, seed: Var<'g>, wrt: &[Var<'g>]) -> Vec<Option<Var<'g>>> {
         let g = self.graph();
         let checked = g.try_call("grad", &[&[self, seed], wrt].concat(), || {
             self.ty().unify(&seed.ty())?;
@@ -65,15 +76,18 @@ impl<'g> Var<'g> {
             }
         });
         if checked.check().is_err() {
-            return vec![checked; wrt.len()];
+            return vec![Some(checked); wrt.len()];
         }
-        let gradients = g.call("grad", &[self], || g.pullback(&[(self, seed)], wrt));
-        gradients
-            .into_iter()
-            .zip(wrt)
-            .map(|(gradient, var)| gradient.unwrap_or_else(|| var.full_like(0)))
-            .collect()
+        g.call("grad", &[self], || g.pullback(&[(self, seed)], wrt))
     }
+}
+
+fn with_zeros<'g>(gradients: Vec<Option<Var<'g>>>, wrt: &[Var<'g>]) -> Vec<Var<'g>> {
+    gradients
+        .into_iter()
+        .zip(wrt)
+        .map(|(gradient, var)| gradient.unwrap_or_else(|| var.full_like(0)))
+        .collect()
 }
 
 impl Graph {

@@ -192,16 +192,10 @@ impl Weights {
         let trainable = self.entries().into_iter().filter(|entry| entry.role == Role::Trainable);
         let states: Vec<State> = trainable.map(|entry| entry.state).collect();
         let values: Vec<_> = states.iter().map(|state| loss.graph().state(state)).collect();
-        let mut gradients = Vec::new();
-        for ((state, value), gradient) in
-            states.into_iter().zip(&values).zip(loss.check()?.grads(&values))
-        {
-            // Where no path leads to a value, its gradient is this very node.
-            if gradient.check()? != value.full_like(0) {
-                gradients.push((state, gradient));
-            }
-        }
-        Ok(gradients)
+        let gradients = states.into_iter().zip(loss.check()?.grads_if_any(&values));
+        gradients
+            .filter_map(|(state, gradient)| Some(gradient?.check().map(|var| (state, var))))
+            .collect()
     }
 
     /// The error of the first layer or parameter that could not be made, anywhere in the store.
