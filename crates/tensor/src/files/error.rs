@@ -19,7 +19,8 @@ pub enum FileError {
 }
 
 impl FileError {
-    pub(super) fn reading(path: &Path) -> impl FnOnce(io::Error) -> FileError {
+    /// Wraps an error from reading `path`.
+    pub fn reading(path: &Path) -> impl FnOnce(io::Error) -> FileError {
         |cause| FileError::Read { path: path.into(), cause }
     }
 

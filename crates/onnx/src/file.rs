@@ -1,0 +1,212 @@
+//! Reads a model's file, and finds the tensors that stay in it or beside it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use prost::Message;
+use prost::bytes::Bytes;
+use seafan_graph::{Check, Problem, Remote, Result, ensure, refuse};
+use seafan_tensor::files::{FileError, impostor};
+use seafan_tensor::{DType, Sizes, Tensor};
+
+use crate::{proto, tensors};
+
+/// Smaller initializers are read at once.
+const LAZY_BYTES: usize = 4096;
+
+/// A file that is kept open, so that it stays readable if it is renamed or replaced.
+struct OpenFile {
+    path: PathBuf,
+    file: Mutex<File>,
+    len: u64,
+    modified: Option<SystemTime>,
+}
+
+impl OpenFile {
+    fn open(path: &Path) -> io::Result<OpenFile> {
+        // Opening a pipe could wait for ever.
+        if !path.metadata()?.is_file() {
+            return Err(invalid("it is not a file"));
+        }
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        Ok(OpenFile {
+            path: path.into(),
+            file: file.into(),
+            len: metadata.len(),
+            modified: metadata.modified().ok(),
+        })
+    }
+
+    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(offset))?;
+        let read = file.read_exact(bytes);
+        let metadata = file.metadata()?;
+        if (metadata.len(), metadata.modified().ok()) != (self.len, self.modified) {
+            return Err(invalid("it has changed since the model was loaded"));
+        }
+        read
+    }
+
+    #[allow(unsafe_code)]
+    fn map(&self) -> io::Result<Bytes> {
+        let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the mapping is only read, and only while the model is being decoded. No program
+        // can guard against another that writes the file in that moment.
+        Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&*file) }?))
+    }
+}
+
+pub(crate) fn invalid(problem: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, problem.to_string())
+}
+
+/// A tensor that lies in a file. It is read each time that it is fetched.
+pub(crate) struct Extent {
+    file: Arc<OpenFile>,
+    offset: u64,
+    pub dtype: DType,
+    pub shape: Sizes,
+}
+
+impl Remote for Extent {
+    fn fetch(&self) -> Result<Tensor> {
+        let mut tensor = Tensor::zeros(self.dtype, &self.shape)?;
+        self.file
+            .read_at(self.offset, tensor.bytes_mut())
+            .map_err(FileError::reading(&self.file.path))?;
+        if self.dtype == DType::Bool {
+            tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(tensor)
+    }
+}
+
+/// Where a model's tensors get their elements.
+#[derive(Default)]
+pub(crate) struct Storage {
+    /// The model's folder. One that came from memory has none.
+    folder: Option<PathBuf>,
+    external_files: Mutex<HashMap<String, Arc<OpenFile>>>,
+    /// The large initializers of the main graph, by name, which were left in the model's file.
+    left_in_file: HashMap<String, Arc<Extent>>,
+}
+
+/// Decodes a model. The error says what the bytes are instead, if it can tell.
+pub(crate) fn decode(bytes: Bytes) -> io::Result<proto::Model> {
+    let problem = match proto::Model::decode(bytes.clone()) {
+        Ok(model) if model.graph.is_some() && !model.opsets.is_empty() => return Ok(model),
+        Ok(_) => {
+            "it is truncated, or is not an ONNX model: its graph or its opset is missing".into()
+        }
+        Err(error) if bytes.first() == Some(&8) => format!("it is truncated or damaged ({error})"),
+        Err(_) => "it is not an ONNX model".into(),
+    };
+    Err(invalid(impostor(&bytes).map_or(problem, String::from)))
+}
+
+/// Decodes the file at `path`, without reading its large initializers.
+pub(crate) fn read(path: &Path) -> io::Result<(proto::Model, Storage)> {
+    let file = Arc::new(OpenFile::open(path)?);
+    let bytes = file.map()?;
+    let mut model = decode(bytes.clone())?;
+    let mut left_in_file = HashMap::new();
+    for tensor in model.graph.iter_mut().flat_map(|graph| &mut graph.initializers) {
+        if let Ok((dtype, shape, len)) = tensors::header(tensor)
+            && let Some(raw) = tensor.raw.take_if(|raw| raw.len() == len && len >= LAZY_BYTES)
+        {
+            let offset = (raw.as_ptr().addr() - bytes.as_ptr().addr()) as u64;
+            left_in_file.insert(
+                tensor.name.clone(),
+                Arc::new(Extent { file: file.clone(), offset, dtype, shape }),
+            );
+        }
+    }
+    // What remains still points into the mapping, and a round trip gives it memory of its own.
+    let model = decode(model.encode_to_vec().into())?;
+    Ok((
+        model,
+        Storage { folder: path.parent().map(Path::to_owned), left_in_file, ..Storage::default() },
+    ))
+}
+
+impl Storage {
+    /// The elements of any tensor of the model.
+    pub fn tensor(&self, tensor: &proto::Tensor) -> Check<Tensor> {
+        match self.extent(tensor)? {
+            Some(extent) => Ok(extent.fetch()?),
+            None => tensors::decode(tensor),
+        }
+    }
+
+    /// The dense form of a sparse tensor.
+    pub fn sparse_tensor(&self, sparse: &proto::SparseTensor) -> Check<Tensor> {
+        let (Some(values), Some(indices)) = (&sparse.values, &sparse.indices) else {
+            refuse!("a sparse tensor lacks its values or its indices")
+        };
+        tensors::densify(&sparse.dims, &self.tensor(values)?, &self.tensor(indices)?)
+    }
+
+    /// Where its elements lie, unless the tensor holds them itself.
+    pub fn extent(&self, tensor: &proto::Tensor) -> Check<Option<Arc<Extent>>> {
+        let (dtype, shape, len) = tensors::header(tensor)?;
+        if tensor.location != 1 {
+            let left = self
+                .left_in_file
+                .get(&tensor.name)
+                .filter(|left| (left.dtype, &left.shape) == (dtype, &shape));
+            return Ok(left.filter(|_| !tensors::has_elements(tensor)).cloned());
+        }
+        let entry = |key: &str| {
+            tensor.external.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+        };
+        let number = |key: &str, default: u64| {
+            entry(key)
+                .map_or(Ok(default), str::parse)
+                .map_err(|_| Problem(format!("its external {key} is no number")))
+        };
+        let Some(location) = entry("location") else {
+            refuse!("it is external, but names no file")
+        };
+        let (file, offset) = (self.external_file(location)?, number("offset", 0)?);
+        ensure!(
+            number("length", len as u64)? == len as u64,
+            "its external length doesn't match its shape"
+        );
+        let fits = offset.checked_add(len as u64).is_some_and(|end| end <= file.len);
+        if !fits {
+            let mut start = vec![0; file.len.min(64) as usize];
+            let cause = file.read_at(0, &mut start).ok().and_then(|()| impostor(&start));
+            refuse!("{}: {}", file.path.display(), cause.unwrap_or("the file is truncated"));
+        }
+        Ok(Some(Arc::new(Extent { file, offset, dtype, shape })))
+    }
+
+    /// Only the name is checked, and not where it leads: model caches are made of symbolic links.
+    fn external_file(&self, location: &str) -> Check<Arc<OpenFile>> {
+        let inside = Path::new(&location.replace('\\', "/"))
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(
+            inside,
+            "its file `{location}` must lie in the model's folder: a path that is absolute or has `..` is refused"
+        );
+        let Some(folder) = &self.folder else {
+            refuse!("it lies in `{location}`, so load the model from its path")
+        };
+        let mut files = self.external_files.lock().unwrap_or_else(PoisonError::into_inner);
+        if !files.contains_key(location) {
+            let path = folder.join(location);
+            let file = OpenFile::open(&path).map_err(|error| {
+                Problem(format!("{}, which must be beside the model: {error}", path.display()))
+            })?;
+            files.insert(location.into(), Arc::new(file));
+        }
+        Ok(files[location].clone())
+    }
+}

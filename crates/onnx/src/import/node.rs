@@ -1,0 +1,180 @@
+//! One node, as its operator's importer sees it.
+
+use seafan_graph::{Check, Dim, Graph, Problem, Var, ensure, refuse};
+use seafan_tensor::Tensor;
+
+use super::scope::{Item, Scope};
+use crate::proto::{self, kind};
+
+/// A node's inputs and attributes. An attribute that is absent reads as `None`.
+pub(crate) struct Node<'a, 'g> {
+    pub g: &'g Graph,
+    /// The version of the operators.
+    pub opset: i64,
+    scope: &'a Scope<'a, 'g>,
+    proto: &'a proto::Node,
+    inputs: Vec<Item<'g>>,
+}
+
+impl<'a, 'g> Node<'a, 'g> {
+    pub(super) fn new(
+        scope: &'a Scope<'a, 'g>,
+        proto: &'a proto::Node,
+        inputs: Vec<Item<'g>>,
+    ) -> Self {
+        Node { g: scope.importer.g, opset: scope.opset, scope, proto, inputs }
+    }
+
+    /// All its inputs, of any kind.
+    pub fn items(&self) -> &[Item<'g>] {
+        &self.inputs
+    }
+
+    /// An input that it must have.
+    pub fn input(&self, index: usize) -> Check<Var<'g>> {
+        self.optional(index)?.ok_or_else(|| Problem(format!("its input {index} is missing")))
+    }
+
+    /// An input that may be left out.
+    pub fn optional(&self, index: usize) -> Check<Option<Var<'g>>> {
+        self.inputs
+            .get(index)
+            .filter(|item| !matches!(item, Item::Nothing))
+            .map(Item::tensor)
+            .transpose()
+    }
+
+    /// All its inputs, which must be tensors, and at least one.
+    pub fn inputs(&self) -> Check<Vec<Var<'g>>> {
+        ensure!(!self.inputs.is_empty(), "it has no input");
+        self.inputs.iter().map(Item::tensor).collect()
+    }
+
+    /// The number of outputs that the file lists.
+    pub fn output_count(&self) -> usize {
+        self.proto.outputs.len()
+    }
+
+    /// Its attributes, with references to those of a function's caller followed.
+    pub(super) fn attributes(&self) -> impl Iterator<Item = (&'a str, &'a proto::Attribute)> {
+        let arguments = &self.scope.arguments;
+        self.proto.attributes.iter().filter_map(move |own| {
+            let value =
+                if own.reference.is_empty() { own } else { *arguments.get(&*own.reference)? };
+            Some((&*own.name, value))
+        })
+    }
+
+    /// An attribute of any kind.
+    pub fn attribute(&self, name: &str) -> Option<&'a proto::Attribute> {
+        self.attributes().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
+    fn of_kind(&self, name: &str, kind: i32) -> Check<Option<&'a proto::Attribute>> {
+        let attribute = self.attribute(name);
+        ensure!(
+            attribute.is_none_or(|own| own.kind == kind),
+            "its attribute `{name}` has the wrong type"
+        );
+        Ok(attribute)
+    }
+
+    pub fn int(&self, name: &str) -> Check<Option<i64>> {
+        Ok(self.of_kind(name, kind::INT)?.map(|own| own.int.unwrap_or(0)))
+    }
+
+    /// An integer attribute that is 0 or 1.
+    pub fn flag(&self, name: &str, default: bool) -> Check<bool> {
+        Ok(self.int(name)?.map_or(default, |value| value != 0))
+    }
+
+    /// An integer attribute that is an axis, perhaps negative.
+    pub fn axis(&self, name: &str, default: isize) -> Check<isize> {
+        Ok(self
+            .int(name)?
+            .map_or(default, |axis| axis.clamp(i32::MIN.into(), i32::MAX.into()) as isize))
+    }
+
+    pub fn ints(&self, name: &str) -> Check<Option<&'a [i64]>> {
+        Ok(self.of_kind(name, kind::INTS)?.map(|own| &own.ints[..]))
+    }
+
+    pub fn float(&self, name: &str) -> Check<Option<f64>> {
+        Ok(self.of_kind(name, kind::FLOAT)?.map(|own| own.float.unwrap_or(0.0).into()))
+    }
+
+    pub fn floats(&self, name: &str) -> Check<Option<&'a [f32]>> {
+        Ok(self.of_kind(name, kind::FLOATS)?.map(|own| &own.floats[..]))
+    }
+
+    pub fn string(&self, name: &str) -> Check<Option<&'a str>> {
+        self.of_kind(name, kind::STRING)?
+            .map(|own| text(name, own.string.as_deref().unwrap_or_default()))
+            .transpose()
+    }
+
+    pub fn strings(&self, name: &str) -> Check<Option<Vec<&'a str>>> {
+        self.of_kind(name, kind::STRINGS)?
+            .map(|own| own.strings.iter().map(|bytes| text(name, bytes)).collect())
+            .transpose()
+    }
+
+    /// A tensor attribute, dense or sparse.
+    pub fn tensor(&self, name: &str) -> Check<Option<Tensor>> {
+        let storage = &self.scope.importer.model.storage;
+        match self.attribute(name).and_then(|own| own.sparse_tensor.as_ref()) {
+            Some(sparse) => storage.sparse_tensor(sparse).map(Some),
+            None => self
+                .of_kind(name, kind::TENSOR)?
+                .and_then(|own| own.tensor.as_ref())
+                .map(|tensor| storage.tensor(tensor))
+                .transpose(),
+        }
+    }
+
+    /// An attribute that it must have: `n.required("to", Node::int)`.
+    pub fn required<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&Self, &str) -> Check<Option<T>>,
+    ) -> Check<T> {
+        read(self, name)?.ok_or_else(|| Problem(format!("its attribute `{name}` is missing")))
+    }
+
+    /// The graph attribute `name`.
+    pub fn graph(&self, name: &str) -> Check<&'a proto::Graph> {
+        self.required(name, |n, name| {
+            Ok(n.of_kind(name, kind::GRAPH)?.and_then(|own| own.graph.as_ref()))
+        })
+    }
+
+    /// Builds the graph attribute `name` on these arguments, and gives its outputs.
+    pub fn subgraph(&self, name: &str, arguments: Vec<Item<'g>>) -> Check<Vec<Item<'g>>> {
+        self.scope.subgraph(self.graph(name)?, arguments)
+    }
+
+    /// The value of a tensor that decides what to build, such as a list of axes. If it comes from
+    /// the model's inputs, the graph then holds only for their present values.
+    pub fn value(&self, var: Var<'g>) -> Check<Tensor> {
+        self.scope.importer.value(var)
+    }
+
+    /// The elements of an integer tensor as sizes, which may be named or negative. Prefer this to
+    /// [`Node::value`]: the graph then serves all values.
+    pub fn sizes(&self, var: Var<'g>) -> Check<Vec<Dim>> {
+        self.scope.importer.sizes(var)
+    }
+
+    /// A list of numbers that is the attribute `name` in older opsets, and an input in newer.
+    pub fn numbers(&self, name: &str, input: usize) -> Check<Option<Vec<i64>>> {
+        match (self.ints(name)?, self.optional(input)?) {
+            (Some(_), Some(_)) => refuse!("`{name}` is both an attribute and an input"),
+            (None, Some(var)) => Ok(Some(self.value(var)?.to_vec())),
+            (listed, None) => Ok(listed.map(<[i64]>::to_vec)),
+        }
+    }
+}
+
+fn text<'a>(attribute: &str, bytes: &'a [u8]) -> Check<&'a str> {
+    str::from_utf8(bytes).map_err(|_| Problem(format!("its attribute `{attribute}` is not UTF-8")))
+}

@@ -1,0 +1,243 @@
+//! The names that nodes see, in the main graph, a subgraph or a function.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use seafan_graph::{Check, Origin, Problem, Var, ensure, refuse};
+
+use super::{Importer, Node};
+use crate::{operators, proto};
+
+/// What a name stands for.
+#[derive(Clone, Debug)]
+pub(crate) enum Item<'g> {
+    Tensor(Var<'g>),
+    /// A sequence's length is known when it is built.
+    Sequence(Vec<Var<'g>>),
+    /// An input that was left out, or an empty optional.
+    Nothing,
+}
+
+impl<'g> From<Var<'g>> for Item<'g> {
+    fn from(var: Var<'g>) -> Self {
+        Item::Tensor(var)
+    }
+}
+
+impl<'g> Item<'g> {
+    pub fn tensor(&self) -> Check<Var<'g>> {
+        match self {
+            Item::Tensor(var) => Ok(*var),
+            Item::Sequence(_) => refuse!("a sequence stands where it takes a tensor"),
+            Item::Nothing => refuse!("a tensor that it needs is missing"),
+        }
+    }
+
+    fn tensors(&self) -> &[Var<'g>] {
+        match self {
+            Item::Tensor(var) => std::slice::from_ref(var),
+            Item::Sequence(vars) => vars,
+            Item::Nothing => &[],
+        }
+    }
+}
+
+/// A node's results. Those past the ones that the file names are dropped.
+pub(crate) struct Outputs<'g>(pub Vec<Item<'g>>);
+
+impl<'g> From<Var<'g>> for Outputs<'g> {
+    fn from(only: Var<'g>) -> Self {
+        Outputs(vec![only.into()])
+    }
+}
+
+impl<'g> From<Item<'g>> for Outputs<'g> {
+    fn from(only: Item<'g>) -> Self {
+        Outputs(vec![only])
+    }
+}
+
+impl<'g, T: Into<Item<'g>>> From<Vec<T>> for Outputs<'g> {
+    fn from(all: Vec<T>) -> Self {
+        Outputs(all.into_iter().map(T::into).collect())
+    }
+}
+
+impl<'g, const N: usize> From<[Var<'g>; N]> for Outputs<'g> {
+    fn from(all: [Var<'g>; N]) -> Self {
+        all.to_vec().into()
+    }
+}
+
+pub(crate) struct Scope<'a, 'g> {
+    pub importer: &'a Importer<'a, 'g>,
+    pub opset: i64,
+    items: FxHashMap<&'a str, Item<'g>>,
+    /// The graph around a subgraph.
+    outer: Option<&'a Scope<'a, 'g>>,
+    /// In a function, the attributes of the call.
+    pub arguments: FxHashMap<&'a str, &'a proto::Attribute>,
+    /// The user's values for some names of the main graph.
+    replaced: FxHashMap<&'a str, Var<'g>>,
+}
+
+impl<'a, 'g> Scope<'a, 'g> {
+    pub fn root(
+        importer: &'a Importer<'a, 'g>,
+        opset: i64,
+        replaced: FxHashMap<&'a str, Var<'g>>,
+    ) -> Self {
+        Scope {
+            importer,
+            opset,
+            items: FxHashMap::default(),
+            outer: None,
+            arguments: FxHashMap::default(),
+            replaced,
+        }
+    }
+
+    pub fn define(&mut self, name: &'a str, item: Item<'g>) {
+        self.items.insert(name, self.replaced.get(name).map_or(item, |&var| var.into()));
+    }
+
+    pub fn define_if_replaced(&mut self, name: &'a str) {
+        self.items.extend(self.replaced.get(name).map(|&var| (name, var.into())));
+    }
+
+    pub fn into_tensors(self) -> FxHashMap<String, Var<'g>> {
+        self.items
+            .into_iter()
+            .filter_map(|(name, item)| Some((name.to_owned(), item.tensor().ok()?)))
+            .collect()
+    }
+
+    fn get(&self, name: &str) -> Check<Item<'g>> {
+        match (self.items.get(name), self.outer) {
+            _ if name.is_empty() => Ok(Item::Nothing),
+            (Some(item), _) => Ok(item.clone()),
+            (None, Some(outer)) => outer.get(name),
+            (None, None) => refuse!("nothing before it defines `{name}`"),
+        }
+    }
+
+    /// Builds the nodes. One that fails poisons its outputs.
+    pub fn run(&mut self, nodes: &'a [proto::Node]) {
+        let g = self.importer.g;
+        for node in nodes {
+            let inputs: Check<Vec<Item<'g>>> =
+                node.inputs.iter().map(|name| self.get(name)).collect();
+            let operands: Vec<Var<'g>> =
+                inputs.iter().flatten().flat_map(Item::tensors).copied().collect();
+            let scope = [&node.name]
+                .into_iter()
+                .chain(&node.outputs)
+                .find(|name| !name.is_empty())
+                .cloned()
+                .unwrap_or_default();
+            let origin =
+                Arc::new(Origin { operation: node.operator.clone(), scope, ..Origin::default() });
+            let results = g.with_origin(&origin, &operands, || {
+                match operands.iter().find(|var| var.check().is_err()) {
+                    Some(&poisoned) => Err(poisoned),
+                    None => inputs
+                        .and_then(|inputs| self.build(node, inputs))
+                        .map_err(|problem| g.refuse(problem)),
+                }
+            });
+            for (index, name) in
+                node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty())
+            {
+                self.define(
+                    name,
+                    results
+                        .as_ref()
+                        .map_or_else(|&poisoned| poisoned.into(), |results| results[index].clone()),
+                );
+            }
+        }
+    }
+
+    fn build(&self, proto: &'a proto::Node, inputs: Vec<Item<'g>>) -> Check<Vec<Item<'g>>> {
+        let node = Node::new(self, proto, inputs);
+        let results = match self.importer.functions.called_by(proto) {
+            Some(function) => self.call(function, &node)?,
+            None => {
+                (operators::find(proto).expect("unknown operators are refused at load").import)(
+                    &node,
+                )?
+                .0
+            }
+        };
+        // A poisoned node may not know how many results it has.
+        let poisoned = results.iter().flat_map(Item::tensors).find(|var| var.check().is_err());
+        let named =
+            proto.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        match poisoned {
+            Some(&poisoned) if results.len() < named => Ok(vec![poisoned.into(); named]),
+            _ if results.len() < named => {
+                refuse!("it has {} outputs here, not {named}", results.len())
+            }
+            _ => Ok(results),
+        }
+    }
+
+    fn call(&self, function: &'a proto::Function, node: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
+        ensure!(
+            node.items().len() <= function.inputs.len(),
+            "it takes {} inputs",
+            function.inputs.len()
+        );
+        let mut scope = Scope::root(
+            self.importer,
+            proto::standard_opset(&function.opsets).unwrap_or(self.opset),
+            FxHashMap::default(),
+        );
+        scope.arguments = function
+            .defaults
+            .iter()
+            .map(|default| (&*default.name, default))
+            .chain(node.attributes())
+            .collect();
+        for (index, name) in function.inputs.iter().enumerate() {
+            scope.define(name, node.items().get(index).cloned().unwrap_or(Item::Nothing));
+        }
+        scope.run(&function.nodes);
+        function.outputs.iter().map(|name| scope.get(name)).collect()
+    }
+
+    /// Builds a subgraph, which sees this scope's names, and gives its outputs.
+    pub fn subgraph(
+        &'a self,
+        graph: &'a proto::Graph,
+        arguments: Vec<Item<'g>>,
+    ) -> Check<Vec<Item<'g>>> {
+        let Importer { g, model, .. } = self.importer;
+        let mut scope = Scope {
+            outer: Some(self),
+            arguments: self.arguments.clone(),
+            ..Scope::root(self.importer, self.opset, FxHashMap::default())
+        };
+        for tensor in &graph.initializers {
+            let value = model
+                .storage
+                .tensor(tensor)
+                .map_err(|problem| Problem(format!("initializer `{}`: {problem}", tensor.name)))?;
+            scope.define(&tensor.name, g.constant(value).into());
+        }
+        let inputs: Vec<_> =
+            graph.inputs.iter().filter(|input| !scope.items.contains_key(&*input.name)).collect();
+        ensure!(
+            inputs.len() == arguments.len(),
+            "its subgraph takes {} inputs, not {}",
+            inputs.len(),
+            arguments.len()
+        );
+        inputs
+            .into_iter()
+            .zip(arguments)
+            .for_each(|(input, argument)| scope.define(&input.name, argument));
+        scope.run(&graph.nodes);
+        graph.outputs.iter().map(|output| scope.get(&output.name)).collect()
+    }
+}

@@ -1,0 +1,18 @@
+//! ONNX files in and out. An imported model is an ordinary graph, and an operator is a few lines
+//! over the primitives: this crate does no arithmetic of its own.
+#![deny(unsafe_code)]
+
+mod file;
+mod import;
+mod model;
+mod operators;
+mod proto;
+mod runner;
+mod support;
+mod tensors;
+mod weights;
+
+pub use import::Imported;
+pub use model::{Model, Port};
+pub use runner::Runner;
+pub use weights::{Role, Weight};

@@ -1,0 +1,179 @@
+//! A loaded model.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use seafan_graph::{Check, Dim, Error, Graph, Result, Shape, Var, refuse};
+use seafan_tensor::files::FileError;
+use seafan_tensor::{DType, Tensor};
+
+use crate::file::{self, Storage};
+use crate::weights::Initializers;
+use crate::{Imported, Weight, import, proto, support, tensors};
+
+/// An ONNX model: its operators, and its weights as [`State`](seafan_graph::State).
+///
+/// Large weights stay in the file until a program needs them. Clones share the weights, and so do
+/// all the graphs that a model is built in.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Loaded>);
+
+pub(crate) struct Loaded {
+    pub proto: proto::Model,
+    pub storage: Storage,
+    pub initializers: Initializers,
+    /// The inputs that have no initializer.
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+}
+
+/// An input or an output, as the file declares it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    /// Its name.
+    pub name: String,
+    /// Its element type, which the file may leave out for an output.
+    pub dtype: Option<DType>,
+    /// Its shape, if the file gives its rank. A free size without a name gets one, such as `x.0`.
+    pub shape: Option<Shape>,
+}
+
+impl Port {
+    pub(crate) fn of(info: &proto::ValueInfo) -> Port {
+        let tensor = info.ty.as_ref().and_then(|ty| ty.tensor.as_ref());
+        let dim = |(axis, dim): (usize, &proto::Dimension)| match (dim.value, dim.name.as_deref()) {
+            (Some(size @ 0..), _) => Dim::from(size),
+            // Converters write these for any free size, and not for one that all such axes share.
+            (_, None | Some("" | "?" | "None" | "-1")) => {
+                format!("{}.{axis}", info.name).as_str().into()
+            }
+            (_, Some(name)) => name.into(),
+        };
+        Port {
+            name: info.name.clone(),
+            dtype: tensor.and_then(|tensor| tensors::dtype(tensor.element.into()).ok()),
+            shape: tensor
+                .and_then(|tensor| tensor.shape.as_ref())
+                .map(|shape| shape.dims.iter().enumerate().map(dim).collect()),
+        }
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`: ", self.name)?;
+        self.dtype.map_or(Ok(()), |dtype| write!(f, "{dtype}"))?;
+        match &self.shape {
+            Some(shape) => write!(f, "{shape}"),
+            None => f.write_str("[any shape]"),
+        }
+    }
+}
+
+impl Loaded {
+    fn new(proto: proto::Model, storage: Storage) -> Check<Loaded> {
+        let Some(graph) = &proto.graph else { refuse!("it has no graph") };
+        support::check(&proto, graph)?;
+        let initializers = Initializers::read(graph, &storage)?;
+        let required =
+            graph.inputs.iter().filter(|input| !initializers.by_name.contains_key(&input.name));
+        let (inputs, outputs) =
+            (required.map(Port::of).collect(), graph.outputs.iter().map(Port::of).collect());
+        Ok(Loaded { proto, storage, initializers, inputs, outputs })
+    }
+
+    pub fn graph(&self) -> &proto::Graph {
+        self.proto.graph.as_ref().expect("a model without one is refused")
+    }
+}
+
+impl Model {
+    /// Reads a file. Weights in external files are read from beside it.
+    ///
+    /// A model that uses anything unsupported is refused here, with a list of all such things.
+    pub fn load(path: impl AsRef<Path>) -> Result<Model> {
+        let path = path.as_ref();
+        let loaded = file::read(path)
+            .and_then(|(proto, storage)| Loaded::new(proto, storage).map_err(file::invalid));
+        Ok(Model(Arc::new(loaded.map_err(FileError::reading(path))?)))
+    }
+
+    /// Reads a model that is in memory, and has no external files.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Model> {
+        let loaded = file::decode(bytes.into())
+            .and_then(|proto| Loaded::new(proto, Storage::default()).map_err(file::invalid));
+        Ok(Model(Arc::new(
+            loaded.map_err(|error| Error::Invalid(format!("cannot read the model: {error}")))?,
+        )))
+    }
+
+    /// The inputs that it needs.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// Its outputs.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// Its weights and running statistics, in the file's order.
+    pub fn weights(&self) -> &[Weight] {
+        &self.0.initializers.weights
+    }
+
+    /// Builds the model in `g`, with new inputs that have the file's names and free sizes. As
+    /// with any graph, an error comes out when something that needs the bad node is compiled.
+    pub fn build<'g>(&self, g: &'g Graph) -> Imported<'g> {
+        import::build(&self.0, g, &[], None)
+    }
+
+    /// Like [`Model::build`], with the given values in place of the tensors of those names. They
+    /// may be inputs, weights or anything in between.
+    pub fn build_with<'g>(&self, g: &'g Graph, replacements: &[(&str, Var<'g>)]) -> Imported<'g> {
+        import::build(&self.0, g, replacements, None)
+    }
+
+    /// Like [`Model::build`], given the inputs that it will run on. A model needs this if an
+    /// input's value decides an axis or a rank, or if the file leaves an input's rank open.
+    /// Inputs that are missing or unknown are an error, which says what the model wants.
+    pub fn build_for<'g>(
+        &self,
+        g: &'g Graph,
+        inputs: &BTreeMap<String, Tensor>,
+    ) -> Result<Imported<'g>> {
+        self.check_names(inputs)?;
+        Ok(import::build(&self.0, g, &[], Some(inputs)))
+    }
+
+    pub(crate) fn check_names(&self, given: &BTreeMap<String, Tensor>) -> Result<()> {
+        let declared = &self.0.graph().inputs;
+        let missing = self
+            .inputs()
+            .iter()
+            .filter(|port| !given.contains_key(&port.name))
+            .map(|port| format!("input `{}` is missing", port.name));
+        let unknown = given
+            .keys()
+            .filter(|name| declared.iter().all(|input| input.name != **name))
+            .map(|name| format!("there is no input `{name}`"));
+        let problems: Vec<String> = missing.chain(unknown).collect();
+        if problems.is_empty() {
+            return Ok(());
+        }
+        let wanted: Vec<String> = self.inputs().iter().map(Port::to_string).collect();
+        let wanted = if wanted.is_empty() { "no input".into() } else { wanted.join(", ") };
+        Err(Error::Invalid(format!("{}. The model wants {wanted}", problems.join(", and "))))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,47 @@
+//! ONNX's operators, by family, each written over the graph's operations.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+use seafan_graph::Check;
+
+use crate::import::{Node, Outputs};
+use crate::proto;
+
+/// A table of operators. Each entry gives a name, every attribute that its importer honours, and
+/// an expression in the node `n` for its results.
+macro_rules! operators {
+    (|$n:ident| $($name:literal $([$($attribute:literal),*])? => $results:expr;)*) => {
+        pub(super) const OPERATORS: &[super::Operator] = &[$(super::Operator {
+            name: $name,
+            attributes: &[$($($attribute),*)?],
+            import: |$n| Ok($results.into()),
+        }),*];
+    };
+}
+
+mod elementwise;
+
+mod linear;
+
+const FAMILIES: &[&[Operator]] = &[
+    // Arithmetic, shapes, indexing and control.
+    elementwise::OPERATORS,
+    // The layers of networks.
+    linear::OPERATORS,
+];
+
+pub(crate) struct Operator {
+    pub name: &'static str,
+    /// A node with any other attribute is refused at load.
+    pub attributes: &'static [&'static str],
+    pub import: for<'g> fn(&Node<'_, 'g>) -> Check<Outputs<'g>>,
+}
+
+/// The importer for a node's operator, if there is one.
+pub(crate) fn find(node: &proto::Node) -> Option<&'static Operator> {
+    static BY_NAME: LazyLock<FxHashMap<&str, &Operator>> = LazyLock::new(|| {
+        FAMILIES.iter().copied().flatten().map(|operator| (operator.name, operator)).collect()
+    });
+    BY_NAME.get(&*node.operator).copied().filter(|_| proto::is_standard(&node.domain))
+}

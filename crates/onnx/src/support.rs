@@ -1,0 +1,142 @@
+//! Finds, before anything is built, all that a model needs and Seafan lacks.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use rustc_hash::FxHashMap;
+use seafan_graph::{Check, ensure, refuse};
+
+use crate::{operators, proto, tensors};
+
+/// The versions of ONNX's own operators that the importer follows.
+pub(crate) const OPSETS: RangeInclusive<i64> = 7..=29;
+
+/// How deep functions and subgraphs may nest, and how many nodes they may come to in all.
+const MOST_DEPTH: usize = 48;
+const MOST_NODES: usize = 2_000_000;
+
+/// A model's own functions, by domain, name and overload.
+pub(crate) struct Functions<'m>(FxHashMap<[&'m str; 3], &'m proto::Function>);
+
+impl<'m> Functions<'m> {
+    pub fn of(model: &'m proto::Model) -> Self {
+        Functions(
+            model
+                .functions
+                .iter()
+                .map(|own| ([&*own.domain, &own.name, &own.overload], own))
+                .collect(),
+        )
+    }
+
+    /// The function that a node calls, if it calls one.
+    pub fn called_by(&self, node: &'m proto::Node) -> Option<&'m proto::Function> {
+        self.0.get(&[&*node.domain, &node.operator, &node.overload]).copied()
+    }
+}
+
+struct Survey<'m> {
+    functions: Functions<'m>,
+    missing: BTreeSet<String>,
+    nodes: usize,
+}
+
+/// Refuses a model with one message that lists everything unsupported in it.
+pub(crate) fn check(model: &proto::Model, graph: &proto::Graph) -> Check<()> {
+    let mut survey = Survey { functions: Functions::of(model), missing: BTreeSet::new(), nodes: 0 };
+    survey.graph(graph, proto::standard_opset(&model.opsets), 0)?;
+    for port in graph.inputs.iter().chain(&graph.outputs) {
+        if port.ty.as_ref().is_some_and(|ty| ty.tensor.is_none()) {
+            survey.missing.insert(format!("`{}` is not a tensor", port.name));
+        }
+    }
+    ensure!(
+        survey.missing.is_empty(),
+        "Seafan can't run it:\n  {}",
+        Vec::from_iter(survey.missing).join("\n  ")
+    );
+    Ok(())
+}
+
+impl<'m> Survey<'m> {
+    fn graph(&mut self, graph: &'m proto::Graph, opset: Option<i64>, depth: usize) -> Check<()> {
+        let ports = graph
+            .inputs
+            .iter()
+            .chain(&graph.outputs)
+            .filter_map(|port| port.ty.as_ref()?.tensor.as_ref());
+        ports
+            .map(|ty| ty.element)
+            .chain(graph.initializers.iter().map(|tensor| tensor.element))
+            .for_each(|element| self.element(element));
+        self.nodes(&graph.nodes, opset, depth)
+    }
+
+    fn element(&mut self, element: i32) {
+        self.missing.extend(
+            tensors::dtype(element.into()).err().filter(|_| element != 0).map(|problem| problem.0),
+        );
+    }
+
+    fn nodes(&mut self, nodes: &'m [proto::Node], opset: Option<i64>, depth: usize) -> Check<()> {
+        ensure!(
+            depth <= MOST_DEPTH,
+            "its functions and subgraphs nest more than {MOST_DEPTH} deep, or call themselves"
+        );
+        self.nodes += nodes.len() + 1;
+        ensure!(self.nodes <= MOST_NODES, "it comes to more than {MOST_NODES} nodes");
+        for node in nodes {
+            if let Some(function) = self.functions.called_by(node) {
+                self.nodes(
+                    &function.nodes,
+                    proto::standard_opset(&function.opsets).or(opset),
+                    depth + 1,
+                )?;
+                self.attributes(node, |name| {
+                    function
+                        .attributes
+                        .iter()
+                        .chain(function.defaults.iter().map(|own| &own.name))
+                        .any(|own| own == name)
+                });
+            } else {
+                self.operator(node, opset)?;
+            }
+            node.attributes
+                .iter()
+                .filter_map(|attribute| attribute.tensor.as_ref())
+                .for_each(|tensor| self.element(tensor.element));
+            node.subgraphs().try_for_each(|graph| self.graph(graph, opset, depth + 1))?;
+        }
+        Ok(())
+    }
+
+    fn operator(&mut self, node: &proto::Node, opset: Option<i64>) -> Check<()> {
+        let Some(operator) = operators::find(node) else {
+            let domain = if proto::is_standard(&node.domain) {
+                String::new()
+            } else {
+                format!(" of domain {}", node.domain)
+            };
+            self.missing.insert(format!("operator {}{domain} is not supported", node.operator));
+            return Ok(());
+        };
+        let Some(opset) = opset else { refuse!("it doesn't say which opset it uses") };
+        if !OPSETS.contains(&opset) {
+            self.missing.insert(format!(
+                "opset {opset} is not supported: only {} to {} are",
+                OPSETS.start(),
+                OPSETS.end()
+            ));
+        }
+        self.attributes(node, |name| operator.attributes.contains(&name));
+        Ok(())
+    }
+
+    fn attributes(&mut self, node: &proto::Node, known: impl Fn(&str) -> bool) {
+        let unknown = node.attributes.iter().filter(|attribute| !known(&attribute.name));
+        self.missing.extend(unknown.map(|attribute| {
+            format!("attribute `{}` of {} is not supported", attribute.name, node.operator)
+        }));
+    }
+}

@@ -1,0 +1,118 @@
+//! Element types and tensors, between ONNX's form and ours.
+
+use seafan_graph::{Check, Problem, ensure, refuse};
+use seafan_tensor::{DType, Scalar, Sizes, Tensor, element_count};
+
+use crate::proto;
+
+const ELEMENTS: [(i32, DType); 13] = {
+    use DType::*;
+    [
+        (1, F32),
+        (2, U8),
+        (3, I8),
+        (4, U16),
+        (5, I16),
+        (6, I32),
+        (7, I64),
+        (9, Bool),
+        (10, F16),
+        (11, F64),
+        (12, U32),
+        (13, U64),
+        (16, BF16),
+    ]
+};
+
+/// The element type with this number.
+pub(crate) fn dtype(element: i64) -> Check<DType> {
+    if let Some(&(_, dtype)) = ELEMENTS.iter().find(|(own, _)| i64::from(*own) == element) {
+        return Ok(dtype);
+    }
+    let kind = match element {
+        8 => "string",
+        14 | 15 => "complex",
+        17..=20 | 23 | 24 | 27 | 28 => "float of 8 bits or fewer",
+        21 | 22 | 25 | 26 => "integer of 4 bits or fewer",
+        _ => "unknown",
+    };
+    refuse!("element type {element} ({kind}) is not supported")
+}
+
+/// A tensor's element type, shape and size in bytes, checked before anything is allocated.
+pub(crate) fn header(tensor: &proto::Tensor) -> Check<(DType, Sizes, usize)> {
+    let dtype = dtype(tensor.element.into())?;
+    let shape: Option<Sizes> = tensor.dims.iter().map(|&size| size.try_into().ok()).collect();
+    let sized =
+        shape.and_then(|shape| Some((dtype, shape.clone(), element_count(&shape)? * dtype.size())));
+    sized.ok_or_else(|| Problem(format!("its shape {:?} is impossible", tensor.dims)))
+}
+
+fn listed_elements(tensor: &proto::Tensor) -> usize {
+    tensor.floats.len()
+        + tensor.doubles.len()
+        + tensor.int32s.len()
+        + tensor.int64s.len()
+        + tensor.uint64s.len()
+}
+
+pub(crate) fn has_elements(tensor: &proto::Tensor) -> bool {
+    tensor.raw.is_some() || listed_elements(tensor) > 0
+}
+
+/// The elements that a tensor holds itself.
+pub(crate) fn decode(tensor: &proto::Tensor) -> Check<Tensor> {
+    let (dtype, shape, len) = header(tensor)?;
+    if let Some(raw) = tensor.raw.as_ref().filter(|raw| !raw.is_empty()) {
+        ensure!(raw.len() == len, "it has {} bytes, where {dtype}{shape:?} needs {len}", raw.len());
+        let stored = if dtype == DType::Bool { DType::U8 } else { dtype };
+        return Ok(Tensor::from_bytes(stored, shape, raw)?.cast(dtype)?);
+    }
+    let count = listed_elements(tensor);
+    ensure!(count * dtype.size() == len, "it has {count} elements, which don't fill {shape:?}");
+    Ok(match dtype {
+        DType::F32 => Tensor::new(shape, &tensor.floats)?,
+        DType::F64 => Tensor::new(shape, &tensor.doubles)?,
+        DType::I64 => Tensor::new(shape, &tensor.int64s)?,
+        DType::U32 | DType::U64 => Tensor::new(shape, &tensor.uint64s)?.cast(dtype)?,
+        // These hold their bits in the low half of each integer.
+        DType::F16 | DType::BF16 => Tensor::from_bytes(
+            dtype,
+            &shape,
+            Tensor::new(&shape, &tensor.int32s)?.cast(DType::U16)?.bytes(),
+        )?,
+        _ => Tensor::new(shape, &tensor.int32s)?.cast(dtype)?,
+    })
+}
+
+/// The most elements that a sparse tensor may stand for.
+const MOST_SPARSE_ELEMENTS: usize = 1 << 28;
+
+/// A dense tensor of `dims`, with `values` at `indices`, which are positions or rows of coordinates.
+pub(crate) fn densify(dims: &[i64], values: &Tensor, indices: &Tensor) -> Check<Tensor> {
+    let (_, shape, _) =
+        header(&proto::Tensor { dims: dims.to_vec(), element: 1, ..Default::default() })?;
+    let count: usize = shape.iter().product();
+    ensure!(
+        count <= MOST_SPARSE_ELEMENTS,
+        "a sparse tensor may stand for at most {MOST_SPARSE_ELEMENTS} elements"
+    );
+    let sizes = if indices.shape().len() == 2 { &shape[..] } else { &[count][..] };
+    ensure!(
+        indices.len() == values.len() * sizes.len() && !sizes.is_empty(),
+        "its indices don't match its values"
+    );
+    let mut placed = std::collections::HashMap::new();
+    for (coordinates, value) in indices.to_vec::<u64>().chunks(sizes.len()).zip(values.scalars()) {
+        let step = |position: usize, (&index, &size): (&u64, &usize)| {
+            (index < size as u64).then(|| position * size + index as usize)
+        };
+        let Some(position) = coordinates.iter().zip(sizes).try_fold(0, step) else {
+            refuse!("its index {coordinates:?} is out of range")
+        };
+        placed.insert(position, value);
+    }
+    Ok(Tensor::from_scalars(values.dtype(), shape, |position| {
+        *placed.get(&position).unwrap_or(&Scalar::Int(0))
+    })?)
+}
