@@ -325,7 +325,34 @@ impl Operation for Cast {
     }
 }
 
+/// Takes each element's bits as those of another type of the same size.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Bitcast(pub DType);
+
+impl Operation for Bitcast {
+    fn name(&self) -> &str {
+        "bitcast"
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let [x] = exactly(operands)?;
+        ensure!(x.dtype.size() == self.0.size(), "{} has another size", self.0);
+        ensure!(self.0 != DType::Bool, "not every byte is a boolean: cast it");
+        Ok(vec![Type::new(self.0, &x.shape)])
+    }
+
+    fn evaluate(&self, operands: &[&Tensor], _: &[Type]) -> Check<Vec<Tensor>> {
+        Ok(vec![Tensor::from_bytes(self.0, operands[0].shape(), operands[0].bytes())?])
+    }
+}
+
 impl<'g> Var<'g> {
+    /// The same bits as elements of another type, which has the same size.
+    #[track_caller]
+    pub fn bitcast(self, dtype: DType) -> Var<'g> {
+        if self.dtype() == dtype { self } else { self.apply(Bitcast(dtype)) }
+    }
+
     /// Converts to another element type. A float becomes an integer by truncating and saturating,
     /// with NaN as 0. An integer wraps into a narrower one. All but zero is `true`.
     #[track_caller]

@@ -188,7 +188,7 @@ impl<'g> Var<'g> {
     }
 
     /// This float in a type that is fit for sums: `f32` in place of a 16-bit one.
-    pub(crate) fn widened(self) -> Check<Var<'g>> {
+    pub fn widened(self) -> Check<Var<'g>> {
         ensure!(self.dtype().is_float(), "it takes floats: cast the operand");
         Ok(if self.dtype().size() == 2 { self.cast(DType::F32) } else { self })
     }

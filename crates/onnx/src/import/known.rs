@@ -92,7 +92,10 @@ impl<'g> Importer<'_, 'g> {
                     input.rank() <= 1 && input.ty().count().is_some_and(|count| count <= 64)
                 })
         };
-        let decided = self.known.is_some() && self.sources(var).is_some_and(short_lists);
+        let Some(sources) = self.sources(var) else {
+            refuse!("a size changes from one round of a loop to the next")
+        };
+        let decided = self.known.is_some() && short_lists(sources);
         if let Ok(value) = if decided { self.value(var) } else { var.eval().map_err(Into::into) } {
             return Ok(value.to_vec::<i64>().into_iter().map(Dim::from).collect());
         }

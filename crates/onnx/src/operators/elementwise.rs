@@ -1,5 +1,8 @@
 //! Arithmetic on each element.
 
+use seafan_graph::{Check, Var, refuse};
+use seafan_tensor::DType;
+
 use crate::import::Node;
 use crate::tensors;
 
@@ -8,7 +11,117 @@ operators! { |n|
     "Sub" => n.input(0)? - n.input(1)?;
     "Mul" => n.input(0)? * n.input(1)?;
     "Div" => n.input(0)? / n.input(1)?;
+    "Mod" ["fmod"] => modulo(n.input(0)?, n.input(1)?, n.flag("fmod", false)?);
+    "Pow" => power(n.input(0)?, n.input(1)?);
+    "Neg" => -n.input(0)?;
+    "Reciprocal" => 1 / n.input(0)?;
+    "Sum" => fold(n, |a, b| a + b)?;
+    "Mean" => fold(n, |a, b| a + b)? / n.items().len() as i64;
+    "Max" => fold(n, Var::maximum)?;
+    "Min" => fold(n, Var::minimum)?;
+    "Clip" ["min", "max"] => clip(n)?;
+
+    "Abs" => n.input(0)?.abs();
+    "Sign" => n.input(0)?.sign();
+    "Floor" => n.input(0)?.floor();
+    "Ceil" => n.input(0)?.ceil();
+    "Round" => n.input(0)?.round();
+    "Sqrt" => n.input(0)?.sqrt();
+    "Exp" => n.input(0)?.exp();
+    "Expm1" => n.input(0)?.expm1();
+    "Log" => n.input(0)?.log();
+    "Log1p" => n.input(0)?.log1p();
+    "Erf" => in_floats(n.input(0)?, Var::erf);
+    "Sin" => n.input(0)?.sin();
+    "Cos" => n.input(0)?.cos();
+    "Tan" => n.input(0)?.tan();
+    "Asin" => n.input(0)?.asin();
+    "Acos" => n.input(0)?.acos();
+    "Atan" => n.input(0)?.atan();
+    "Sinh" => n.input(0)?.sinh();
+    "Cosh" => n.input(0)?.cosh();
     "Tanh" => n.input(0)?.tanh();
-    // The other attributes concern only the 8-bit floats, which are refused.
+    "Asinh" => n.input(0)?.asinh();
+    "Acosh" => n.input(0)?.acosh();
+    "Atanh" => n.input(0)?.atanh();
+
+    "Equal" => n.input(0)?.equal(n.input(1)?);
+    "Less" => n.input(0)?.less(n.input(1)?);
+    "LessOrEqual" => n.input(0)?.less_equal(n.input(1)?);
+    "Greater" => n.input(0)?.greater(n.input(1)?);
+    "GreaterOrEqual" => n.input(0)?.greater_equal(n.input(1)?);
+    "IsNaN" => n.input(0)?.is_nan();
+    "IsInf" ["detect_negative", "detect_positive"] => is_infinite(n)?;
+    "Where" => n.input(0)?.select(n.input(1)?, n.input(2)?);
+
+    "Not" => !n.input(0)?;
+    "And" => n.input(0)? & n.input(1)?;
+    "Or" => n.input(0)? | n.input(1)?;
+    "Xor" => n.input(0)? ^ n.input(1)?;
+    "BitwiseNot" => !n.input(0)?;
+    "BitwiseAnd" => n.input(0)? & n.input(1)?;
+    "BitwiseOr" => n.input(0)? | n.input(1)?;
+    "BitwiseXor" => n.input(0)? ^ n.input(1)?;
+    "BitShift" ["direction"] => match n.required("direction", Node::string)? {
+        "LEFT" => n.input(0)? << n.input(1)?,
+        "RIGHT" => n.input(0)? >> n.input(1)?,
+        other => refuse!("there is no direction `{other}`"),
+    };
+
+    // `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
     "Cast" ["to", "saturate", "round_mode"] => n.input(0)?.cast(tensors::dtype(n.required("to", Node::int)?)?);
+    "CastLike" ["saturate", "round_mode"] => n.input(0)?.cast(n.input(1)?.dtype());
+    "BitCast" ["to"] => match (n.input(0)?, tensors::dtype(n.required("to", Node::int)?)?) {
+        (x, DType::Bool) => x.bitcast(DType::U8).cast(DType::Bool),
+        (x, to) => x.bitcast(to),
+    };
+}
+
+/// Computes on integers in `f64`, and on floats as they are.
+pub(super) fn in_floats<'g>(x: Var<'g>, function: impl FnOnce(Var<'g>) -> Var<'g>) -> Var<'g> {
+    if x.dtype().is_float() { function(x) } else { function(x.cast(DType::F64)).cast(x.dtype()) }
+}
+
+fn fold<'g>(n: &Node<'_, 'g>, combine: fn(Var<'g>, Var<'g>) -> Var<'g>) -> Check<Var<'g>> {
+    Ok(n.inputs()?[1..].iter().copied().fold(n.input(0)?, combine))
+}
+
+/// The remainder, with the sign of `a` if `truncated`, and else that of `b`.
+pub(super) fn modulo<'g>(a: Var<'g>, b: Var<'g>, truncated: bool) -> Var<'g> {
+    let remainder = a % b;
+    let never_negative = |var: Var<'g>| {
+        var.as_sizes().is_some_and(|sizes| sizes.iter().all(|size| size.bounds().0 >= 0))
+    };
+    if truncated || !a.dtype().is_signed() || never_negative(a) && never_negative(b) {
+        return remainder;
+    }
+    (remainder.not_equal(0) & remainder.less(0).not_equal(b.less(0)))
+        .select(remainder + b, remainder)
+}
+
+/// The exponent may have any type, and the result has the base's.
+fn power<'g>(base: Var<'g>, exponent: Var<'g>) -> Var<'g> {
+    match exponent.dtype().is_float() {
+        true => in_floats(base, |base| base.pow(exponent.cast(base.dtype()))),
+        false => base.pow(exponent.cast(base.dtype())),
+    }
+}
+
+fn clip<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let x = n.input(0)?;
+    let bound = |name: &str, input: usize| {
+        Check::Ok(n.float(name)?.map(|value| n.g.scalar(x.dtype(), value)).or(n.optional(input)?))
+    };
+    let raised = bound("min", 1)?.map_or(x, |least| x.maximum(least));
+    Ok(bound("max", 2)?.map_or(raised, |greatest| raised.minimum(greatest)))
+}
+
+fn is_infinite<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let x = n.input(0)?;
+    Ok(match (n.flag("detect_negative", true)?, n.flag("detect_positive", true)?) {
+        (true, true) => x.abs().equal(f64::INFINITY),
+        (true, false) => x.equal(f64::NEG_INFINITY),
+        (false, true) => x.equal(f64::INFINITY),
+        (false, false) => n.g.full(DType::Bool, x.shape(), false),
+    })
 }

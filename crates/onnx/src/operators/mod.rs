@@ -20,13 +20,29 @@ macro_rules! operators {
     };
 }
 
+mod control;
 mod elementwise;
+mod indexing;
+mod reduction;
+mod selection;
+mod sequence;
+mod shape;
+mod slicing;
+mod source;
 
 mod linear;
 
 const FAMILIES: &[&[Operator]] = &[
     // Arithmetic, shapes, indexing and control.
+    control::OPERATORS,
     elementwise::OPERATORS,
+    indexing::OPERATORS,
+    reduction::OPERATORS,
+    selection::OPERATORS,
+    sequence::OPERATORS,
+    shape::OPERATORS,
+    slicing::OPERATORS,
+    source::OPERATORS,
     // The layers of networks.
     linear::OPERATORS,
 ];

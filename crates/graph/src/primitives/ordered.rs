@@ -1,0 +1,156 @@
+//! Operations that depend on the order of the elements along an axis.
+
+use std::cmp::Ordering;
+
+use seafan_tensor::{DType, Layout, Scalar, Tensor};
+
+use super::{Combine, Span, tabulate};
+use crate::operation::exactly;
+use crate::{Axes, Backward, Check, Dim, Operation, Type, Var};
+
+/// The row-major positions of each line of a tensor along `axis`.
+fn lines(shape: &[usize], axis: usize) -> Vec<Vec<usize>> {
+    let whole = Layout::contiguous(shape);
+    let (stride, starts) =
+        (whole.strides[axis] as usize, whole.sliced(axis, 0, shape[axis].min(1), 1));
+    starts
+        .positions()
+        .map(|start| (0..shape[axis]).map(|index| start + index * stride).collect())
+        .collect()
+}
+
+/// Combines each element with all before it along an axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cumulative {
+    /// `Sum` or `Product`.
+    pub combine: Combine,
+    /// The axis.
+    pub axis: usize,
+}
+
+impl Operation for Cumulative {
+    fn name(&self) -> &str {
+        if self.combine == Combine::Sum { "cumsum" } else { "cumprod" }
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let [x] = exactly(operands)?;
+        ensure!(matches!(self.combine, Combine::Sum | Combine::Product), "it sums or multiplies");
+        self.combine.check(x.dtype)?;
+        Axes::from(self.axis).resolve(x.rank()).map(|_| vec![x.clone()])
+    }
+
+    fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
+        let mut values: Vec<Scalar> = operands[0].scalars().collect();
+        for pair in lines(operands[0].shape(), self.axis).iter().flat_map(|line| line.windows(2)) {
+            values[pair[1]] = self.combine.apply(values[pair[0]], values[pair[1]]);
+        }
+        tabulate(&results[0], |position| values[position])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        let (x, d, axis) = (at.operands[0], at.gradient(0), self.axis as isize);
+        if self.combine == Combine::Sum {
+            return Ok(vec![Some(d.flip(axis).cumsum(axis).flip(axis))]);
+        }
+        // The product before an element, times a recurrence over those after it. Nothing is
+        // divided, so zeros are no trouble.
+        let [factors, seeds] = [x, d].map(|var| var.transpose(0, axis));
+        let zero = at.graph().full(x.dtype(), &factors.shape()[1..], 0);
+        let (_, after) = at.graph().scan_reversed(&[zero], &[factors, seeds], |later, element| {
+            let total = element[1] + later[0];
+            (vec![total * element[0]], vec![total])
+        });
+        Ok(vec![Some(at.results[0].shifted(axis, 1) * after[0].transpose(0, axis))])
+    }
+}
+
+/// The `i64` positions that sort each line along an axis. Equal elements keep their order, and
+/// NaN counts as greatest.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ArgSort {
+    /// The axis.
+    pub axis: usize,
+    /// Whether the greatest comes first.
+    pub descending: bool,
+}
+
+impl Operation for ArgSort {
+    fn name(&self) -> &str {
+        "argsort"
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let [x] = exactly(operands)?;
+        Axes::from(self.axis).resolve(x.rank()).map(|_| vec![Type::new(DType::I64, &x.shape)])
+    }
+
+    fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
+        let values: Vec<Scalar> = operands[0].scalars().collect();
+        let is_nan = |value: Scalar| value.to_f64().is_nan();
+        let rising = |a: Scalar, b: Scalar| {
+            is_nan(a).cmp(&is_nan(b)).then(a.partial_cmp(&b).unwrap_or(Ordering::Equal))
+        };
+        let mut sorted = vec![0; values.len()];
+        for line in lines(operands[0].shape(), self.axis) {
+            let mut order: Vec<usize> = (0..line.len()).collect();
+            order.sort_by(|&a, &b| {
+                if self.descending {
+                    rising(values[line[b]], values[line[a]])
+                } else {
+                    rising(values[line[a]], values[line[b]])
+                }
+            });
+            line.into_iter()
+                .zip(order)
+                .for_each(|(position, index)| sorted[position] = index as i64);
+        }
+        tabulate(&results[0], |position| sorted[position].into())
+    }
+}
+
+impl<'g> Var<'g> {
+    /// The running sum along `axis`.
+    #[track_caller]
+    pub fn cumsum(self, axis: isize) -> Var<'g> {
+        self.try_call("cumsum", || {
+            Ok(self.apply(Cumulative { combine: Combine::Sum, axis: self.axis(axis)? }))
+        })
+    }
+
+    /// The running product along `axis`.
+    #[track_caller]
+    pub fn cumprod(self, axis: isize) -> Var<'g> {
+        self.try_call("cumprod", || {
+            Ok(self.apply(Cumulative { combine: Combine::Product, axis: self.axis(axis)? }))
+        })
+    }
+
+    /// Moves each element one place along `axis`. The last drops out, and `first` comes in.
+    #[track_caller]
+    pub fn shifted(self, axis: isize, first: i64) -> Var<'g> {
+        self.try_call("shifted", || {
+            let (own, shape) = (self.axis(axis)?, self.shape());
+            let widths = (0..shape.len()).map(|other| (usize::from(other == own), 0));
+            Ok(self.pad(widths, first).slice_span(axis, Span::new(0, &shape[own])))
+        })
+    }
+
+    /// The positions that sort `axis`, least first. Equal elements keep their order, and NaN is last.
+    #[track_caller]
+    pub fn argsort(self, axis: isize) -> Var<'g> {
+        self.try_call("argsort", || {
+            Ok(self.apply(ArgSort { axis: self.axis(axis)?, descending: false }))
+        })
+    }
+
+    /// The `k` greatest elements along `axis`, greatest first, and their positions.
+    #[track_caller]
+    pub fn top_k(self, axis: isize, k: impl Into<Dim>) -> [Var<'g>; 2] {
+        let positions = self.try_call("top_k", || {
+            let sorted = self.apply(ArgSort { axis: self.axis(axis)?, descending: true });
+            Ok(sorted.slice_span(axis, Span::new(0, k)))
+        });
+        [self.gather(axis, positions), positions]
+    }
+}

@@ -1,0 +1,231 @@
+//! Branches and loops.
+
+use seafan_graph::{Axes, Check, Dim, Var, ensure, refuse};
+use seafan_tensor::DType;
+
+use crate::import::{Item, Node};
+
+/// A loop whose values change their shapes is unrolled, up to this many rounds.
+const MOST_UNROLLED: usize = 4096;
+
+operators! { |n|
+    "If" ["then_branch", "else_branch"] => branch(n)?;
+    "Loop" ["body"] => repeat(n)?;
+    "Scan" ["body", "num_scan_inputs", "directions", "scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"] => scan(n)?;
+}
+
+fn scalar(var: Var<'_>) -> Var<'_> {
+    var.reshape([0; 0])
+}
+
+fn is_true(var: Var<'_>) -> bool {
+    var.as_uniform().is_some_and(|value| value.to_i128() != 0)
+}
+
+fn items<'g>(vars: &[Var<'g>]) -> Vec<Item<'g>> {
+    vars.iter().map(|&var| var.into()).collect()
+}
+
+/// The tensors that a subgraph gives. If it fails, all of them are poisoned.
+fn tensors_of<'g>(
+    n: &Node<'_, 'g>,
+    graph: &str,
+    arguments: &[Var<'g>],
+    count: usize,
+) -> Vec<Var<'g>> {
+    let built = n.subgraph(graph, items(arguments)).and_then(|results| {
+        ensure!(results.len() == count, "its subgraph has {} outputs, not {count}", results.len());
+        results.iter().map(Item::tensor).collect()
+    });
+    built.unwrap_or_else(|problem| vec![n.g.refuse(problem); count])
+}
+
+fn are_sound(vars: &[Var<'_>]) -> bool {
+    vars.iter().all(|var| var.check().is_ok())
+}
+
+fn branch<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
+    let condition = scalar(n.input(0)?);
+    let only =
+        |chosen: bool| n.subgraph(if chosen { "then_branch" } else { "else_branch" }, Vec::new());
+    if condition.as_uniform().is_some() {
+        return only(is_true(condition));
+    }
+    let [chosen, other] = ["then_branch", "else_branch"]
+        .map(|graph| move || tensors_of(n, graph, &[], n.output_count()));
+    let both = n.g.cond_many(condition, chosen, other);
+    // Exporters also branch on sizes, to results of different ranks. Then only one can be built.
+    match are_sound(&both) {
+        true => Ok(items(&both)),
+        false => n.value(condition).map_or(Ok(items(&both)), |known| only(known.item()?)),
+    }
+}
+
+/// A `Loop`. Its body maps the round's number, a condition and the carried values to the next
+/// condition, the next carried values and one element of each stacked output.
+struct Loop<'a, 'n, 'g> {
+    n: &'a Node<'n, 'g>,
+    limit: Option<Var<'g>>,
+    condition: Option<Var<'g>>,
+    /// The number of the body's outputs.
+    outputs: usize,
+}
+
+fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
+    let (first, outputs) = (n.items().get(2..).unwrap_or_default(), n.graph("body")?.outputs.len());
+    ensure!(outputs > first.len(), "its body has too few outputs");
+    let this = Loop {
+        n,
+        limit: n.optional(0)?.map(scalar),
+        condition: n.optional(1)?.map(scalar),
+        outputs,
+    };
+    ensure!(
+        this.limit.or(this.condition).is_some(),
+        "it has neither a limit nor a condition, and would never end"
+    );
+    match first
+        .iter()
+        .map(Item::tensor)
+        .collect::<Check<Vec<_>>>()
+        .and_then(|first| this.compiled(&first))
+    {
+        Ok(results) if are_sound(&results) => Ok(items(&results)),
+        failed => this
+            .unrolled(first.to_vec())
+            .or_else(|problem| failed.map(|results| items(&results)).map_err(|_| problem)),
+    }
+}
+
+impl<'g> Loop<'_, '_, 'g> {
+    fn body(&self, round: Var<'g>, carried: &[Var<'g>]) -> Vec<Var<'g>> {
+        tensors_of(
+            self.n,
+            "body",
+            &[&[round, self.n.g.scalar(DType::Bool, true)], carried].concat(),
+            self.outputs,
+        )
+    }
+
+    /// A scan, which has a derivative, if the number of rounds can be known first.
+    fn compiled(&self, first: &[Var<'g>]) -> Check<Vec<Var<'g>>> {
+        if let Some(limit) = self.limit.filter(|_| self.condition.is_none_or(is_true)) {
+            let (results, never_stops) = self.scanned(self.n.sizes(limit)?[0].greatest(0), first);
+            if never_stops || self.condition.is_none() {
+                return Ok(results);
+            }
+        }
+        let g = self.n.g;
+        let goes_on =
+            |all: &[Var<'g>]| self.limit.map_or(all[1], |limit| all[1] & all[0].less(limit));
+        let last = g.while_loop(
+            &[&[g.size(0), self.condition.unwrap_or(g.scalar(DType::Bool, true))], first].concat(),
+            goes_on,
+            |all| {
+                let next = self.body(all[0], &all[2..]);
+                [&[all[0] + 1, scalar(next[0])], &next[1..=first.len()]].concat()
+            },
+        );
+        // Stacked outputs need their length, so that first run only counted the rounds.
+        let stacks = self.outputs > first.len() + 1;
+        Ok(if stacks { self.scanned(last[0].to_size()?, first).0 } else { last[2..].to_vec() })
+    }
+
+    /// The results of so many rounds, and whether the body's condition is always true.
+    fn scanned(&self, rounds: Dim, first: &[Var<'g>]) -> (Vec<Var<'g>>, bool) {
+        let mut never_stops = false;
+        let (last, stacked) = self.n.g.scan(first, &[self.n.g.arange(rounds)], |carried, round| {
+            let next = self.body(round[0], carried);
+            never_stops = is_true(next[0]);
+            (next[1..=first.len()].to_vec(), next[first.len() + 1..].to_vec())
+        });
+        ([last, stacked].concat(), never_stops)
+    }
+
+    fn unrolled(&self, mut carried: Vec<Item<'g>>) -> Check<Vec<Item<'g>>> {
+        let (n, g) = (self.n, self.n.g);
+        let limit = self.limit.map_or(Ok(i64::MAX), |limit| Check::Ok(n.value(limit)?.item()?))?;
+        let (mut condition, mut stacked) =
+            (self.condition, vec![Vec::new(); self.outputs - 1 - carried.len()]);
+        for round in 0..limit {
+            if !condition.map_or(Ok(true), |condition| Check::Ok(n.value(condition)?.item()?))? {
+                break;
+            }
+            ensure!(
+                round < MOST_UNROLLED as i64,
+                "a loop whose values change their shapes may run {MOST_UNROLLED} rounds at most"
+            );
+            let mut next = n.subgraph(
+                "body",
+                [items(&[g.size(round), g.scalar(DType::Bool, true)]), carried.clone()].concat(),
+            )?;
+            for (all, element) in stacked.iter_mut().zip(next.split_off(carried.len() + 1)) {
+                all.push(element.tensor()?);
+            }
+            carried = next.split_off(1);
+            condition = condition.and(Some(scalar(next[0].tensor()?)));
+        }
+        Ok(carried.into_iter().chain(stacked.iter().map(|all| g.stack(0, all).into())).collect())
+    }
+}
+
+fn scan<'g>(n: &Node<'_, 'g>) -> Check<Vec<Var<'g>>> {
+    let sequences = usize::try_from(n.required("num_scan_inputs", Node::int)?).unwrap_or(0);
+    let batched = n.opset < 9;
+    ensure!(!batched || n.optional(0)?.is_none(), "`sequence_lens` is not supported");
+    let inputs =
+        n.items().iter().skip(usize::from(batched)).map(Item::tensor).collect::<Check<Vec<_>>>()?;
+    let Some(carried) = inputs
+        .len()
+        .checked_sub(sequences)
+        .filter(|&carried| sequences > 0 && carried <= n.output_count())
+    else {
+        refuse!("`num_scan_inputs` doesn't fit its inputs and outputs")
+    };
+    if !batched {
+        return scan_one(n, &inputs, carried, "scan_input_directions");
+    }
+    // In opset 8, everything has a first axis of examples.
+    let each = |_: &[Var<'g>], example: &[Var<'g>]| {
+        (
+            Vec::new(),
+            scan_one(n, example, carried, "directions")
+                .unwrap_or_else(|problem| vec![n.g.refuse(problem); n.output_count()]),
+        )
+    };
+    Ok(n.g.scan(&[], &inputs, each).1)
+}
+
+fn scan_one<'g>(
+    n: &Node<'_, 'g>,
+    inputs: &[Var<'g>],
+    carried: usize,
+    directions: &str,
+) -> Check<Vec<Var<'g>>> {
+    let entry = |name: &str, index: usize| match n.ints(name)? {
+        Some(listed) => listed
+            .get(index)
+            .map_or_else(|| refuse!("`{name}` is too short"), |&entry| Ok(entry as isize)),
+        None => Ok(0),
+    };
+    let oriented = |var: Var<'g>, direction: isize| if direction == 0 { var } else { var.flip(0) };
+    let sequence = |(index, &var): (usize, &Var<'g>)| {
+        let axis = var.axis(entry("scan_input_axes", index)?)?;
+        let axes: Vec<usize> =
+            [axis].into_iter().chain((0..var.rank()).filter(|&other| other != axis)).collect();
+        Ok(oriented(var.permute(axes), entry(directions, index)?))
+    };
+    let sequences =
+        inputs[carried..].iter().enumerate().map(sequence).collect::<Check<Vec<_>>>()?;
+    let (last, stacked) = n.g.scan(&inputs[..carried], &sequences, |values, elements| {
+        let mut next = tensors_of(n, "body", &[values, elements].concat(), n.output_count());
+        let outputs = next.split_off(carried);
+        (next, outputs)
+    });
+    let output = |(index, var): (usize, Var<'g>)| {
+        let mut axes: Vec<usize> = (1..var.check()?.rank()).collect();
+        axes.insert(Axes::one(entry("scan_output_axes", index)?, var.rank())?, 0);
+        Ok(oriented(var, entry("scan_output_directions", index)?).permute(axes))
+    };
+    last.into_iter().map(Ok).chain(stacked.into_iter().enumerate().map(output)).collect()
+}

@@ -1,0 +1,171 @@
+//! Reading and writing at positions that are data.
+
+use seafan_graph::primitives::{Combine, Slice, Span};
+use seafan_graph::{Axes, Check, Dim, Shape, Var, ensure, refuse};
+use seafan_tensor::DType;
+
+use super::elementwise::modulo;
+use crate::import::Node;
+
+operators! { |n|
+    "Gather" ["axis"] => gather(n.input(0)?, n.axis("axis", 0)?, n.input(1)?)?;
+    "GatherElements" ["axis"] => {
+        let (indices, axis) = (n.input(1)?, n.axis("axis", 0)?);
+        let x = n.input(0)?;
+        x.apply(Slice(covered(x, axis, indices)?)).gather(axis, indices)
+    };
+    "GatherND" ["batch_dims"] => gather_nd(n)?;
+    "Scatter" ["axis"] => scatter_elements(n)?;
+    "ScatterElements" ["axis", "reduction"] => scatter_elements(n)?;
+    "ScatterND" ["reduction"] => scatter_nd(n)?;
+    "TensorScatter" ["axis", "mode"] => tensor_scatter(n)?;
+    "OneHot" ["axis"] => one_hot(n)?;
+    "ReverseSequence" ["batch_axis", "time_axis"] => {
+        let x = n.input(0)?;
+        let (batch, time) = (x.axis(n.axis("batch_axis", 1)?)?, n.axis("time_axis", 0)?);
+        let (lengths, steps) = (along(n.input(1)?, batch, x.rank()), x.positions(time));
+        x.gather(time, steps.less(lengths).select(lengths - 1 - steps, steps))
+    };
+}
+
+/// A vector, shaped to broadcast along one of `rank` axes.
+fn along(vector: Var<'_>, axis: usize, rank: usize) -> Var<'_> {
+    vector.reshape(Shape::from(vec![1; rank]).with(axis, -1))
+}
+
+/// One known index is a slice, which costs nothing.
+fn gather<'g>(x: Var<'g>, axis: isize, indices: Var<'g>) -> Check<Var<'g>> {
+    let (own, shape) = (x.axis(axis)?, x.shape());
+    Ok(
+        match indices
+            .as_sizes()
+            .as_deref()
+            .map(|indices| indices.iter().map(Dim::number).collect::<Vec<_>>())
+            .as_deref()
+        {
+            Some(&[Some(index)]) => {
+                let start = if index < 0 { &shape[own] + index } else { index.into() };
+                x.slice_span(axis, Span::new(start, 1))
+                    .reshape([&shape[..own], &indices.shape(), &shape[own + 1..]].concat())
+            }
+            _ => x.take(axis, indices),
+        },
+    )
+}
+
+/// The part of `x` that `indices` reach: all of `axis`, and the start of each other one.
+fn covered(x: Var<'_>, axis: isize, indices: Var<'_>) -> Check<Vec<Span>> {
+    ensure!(x.rank() == indices.rank(), "the indices must have the tensor's rank");
+    let axis = x.axis(axis)?;
+    Ok(Span::whole(&indices.shape().with(axis, &x.shape()[axis])))
+}
+
+fn combine(n: &Node<'_, '_>) -> Check<Option<Combine>> {
+    let boolean = n.input(0)?.dtype() == DType::Bool;
+    Ok(match n.string("reduction")?.unwrap_or("none") {
+        "none" => None,
+        "add" => Some(if boolean { Combine::Max } else { Combine::Sum }),
+        "mul" => Some(if boolean { Combine::Min } else { Combine::Product }),
+        "max" => Some(Combine::Max),
+        "min" => Some(Combine::Min),
+        other => refuse!("there is no reduction `{other}`"),
+    })
+}
+
+fn scatter_elements<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (x, indices, axis) = (n.input(0)?, n.input(1)?, n.axis("axis", 0)?);
+    let spans = covered(x, axis, indices)?;
+    let part = x.apply(Slice(spans.clone()));
+    let written = part.scatter_with(combine(n)?, axis, indices, n.input(2)?);
+    if part.shape() == x.shape() {
+        return Ok(written);
+    }
+    let inside = n.g.full(DType::Bool, part.shape(), true).place(spans.clone(), x.shape(), false);
+    Ok(inside.select(written.place(spans, x.shape(), 0), x))
+}
+
+/// The row-major position within `sizes` of each tuple along the last axis of `indices`.
+fn flat_positions<'g>(indices: Var<'g>, sizes: &[Dim]) -> Var<'g> {
+    let tuples = indices.shape();
+    let zero = indices.graph().full(DType::I64, &tuples[..tuples.len() - 1], 0);
+    sizes.iter().enumerate().fold(zero, |position, (axis, size)| {
+        position * size.clone()
+            + indices.slice_span(-1, Span::new(axis, 1)).squeeze(-1).checked_index(size)
+    })
+}
+
+/// The length of the tuples in `indices`, which index `x` from its axis `first` on.
+fn tuple_len(x: Var<'_>, indices: Var<'_>, first: usize) -> Check<usize> {
+    let len = indices
+        .shape()
+        .last()
+        .and_then(Dim::size)
+        .filter(|len| first < indices.rank() && first + len <= x.rank());
+    len.map_or_else(
+        || refuse!("the last size of the indices must be a number, and within the tensor's rank"),
+        Ok,
+    )
+}
+
+fn gather_nd<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (x, indices) = (n.input(0)?, n.input(1)?);
+    let Ok(batch) = usize::try_from(n.axis("batch_dims", 0)?) else {
+        refuse!("`batch_dims` is negative")
+    };
+    let (end, shape, tuples) = (batch + tuple_len(x, indices, batch)?, x.shape(), indices.shape());
+    let count = |sizes: &[Dim]| sizes.iter().product::<Dim>();
+    let table =
+        x.reshape([&shape[..batch], &[count(&shape[batch..end]), count(&shape[end..])]].concat());
+    let rows = [&tuples[..batch], &[count(&tuples[batch..tuples.len() - 1]), 1.into()]].concat();
+    let gathered =
+        table.gather(batch as isize, flat_positions(indices, &shape[batch..end]).reshape(rows));
+    Ok(gathered.reshape(
+        [&gathered.check()?.shape()[..batch], &tuples[batch..tuples.len() - 1], &shape[end..]]
+            .concat(),
+    ))
+}
+
+fn scatter_nd<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (x, indices) = (n.input(0)?, n.input(1)?);
+    let shape = x.shape();
+    let (indexed, rest) = shape.split_at(tuple_len(x, indices, 0)?);
+    let positions = flat_positions(indices, indexed);
+    let (count, width) = (positions.shape().count(), rest.iter().product::<Dim>());
+    let table = x.reshape([&indexed.iter().product(), &width]);
+    let written = table.scatter_with(
+        combine(n)?,
+        0,
+        positions.reshape([&count, &1.into()]),
+        n.input(2)?.reshape([count, width]),
+    );
+    Ok(written.reshape(&shape))
+}
+
+fn tensor_scatter<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (cache, update, axis) = (n.input(0)?, n.input(1)?, n.axis("axis", -2)?);
+    let own = cache.axis(axis)?;
+    let steps = along(n.g.arange(update.dim(axis)), own, cache.rank());
+    let positions = n.optional(2)?.map_or(steps, |starts| steps + along(starts, 0, cache.rank()));
+    let positions = match n.string("mode")?.unwrap_or("linear") {
+        "linear" => positions.checked_below(cache.dim(axis), "position"),
+        "circular" => modulo(positions, n.g.size(cache.dim(axis)), false),
+        other => refuse!("there is no mode `{other}`"),
+    };
+    Ok(cache.scatter(axis, positions, update))
+}
+
+fn one_hot<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (indices, values) = (n.input(0)?.cast(DType::I64), n.input(2)?);
+    let [depth] = &n.sizes(n.input(1)?.cast(DType::I64))?[..] else {
+        refuse!("it takes one depth")
+    };
+    let axis = Axes::one(n.axis("axis", -1)?, indices.rank() + 1)?;
+    let classes = along(n.g.arange(depth), axis, indices.rank() + 1);
+    let indices = if n.opset < 11 {
+        indices
+    } else {
+        indices.less(0).select(indices + depth.clone(), indices)
+    };
+    let [off, on] = [0, 1].map(|index| values.slice(0, index..=index).squeeze(0));
+    Ok(indices.unsqueeze(axis as isize).equal(classes).select(on, off))
+}

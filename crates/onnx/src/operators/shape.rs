@@ -1,0 +1,123 @@
+//! Rearranging whole tensors.
+
+use seafan_graph::{Axes, Check, Dim, Shape, Var, ensure, refuse};
+
+use crate::import::Node;
+
+operators! { |n|
+    "Reshape" ["allowzero"] => reshape(n)?;
+    "Flatten" ["axis"] => {
+        let (shape, axis) = (n.input(0)?.shape(), n.axis("axis", 1)?);
+        let (rows, columns) = shape.split_at(if axis == shape.len() as isize { shape.len() } else { Axes::one(axis, shape.len())? });
+        n.input(0)?.reshape([rows, columns].map(|sizes| sizes.iter().product::<Dim>()))
+    };
+    "Squeeze" ["axes"] => squeeze(n)?;
+    "Unsqueeze" ["axes"] => {
+        let (x, Some(axes)) = (n.input(0)?, n.numbers("axes", 1)?) else { refuse!("its axes are missing") };
+        let mut shape = x.shape().to_vec();
+        Axes::from(&axes[..]).resolve(x.rank() + axes.len())?.into_iter().for_each(|axis| shape.insert(axis, 1.into()));
+        x.reshape(shape)
+    };
+    "Transpose" ["perm"] => {
+        let x = n.input(0)?;
+        let listed = n.ints("perm")?.map(|axes| axes.iter().map(|&axis| x.axis(axis as isize)).collect());
+        x.permute(listed.unwrap_or_else(|| Ok((0..x.rank()).rev().collect::<Vec<_>>()))?)
+    };
+    "Expand" => n.input(0)?.broadcast_to(n.input(0)?.shape().broadcast(&n.sizes(n.input(1)?)?.into())?);
+    "Tile" => tile(n.input(0)?, &n.sizes(n.input(1)?)?)?;
+    "DepthToSpace" ["blocksize", "mode"] => depth_to_space(n)?;
+    "SpaceToDepth" ["blocksize", "mode"] => space_to_depth(n)?;
+}
+
+fn reshape<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (x, mut shape, zero_copies) =
+        (n.input(0)?, n.sizes(n.input(1)?)?, !n.flag("allowzero", false)?);
+    // A size that comes from data may turn out to be 0 or -1, and then says so in arithmetic.
+    let is_negative = |size: &Dim| (-size).greatest(0).least(1);
+    let from_data = |size: &Dim| {
+        size.number().is_none()
+            && size.bounds().0 < 0
+            && n.input(1).is_ok_and(|shape| shape.as_sizes().is_none())
+    };
+    let unsure: Vec<bool> = shape.iter().map(from_data).collect();
+    for (axis, size) in shape.iter_mut().enumerate().filter(|_| zero_copies) {
+        match x.shape().get(axis) {
+            Some(own) if size.is(0) || unsure[axis] => {
+                *size = &*size + own * (Dim::from(1) - size.greatest(-&*size).least(1))
+            }
+            None if size.is(0) => {
+                refuse!("size {axis} is 0, which copies an axis that the tensor lacks")
+            }
+            _ => {}
+        }
+    }
+    if unsure.contains(&true) {
+        let rest =
+            x.shape().count() / shape.iter().map(|size| size.greatest(-size)).product::<Dim>();
+        shape = shape.iter().map(|size| size + is_negative(size) * (&rest + 1)).collect();
+    }
+    Ok(x.reshape(shape))
+}
+
+fn squeeze<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let x = n.input(0)?;
+    let axes = match n.numbers("axes", 1)? {
+        Some(listed) => Axes::from(listed).resolve(x.rank())?,
+        // Which axes go decides the rank, so named sizes must be known.
+        None => n
+            .value(n.g.sizes(&x.shape()))?
+            .to_vec::<i64>()
+            .iter()
+            .enumerate()
+            .filter(|(_, size)| **size == 1)
+            .map(|(axis, _)| axis)
+            .collect(),
+    };
+    Ok(axes.into_iter().rev().fold(x, |x, axis| x.squeeze(axis as isize)))
+}
+
+fn tile<'g>(x: Var<'g>, repeats: &[Dim]) -> Check<Var<'g>> {
+    ensure!(repeats.len() == x.rank(), "it needs one count for each axis, not {repeats:?}");
+    let shape = x.shape();
+    let pairs = || repeats.iter().zip(shape.iter());
+    let spread: Shape = pairs().flat_map(|(_, size)| [1.into(), size.clone()]).collect();
+    let repeated: Shape = pairs().flat_map(|(count, size)| [count, size]).collect();
+    Ok(x.reshape(spread)
+        .broadcast_to(repeated)
+        .reshape(pairs().map(|(count, size)| count * size).collect::<Shape>()))
+}
+
+/// The image's sizes, the block's, and whether a block's elements are the outer part of the depth.
+fn blocks(n: &Node<'_, '_>) -> Check<([Dim; 4], Dim, bool)> {
+    let Ok(sizes) = n.input(0)?.shape().to_vec().try_into() else {
+        refuse!("it takes [batch, channels, height, width]")
+    };
+    let block = n.required("blocksize", Node::int)?;
+    ensure!(block > 0, "the block size must be at least 1");
+    match n.string("mode")?.unwrap_or("DCR") {
+        mode @ ("DCR" | "CRD") => Ok((sizes, block.into(), mode == "DCR")),
+        other => refuse!("there is no mode `{other}`"),
+    }
+}
+
+fn depth_to_space<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (x, ([batch, depth, height, width], block, block_first)) = (n.input(0)?, blocks(n)?);
+    let channels = depth / (&block * &block);
+    let moved = match block_first {
+        true => x
+            .reshape([&batch, &block, &block, &channels, &height, &width])
+            .permute([0, 3, 4, 1, 5, 2]),
+        false => x
+            .reshape([&batch, &channels, &block, &block, &height, &width])
+            .permute([0, 1, 4, 2, 5, 3]),
+    };
+    Ok(moved.reshape([batch, channels, height * &block, width * &block]))
+}
+
+fn space_to_depth<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let ([batch, channels, height, width], block, block_first) = blocks(n)?;
+    let (height, width) = (height / &block, width / &block);
+    let split = n.input(0)?.reshape([&batch, &channels, &height, &block, &width, &block]);
+    let moved = split.permute(if block_first { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] });
+    Ok(moved.reshape([batch, channels * &block * &block, height, width]))
+}
