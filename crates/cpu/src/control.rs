@@ -137,14 +137,20 @@ impl Action for Nested {
         )
     }
 
+    fn bodies(&mut self) -> &mut [Tape] {
+        &mut self.tapes
+    }
+
     fn report(&self) -> Vec<StepReport> {
         let description = match &self.flow {
             Flow::Cond => "cond".into(),
             Flow::Scan { length, .. } => format!("scan over {length}"),
             Flow::While => "while".into(),
         };
+        let rounds = if let Flow::Scan { length, .. } = &self.flow { number(length) } else { 1 };
         let indented = |line: StepReport| StepReport {
             description: format!("| {}", line.description),
+            flops: line.flops * rounds as u64,
             ..line
         };
         let bodies = self.tapes.iter().flat_map(Tape::report).map(indented);

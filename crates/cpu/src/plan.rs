@@ -107,6 +107,10 @@ impl Plan for CpuPlan {
         result
     }
 
+    fn time_steps(&mut self, on: bool) {
+        self.tape.time_steps(on);
+    }
+
     fn report(&self) -> Report {
         let mut report = Report {
             arena_bytes: self.arena_bytes,

@@ -1,6 +1,7 @@
 //! A flat list of kernels, each with its place in memory.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use seafan_compile::{Home, MemoryPlan, Schedule};
@@ -21,6 +22,11 @@ pub(crate) trait Action: Send {
 
     fn run(&mut self, operands: Operands<'_, '_>, threads: &Threads) -> Result<()>;
 
+    /// The tapes of its bodies.
+    fn bodies(&mut self) -> &mut [Tape] {
+        &mut []
+    }
+
     /// Its own line of the tape, and then those of its bodies.
     fn report(&self) -> Vec<StepReport>;
 }
@@ -30,6 +36,8 @@ struct Step {
     footprint: Footprint,
     origin: Arc<Origin>,
     traffic: String,
+    /// The time so far, while it is timed.
+    time: Option<Duration>,
 }
 
 /// A compiled function. Its regions are the arena, the inputs, the outputs, and then its states
@@ -96,6 +104,7 @@ impl Tape {
                 footprint,
                 origin: step.origin.clone(),
                 traffic: schedule.traffic(step),
+                time: None,
             });
         }
         let regions = Regions::new(first_other + states.len() + constants.len());
@@ -135,13 +144,25 @@ impl Tape {
             }
         }
         self.steps.iter_mut().try_for_each(|step| {
-            frame.lend(&step.footprint, |operands| step.action.run(operands, threads))
+            let start = step.time.map(|_| Instant::now());
+            let result = frame.lend(&step.footprint, |operands| step.action.run(operands, threads));
+            step.time = step.time.zip(start).map(|(time, start)| time + start.elapsed());
+            result
         })
+    }
+
+    pub fn time_steps(&mut self, on: bool) {
+        for step in &mut self.steps {
+            let bodies = step.action.bodies();
+            step.time = (on && bodies.is_empty()).then_some(Duration::ZERO);
+            bodies.iter_mut().for_each(|body| body.time_steps(on));
+        }
     }
 
     pub fn report(&self) -> Vec<StepReport> {
         let lines = |step: &Step| {
             let mut lines = step.action.report();
+            lines[0].time = step.time.unwrap_or_default();
             lines[0].origin = step.origin.to_string();
             lines[0].description += &format!("  [{}]", step.traffic.trim_start());
             lines

@@ -1,6 +1,7 @@
 //! What a device provides.
 
 use std::fmt;
+use std::time::Duration;
 
 use seafan_tensor::{TensorView, TensorViewMut};
 
@@ -35,6 +36,9 @@ pub trait Plan: Send {
         states: &mut LockedStates,
     ) -> Result<()>;
 
+    /// Starts timing each step afresh, or stops. A plan that can't leaves the times at zero.
+    fn time_steps(&mut self, _on: bool) {}
+
     /// Its tape, and the memory that it needs.
     fn report(&self) -> Report;
 }
@@ -59,8 +63,10 @@ pub struct StepReport {
     pub description: String,
     /// The layer or operation that it came from.
     pub origin: String,
-    /// Floating-point operations in one run.
+    /// Floating-point operations in one run of the program.
     pub flops: u64,
+    /// The time that it took while steps were timed. That of a branch or a loop is in its body's.
+    pub time: Duration,
     /// Whether it has no kernel, and runs on the reference interpreter.
     pub interpreted: bool,
 }

@@ -46,8 +46,8 @@ impl Plan for Function {
         let step = |node: &Node| StepReport {
             description: format!("{} {}", node.op.name(), node.types[0]),
             origin: node.origin.to_string(),
-            flops: 0,
             interpreted: true,
+            ..StepReport::default()
         };
         let steps =
             self.nodes().iter().filter(|node| !node.operands.is_empty()).map(step).collect();

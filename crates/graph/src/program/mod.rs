@@ -168,6 +168,18 @@ impl Program {
         })
     }
 
+    /// The tape, with each step's mean time over `runs` runs, after one to warm up. These are
+    /// ordinary runs, which make the program's updates.
+    pub fn profile(&mut self, inputs: &[TensorView<'_>], runs: u32) -> Result<Report> {
+        self.run_all(inputs)?;
+        self.stages.iter_mut().for_each(|stage| stage.time_steps(true));
+        let ran = (0..runs).try_for_each(|_| self.run_all(inputs).map(drop));
+        let mut report = self.report().unwrap_or_default();
+        self.stages.iter_mut().for_each(|stage| stage.time_steps(false));
+        report.steps.iter_mut().for_each(|step| step.time /= runs.max(1));
+        ran.map(|()| report)
+    }
+
     fn set_key<'a>(&mut self, shapes: impl Iterator<Item = &'a [usize]>) {
         self.key.clear();
         for shape in shapes {

@@ -145,6 +145,10 @@ impl Stage {
         })
     }
 
+    pub fn time_steps(&mut self, on: bool) {
+        self.plans.iter_mut().for_each(|sized| sized.plan.time_steps(on));
+    }
+
     pub fn report(&self) -> Option<Report> {
         self.plans.last().map(|latest| latest.plan.report())
     }
