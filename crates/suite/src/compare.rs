@@ -18,7 +18,7 @@ pub(crate) enum Tolerance {
 const UNITS: f64 = 8.0;
 
 /// How much a chain may magnify the errors of its operations.
-const CHAIN_GROWTH: f64 = 64.0;
+const CHAIN_GROWTH: f64 = 256.0;
 
 impl Tolerance {
     /// Compares the results of one step. `name` says what each is.

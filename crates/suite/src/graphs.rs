@@ -306,9 +306,9 @@ fn generate(trial: &mut Trial<'_>, named: bool) -> Tolerance {
 }
 
 pub fn whole_graphs(device: &dyn Device) -> Outcome {
-    trials(device, 200, |trial| generate(trial, false))
+    trials(device, 500, |trial| generate(trial, false))
 }
 
 pub fn whole_graphs_with_a_named_size(device: &dyn Device) -> Outcome {
-    trials(device, 60, |trial| generate(trial, true))
+    trials(device, 120, |trial| generate(trial, true))
 }

@@ -34,6 +34,7 @@ impl Operation for CheckIndex {
 
     fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
         let [indices] = exactly(operands)?;
+        ensure!(self.size.bounds().1 >= 0, "the size {} is negative", self.size);
         ensure!(
             indices.dtype.is_integer(),
             "each {} must be an integer, not {}",

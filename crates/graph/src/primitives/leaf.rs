@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use seafan_tensor::{DType, Scalar, Tensor};
 
 use super::{Broadcast, tabulate};
+use crate::operation::exactly;
 use crate::{Check, Dim, Error, Graph, Op, Operand, Operation, Shape, State, Type, Var};
 
 /// A value that the caller supplies.
@@ -60,7 +61,7 @@ macro_rules! supplied_from_outside {
             }
 
             fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
-                ensure!(operands.is_empty(), "it takes no operands");
+                exactly::<_, 0>(operands)?;
                 let $own = self;
                 Ok(vec![$ty])
             }
@@ -126,7 +127,8 @@ impl Operation for Constant {
         "constant"
     }
 
-    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        exactly::<_, 0>(operands)?;
         Ok(vec![Type::of(&self.0)])
     }
 
@@ -140,7 +142,8 @@ impl Operation for SizeValues {
         "sizes"
     }
 
-    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        exactly::<_, 0>(operands)?;
         ensure!(
             self.ty.count() == Some(self.values.len()),
             "{} sizes don't fill {}",
@@ -169,7 +172,8 @@ impl Operation for Iota {
         "arange"
     }
 
-    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        exactly::<_, 0>(operands)?;
         Ok(vec![Type::new(DType::I64, [&self.0])])
     }
 

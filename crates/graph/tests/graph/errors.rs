@@ -1,5 +1,6 @@
 //! What errors say.
 
+use seafan_graph::primitives::Iota;
 use seafan_graph::{Convolution, Graph, Interpreter, Pooling, Random, shape};
 use seafan_tensor::DType::*;
 
@@ -44,6 +45,8 @@ fn an_error_names_the_call_its_operands_and_its_line() {
         (located!(image.max_pool(Pooling::new(5))), "max_pool(f32[1, 2, 4]): the window spans 5"),
         (located!(g.full(F32, [-2], 0)), "full(): shape [-2] has a negative size"),
         (located!(g.cond(x, || [x], || [x])[0]), "cond(f32[2, 3])"),
+        (located!(n.checked_below(-1, "label")), "the size -1 is negative"),
+        (located!(n.apply(Iota(2.into()))), "arange(i32[4]): it takes 0 operands"),
         (located!(x.grad([x])[0]), "grad(f32[2, 3])"),
     ];
     for ((var, place), text) in cases {
