@@ -187,6 +187,12 @@ impl Storage {
         Ok(Some(Arc::new(Extent { file, offset, dtype, shape })))
     }
 
+    /// The files beside the model that have been opened for its tensors.
+    pub fn external_paths(&self) -> Vec<PathBuf> {
+        let files = self.external_files.lock().unwrap_or_else(PoisonError::into_inner);
+        files.values().map(|file| file.path.clone()).collect()
+    }
+
     /// Only the name is checked, and not where it leads: model caches are made of symbolic links.
     fn external_file(&self, location: &str) -> Check<Arc<OpenFile>> {
         let inside = Path::new(&location.replace('\\', "/"))

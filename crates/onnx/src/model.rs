@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use seafan_graph::{Check, Dim, Error, Graph, Result, Shape, Var, refuse};
@@ -112,6 +112,11 @@ impl Model {
     /// The inputs that it needs.
     pub fn inputs(&self) -> &[Port] {
         &self.0.inputs
+    }
+
+    /// The files beside it that hold its initializers.
+    pub fn external_files(&self) -> Vec<PathBuf> {
+        self.0.storage.external_paths()
     }
 
     /// Its outputs.

@@ -35,11 +35,15 @@
 //! ```
 //!
 //! The [`prelude`] has what most programs need, and the modules have the rest. The feature `npy`
-//! adds NumPy's formats to [`tensor::files`].
+//! adds NumPy's formats to [`tensor::files`]. The feature `onnx`, which is on by default, adds the
+//! module of that name.
 #![forbid(unsafe_code)]
 
 pub use seafan_cpu::Cpu;
 pub use seafan_graph::{Error, Graph, Program, Result, Var, shape};
+#[cfg(feature = "onnx")]
+#[doc(inline)]
+pub use seafan_onnx as onnx;
 pub use seafan_tensor::{DType, Tensor};
 #[doc(inline)]
 pub use {seafan_cpu as cpu, seafan_graph as graph, seafan_nn as nn, seafan_tensor as tensor};

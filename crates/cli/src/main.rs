@@ -1,0 +1,47 @@
+//! The `seafan` command. Each subcommand is one file, and the options that they share are in
+//! `device`, `inputs` and `output`.
+#![forbid(unsafe_code)]
+
+mod device;
+mod grad;
+mod inputs;
+mod output;
+mod run;
+mod terminal;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs, differentiates, times and trains ONNX models.
+///
+/// Tensors travel in .npz, .safetensors or .npy files, under the model's own names. The exit
+/// status is 0 for success, 1 for an error and 2 for wrong usage.
+#[derive(Parser)]
+#[command(name = "seafan", version)]
+enum Command {
+    Run(run::Run),
+    Grad(grad::Grad),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(command) => command.execute(),
+        Command::Grad(command) => command.execute(),
+    };
+    match outcome {
+        Err(error) if !is_closed_pipe(&error) => {
+            let message = terminal::printable_lines(&format!("{error:#}"));
+            // If standard error is closed too, the status must do.
+            let _ = writeln!(io::stderr(), "error: {message}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Whether the reader of standard output, such as `head`, has seen all that it wants.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
