@@ -6,7 +6,7 @@ mod norm;
 mod random;
 mod softmax;
 
-pub use activation::Activation;
-pub use norm::{BatchNorm, Normalize, NormalizeBackward, Statistics};
+pub use activation::{Activation, Clamp};
+pub use norm::{BatchNorm, Normalize, NormalizeBackward, RmsNorm, Statistics};
 pub use random::{Random, Uniform};
 pub use softmax::{LogSoftmax, LogSumExp, Softmax};

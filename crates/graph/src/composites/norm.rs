@@ -76,6 +76,27 @@ impl Operation for NormalizeBackward {
     }
 }
 
+/// Takes `x` and a scale, which broadcasts to `x`. Gives `x / sqrt(mean(x²) + epsilon) * scale`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RmsNorm {
+    /// The axes that the mean covers.
+    pub axes: Vec<usize>,
+    /// Added to the mean of the squares.
+    pub epsilon: Real,
+}
+
+impl Operation for RmsNorm {
+    fn name(&self) -> &str {
+        "rms_norm"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let [x, scale] = exactly(operands).ok()?;
+        let root = (x.square().mean(Keep(&self.axes[..])) + self.epsilon.get()).sqrt();
+        Some(vec![x * (1.0 / root) * scale.broadcast_to(x.shape())])
+    }
+}
+
 /// Batch norm by given statistics. It takes `[batch, channels, ..]`, and a scale, bias, mean and
 /// variance of shape `[channels]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -146,6 +167,16 @@ impl<'g> Var<'g> {
             let first = self.rank() - scale.rank();
             scale.shape().unify(&self.shape()[first..].into())?;
             Ok(self.normalize((first..self.rank()).collect::<Vec<_>>(), scale, bias, epsilon)[0])
+        })
+    }
+
+    /// Divides by the root of the mean square over `axes`, then scales.
+    #[track_caller]
+    pub fn rms_norm(self, axes: impl Into<Axes>, scale: impl Operand<'g>, epsilon: f64) -> Var<'g> {
+        let (g, operands) = (self.graph(), [self, scale.beside(self)]);
+        g.try_call("rms_norm", &operands, || {
+            let axes = axes.into().resolve(self.rank())?;
+            Ok(g.apply(RmsNorm { axes, epsilon: epsilon.into() }, &operands).get(0))
         })
     }
 

@@ -14,23 +14,34 @@ use crate::{Dim, Graph, Op, Operation, Shape, State, Type, Var};
 /// each loop around it. So it is the same on every device and any number of threads, and a saved
 /// run resumes exactly. Each run of a program that draws advances the step.
 #[derive(Clone, Debug)]
-pub struct Random(State);
+pub struct Random {
+    state: State,
+    /// Stands in for the state's seed.
+    own_seed: Option<u64>,
+}
 
 impl Random {
     /// A source at step 0, whose state is called `name`.
     pub fn seeded(name: &str, seed: u64) -> Random {
-        Random(State::new(name, Tensor::new([2], [seed, 0]).expect("two elements fill the shape")))
+        let start = Tensor::new([2], [seed, 0]).expect("two elements fill the shape");
+        Random { state: State::new(name, start), own_seed: None }
+    }
+
+    /// A source that shares this one's step, but has a fixed seed of its own.
+    pub fn with_seed(&self, seed: u64) -> Random {
+        Random { state: self.state.clone(), own_seed: Some(seed) }
     }
 
     /// The seed and the step, as `u64[2]`.
     pub fn state(&self) -> &State {
-        &self.0
+        &self.state
     }
 
     /// The key of a new draw.
     fn key<'g>(&self, g: &'g Graph) -> Var<'g> {
-        let stream = g.apply(Stream(self.0.clone()), &[]).get(0);
+        let stream = g.apply(Stream(self.state.clone()), &[]).get(0);
         let [seed, step] = [0, 1].map(|index| stream.slice(0, index..=index).squeeze(0));
+        let seed = self.own_seed.map_or(seed, |own| g.scalar(DType::U64, own));
         let draw = g.scalar(DType::U64, g.draws.replace(g.draws.get() + 1));
         let iterations: Vec<_> =
             g.iterations.borrow().iter().map(|&value| Var::new(g, value)).collect();
