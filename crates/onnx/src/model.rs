@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use seafan_graph::{Check, Dim, Error, Graph, Result, Shape, Var, refuse};
+use seafan_graph::{Check, Dim, Error, Graph, Random, Result, Shape, Var, refuse};
 use seafan_tensor::files::FileError;
 use seafan_tensor::{DType, Tensor};
 
@@ -24,6 +24,7 @@ pub(crate) struct Loaded {
     pub proto: proto::Model,
     pub storage: Storage,
     pub initializers: Initializers,
+    pub random: Random,
     /// The inputs that have no initializer.
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
@@ -81,7 +82,8 @@ impl Loaded {
             graph.inputs.iter().filter(|input| !initializers.by_name.contains_key(&input.name));
         let (inputs, outputs) =
             (required.map(Port::of).collect(), graph.outputs.iter().map(Port::of).collect());
-        Ok(Loaded { proto, storage, initializers, inputs, outputs })
+        let random = Random::seeded("random", 0);
+        Ok(Loaded { proto, storage, initializers, random, inputs, outputs })
     }
 
     pub fn graph(&self) -> &proto::Graph {
@@ -127,6 +129,11 @@ impl Model {
     /// Its weights and running statistics, in the file's order.
     pub fn weights(&self) -> &[Weight] {
         &self.0.initializers.weights
+    }
+
+    /// The source of its dropout masks and other draws. It starts with the seed 0, at step 0.
+    pub fn random(&self) -> &Random {
+        &self.0.random
     }
 
     /// Builds the model in `g`, with new inputs that have the file's names and free sizes. As

@@ -1,6 +1,6 @@
 //! One node, as its operator's importer sees it.
 
-use seafan_graph::{Check, Dim, Graph, Problem, Var, ensure, refuse};
+use seafan_graph::{Check, Dim, Graph, Problem, Random, Var, ensure, refuse};
 use seafan_tensor::Tensor;
 
 use super::scope::{Item, Scope};
@@ -55,6 +55,11 @@ impl<'a, 'g> Node<'a, 'g> {
         self.proto.outputs.len()
     }
 
+    /// The model's source of random numbers.
+    pub fn random(&self) -> &Random {
+        &self.scope.importer.model.random
+    }
+
     /// Its attributes, with references to those of a function's caller followed.
     pub(super) fn attributes(&self) -> impl Iterator<Item = (&'a str, &'a proto::Attribute)> {
         let arguments = &self.scope.arguments;
@@ -99,8 +104,24 @@ impl<'a, 'g> Node<'a, 'g> {
         Ok(self.of_kind(name, kind::INTS)?.map(|own| &own.ints[..]))
     }
 
+    /// An integer attribute that counts something.
+    pub fn count(&self, name: &str) -> Check<Option<usize>> {
+        self.int(name)?.map(|value| count(name, value)).transpose()
+    }
+
+    /// A list of integers that count something.
+    pub fn counts(&self, name: &str) -> Check<Option<Vec<usize>>> {
+        self.ints(name)?
+            .map(|all| all.iter().map(|&value| count(name, value)).collect())
+            .transpose()
+    }
+
     pub fn float(&self, name: &str) -> Check<Option<f64>> {
         Ok(self.of_kind(name, kind::FLOAT)?.map(|own| own.float.unwrap_or(0.0).into()))
+    }
+
+    pub fn float_or(&self, name: &str, default: f32) -> Check<f64> {
+        Ok(self.float(name)?.unwrap_or(default.into()))
     }
 
     pub fn floats(&self, name: &str) -> Check<Option<&'a [f32]>> {
@@ -111,6 +132,13 @@ impl<'a, 'g> Node<'a, 'g> {
         self.of_kind(name, kind::STRING)?
             .map(|own| text(name, own.string.as_deref().unwrap_or_default()))
             .transpose()
+    }
+
+    /// A string attribute that is one of `options`, and by default the first.
+    pub fn choice(&self, name: &str, options: &[&'static str]) -> Check<&'static str> {
+        let given = self.string(name)?.unwrap_or(options[0]);
+        let unknown = || Problem(format!("`{name}` is `{given}`, and not one of {options:?}"));
+        options.iter().copied().find(|option| *option == given).ok_or_else(unknown)
     }
 
     pub fn strings(&self, name: &str) -> Check<Option<Vec<&'a str>>> {
@@ -173,6 +201,12 @@ impl<'a, 'g> Node<'a, 'g> {
             (listed, None) => Ok(listed.map(<[i64]>::to_vec)),
         }
     }
+}
+
+fn count(attribute: &str, value: i64) -> Check<usize> {
+    let valid = 0..=i64::from(i32::MAX);
+    ensure!(valid.contains(&value), "`{attribute}` must lie in {valid:?}, and {value} doesn't");
+    Ok(value as usize)
 }
 
 fn text<'a>(attribute: &str, bytes: &'a [u8]) -> Check<&'a str> {

@@ -112,8 +112,15 @@ fn clip<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let bound = |name: &str, input: usize| {
         Check::Ok(n.float(name)?.map(|value| n.g.scalar(x.dtype(), value)).or(n.optional(input)?))
     };
-    let raised = bound("min", 1)?.map_or(x, |least| x.maximum(least));
-    Ok(bound("max", 2)?.map_or(raised, |greatest| raised.minimum(greatest)))
+    let (least, greatest) = (bound("min", 1)?, bound("max", 2)?);
+    if x.dtype().is_float() {
+        let [lowest, highest] =
+            [-f64::INFINITY, f64::INFINITY].map(|end| n.g.scalar(x.dtype(), end));
+        return Ok(x.clamp(least.unwrap_or(lowest), greatest.unwrap_or(highest)));
+    }
+    // These fold when the integers are sizes.
+    let raised = least.map_or(x, |least| x.maximum(least));
+    Ok(greatest.map_or(raised, |greatest| raised.minimum(greatest)))
 }
 
 fn is_infinite<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {

@@ -29,7 +29,7 @@ operators! { |n|
 }
 
 /// A vector, shaped to broadcast along one of `rank` axes.
-fn along(vector: Var<'_>, axis: usize, rank: usize) -> Var<'_> {
+pub(super) fn along(vector: Var<'_>, axis: usize, rank: usize) -> Var<'_> {
     vector.reshape(Shape::from(vec![1; rank]).with(axis, -1))
 }
 

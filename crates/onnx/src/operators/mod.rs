@@ -30,7 +30,14 @@ mod shape;
 mod slicing;
 mod source;
 
+mod activation;
+mod convolution;
 mod linear;
+mod normalization;
+mod pooling;
+mod random;
+mod recurrent;
+mod window;
 
 const FAMILIES: &[&[Operator]] = &[
     // Arithmetic, shapes, indexing and control.
@@ -44,7 +51,13 @@ const FAMILIES: &[&[Operator]] = &[
     slicing::OPERATORS,
     source::OPERATORS,
     // The layers of networks.
+    activation::OPERATORS,
+    convolution::OPERATORS,
     linear::OPERATORS,
+    normalization::OPERATORS,
+    pooling::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
 ];
 
 pub(crate) struct Operator {

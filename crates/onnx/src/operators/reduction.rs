@@ -1,7 +1,7 @@
 //! Reductions, and running ones.
 
 use seafan_graph::primitives::Combine;
-use seafan_graph::{Axes, Check, Dim, Var, refuse};
+use seafan_graph::{Axes, Check, Dim, Var, ensure, refuse};
 
 use super::elementwise::in_floats;
 use crate::import::Node;
@@ -13,7 +13,7 @@ operators! { |n|
     "ReduceMin" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, Var::min)?;
     "ReduceMean" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| x.mean(axes)))?;
     "ReduceL1" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| x.abs().sum(axes))?;
-    "ReduceL2" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| norm(x, axes)))?;
+    "ReduceL2" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| euclidean_norm(x, axes)))?;
     "ReduceSumSquare" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| x.square().sum(axes))?;
     "ReduceLogSum" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| x.sum(axes).log()))?;
     "ReduceLogSumExp" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| x.logsumexp(axes)))?;
@@ -34,12 +34,24 @@ fn reduce<'g>(
     Ok(reduction(n.input(0)?, axes.keep(n.flag("keepdims", true)?)))
 }
 
-/// The Euclidean norm. Its gradient at zero is zero, as in PyTorch, and not NaN.
-pub(super) fn norm<'g>(x: Var<'g>, axes: Axes) -> Var<'g> {
-    let Ok(wide) = x.widened() else { return x.sqrt() };
-    let squares = wide.square().sum(axes);
-    let is_zero = squares.equal(0);
-    is_zero.select(0, is_zero.select(1, squares).sqrt()).cast(x.dtype())
+/// The `p`-th root of the `sum` of `|x|^p`. Its gradient at zero is zero, as in PyTorch, and not NaN.
+pub(super) fn p_norm<'g>(
+    x: Var<'g>,
+    p: i64,
+    sum: impl FnOnce(Var<'g>) -> Var<'g>,
+) -> Check<Var<'g>> {
+    ensure!(p > 0, "`p` must be at least 1");
+    let wide = x.widened()?;
+    let total = sum(if p == 2 { wide.square() } else { wide.abs().pow(p) });
+    let is_zero = total.equal(0);
+    let safe = is_zero.select(1, total);
+    Ok(is_zero
+        .select(0, if p == 2 { safe.sqrt() } else { safe.pow(1.0 / p as f64) })
+        .cast(x.dtype()))
+}
+
+fn euclidean_norm(x: Var<'_>, axes: Axes) -> Var<'_> {
+    x.try_call("norm", || p_norm(x, 2, |squares| squares.sum(axes)))
 }
 
 fn position<'g>(n: &Node<'_, 'g>, find: fn(Var<'g>, Axes) -> Var<'g>) -> Check<Var<'g>> {

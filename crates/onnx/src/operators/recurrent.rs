@@ -1,0 +1,199 @@
+//! RNN, GRU and LSTM. The inputs' products and the biases are computed for all steps at once, and
+//! a scan does the rest.
+
+use seafan_graph::{Check, Dim, Shape, Var, ensure, refuse};
+use seafan_tensor::DType;
+
+use super::activation::{softsign, thresholded};
+use crate::import::Node;
+
+operators! { |n|
+    "RNN" ["activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout"] => recur(n, Cell::Plain)?;
+    "GRU" ["activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout", "linear_before_reset"] =>
+        recur(n, Cell::Gated { linear_before_reset: n.flag("linear_before_reset", false)? })?;
+    "LSTM" ["activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "input_forget", "layout"] =>
+        recur(n, Cell::Memory { coupled: n.flag("input_forget", false)? })?;
+}
+
+#[derive(Clone, Copy)]
+enum Cell {
+    Plain,
+    Gated { linear_before_reset: bool },
+    Memory { coupled: bool },
+}
+
+type Activation<'g> = Box<dyn Fn(Var<'g>) -> Var<'g> + 'g>;
+
+/// What the steps of one direction share.
+struct Direction<'a, 'g> {
+    cell: Cell,
+    hidden: Dim,
+    /// `[hidden, gates * hidden]`.
+    recurrence: Var<'g>,
+    /// The bias of the recurrent product, if it can't join that of the inputs.
+    inner_bias: Option<Var<'g>>,
+    peepholes: Option<Var<'g>>,
+    activations: &'a [Activation<'g>],
+    clip: Option<f64>,
+}
+
+impl<'g> Direction<'_, 'g> {
+    fn gate(&self, activation: usize, x: Var<'g>) -> Var<'g> {
+        self.activations[activation](self.clip.map_or(x, |limit| x.clamp(-limit, limit)))
+    }
+
+    /// The last axis of `x`, cut into parts of so many gates each.
+    fn parts<const N: usize>(&self, x: Var<'g>, gates: [usize; N]) -> [Var<'g>; N] {
+        let parts = x.split(-1, gates.map(|count| &self.hidden * count));
+        std::array::from_fn(|index| parts[index])
+    }
+
+    /// The next states, the hidden one first. `input` is the step's input product, with its bias.
+    fn step(&self, states: &[Var<'g>], input: Var<'g>) -> Vec<Var<'g>> {
+        let h = states[0];
+        match self.cell {
+            Cell::Plain => vec![self.gate(0, input + h.matmul(self.recurrence))],
+            Cell::Gated { linear_before_reset } => {
+                let [for_gates, for_candidate] = self.parts(input, [2, 1]);
+                let gates = |product| self.parts(self.gate(0, for_gates + product), [1, 1]);
+                let (update, recalled) = if linear_before_reset {
+                    let product = h.matmul(self.recurrence);
+                    let product = self.inner_bias.map_or(product, |bias| product + bias);
+                    let [product, recalled] = self.parts(product, [2, 1]);
+                    let [update, reset] = gates(product);
+                    (update, reset * recalled)
+                } else {
+                    let [first, second] = self.parts(self.recurrence, [2, 1]);
+                    let [update, reset] = gates(h.matmul(first));
+                    (update, (reset * h).matmul(second))
+                };
+                let candidate = self.gate(1, for_candidate + recalled);
+                vec![candidate + update * (h - candidate)]
+            }
+            Cell::Memory { coupled } => {
+                let [enter, leave, keep, candidate] =
+                    self.parts(input + h.matmul(self.recurrence), [1; 4]);
+                let peepholes = self.peepholes.map(|all| self.parts(all, [1; 3]));
+                let gate = |sum: Var<'g>, index: usize, memory: Var<'g>| {
+                    self.gate(0, peepholes.map_or(sum, |weights| sum + weights[index] * memory))
+                };
+                let enter = gate(enter, 0, states[1]);
+                let keep = if coupled { 1 - enter } else { gate(keep, 2, states[1]) };
+                let memory = keep * states[1] + enter * self.gate(1, candidate);
+                vec![gate(leave, 1, memory) * self.activations[2](memory), memory]
+            }
+        }
+    }
+}
+
+/// The activations of all directions. Each takes the alphas and betas that it needs, in order.
+fn activations<'g>(n: &Node<'_, 'g>, defaults: Vec<&str>) -> Check<Vec<Activation<'g>>> {
+    let names = n.strings("activations")?.unwrap_or(defaults.clone());
+    // An RNN lists two by default, even for one direction.
+    ensure!(
+        names.len() == defaults.len() || names.len() == 2 && defaults.len() == 1,
+        "it needs {} activations, not {names:?}",
+        defaults.len()
+    );
+    let listed = |name| {
+        let mut values = n.floats(name)?.unwrap_or_default().iter();
+        Check::Ok(move |default: f64| values.next().map_or(default, |&value| value.into()))
+    };
+    let (mut alpha, mut beta) = (listed("activation_alpha")?, listed("activation_beta")?);
+    let with = |a: f64, b: f64, function: fn(Var<'g>, f64, f64) -> Var<'g>| -> Activation<'g> {
+        Box::new(move |x| function(x, a, b))
+    };
+    let activation = |name: &str| -> Check<Activation<'g>> {
+        Ok(match &*name.to_ascii_lowercase() {
+            "relu" => Box::new(Var::relu),
+            "tanh" => Box::new(Var::tanh),
+            "sigmoid" => Box::new(Var::sigmoid),
+            "softsign" => Box::new(softsign),
+            "softplus" => Box::new(Var::softplus),
+            "affine" => with(alpha(1.0), beta(0.0), |x, a, b| x * a + b),
+            "scaledtanh" => with(alpha(1.0), beta(1.0), |x, a, b| (x * b).tanh() * a),
+            "hardsigmoid" => with(alpha(0.2), beta(0.5), Var::hard_sigmoid),
+            "leakyrelu" => with(alpha(0.01), 0.0, |x, a, _| x.leaky_relu(a)),
+            "thresholdedrelu" => with(alpha(1.0), 0.0, |x, a, _| thresholded(x, a)),
+            "elu" => with(alpha(1.0), 0.0, |x, a, _| x.elu(a)),
+            _ => refuse!("there is no activation `{name}`"),
+        })
+    };
+    names.into_iter().map(activation).collect()
+}
+
+/// Every step's hidden state, and then the last states.
+fn recur<'g>(n: &Node<'_, 'g>, cell: Cell) -> Check<Vec<Var<'g>>> {
+    let (gates, states, defaults): (usize, usize, &[&str]) = match cell {
+        Cell::Plain => (1, 1, &["Tanh"]),
+        Cell::Gated { .. } => (3, 1, &["Sigmoid", "Tanh"]),
+        Cell::Memory { .. } => (4, 2, &["Sigmoid", "Tanh", "Tanh"]),
+    };
+    let reversals: &[bool] =
+        match n.choice("direction", &["forward", "reverse", "bidirectional"])? {
+            "forward" => &[false],
+            "reverse" => &[true],
+            _ => &[false, true],
+        };
+    let (g, batch_first) = (n.g, n.flag("layout", false)?);
+    let laid_out = |var: Var<'g>| if batch_first { var.transpose(0, 1) } else { var };
+    let (x, recurrence) = (n.input(0)?, n.input(2)?);
+    ensure!(x.rank() == 3 && recurrence.rank() == 3, "its input and its weights must have rank 3");
+    let (dtype, x) = (x.dtype(), laid_out(x).widened()?);
+    let hidden = n.count("hidden_size")?.map_or(recurrence.dim(2), Dim::from);
+    let (activations, clip) = (activations(n, defaults.repeat(reversals.len()))?, n.float("clip")?);
+    let (width, state_shape) = (&hidden * gates, [x.dim(1), hidden.clone()]);
+    // Whether each example still runs at each step.
+    let running = n.optional(4)?.map(|lens| {
+        let lens = lens.cast(DType::I64).checked_below(x.dim(0) + 1, "sequence length");
+        g.arange(x.dim(0)).unsqueeze(1).less(lens).unsqueeze(2)
+    });
+
+    let mut results = vec![Vec::new(); 1 + states];
+    for (index, &reversed) in reversals.iter().enumerate() {
+        let own = |all: Var<'g>, sizes: &[Dim]| {
+            Shape::from([&[reversals.len().into()], sizes].concat()).unify(&all.shape())?;
+            all.slice(0, index as isize..=index as isize).squeeze(0).widened()
+        };
+        let optional =
+            |input: usize, size: Dim| n.optional(input)?.map(|all| own(all, &[size])).transpose();
+        let mut direction = Direction {
+            cell,
+            hidden: hidden.clone(),
+            recurrence: own(recurrence, &[width.clone(), hidden.clone()])?.t(),
+            inner_bias: None,
+            peepholes: optional(7, &hidden * 3)?,
+            activations: &activations[index * defaults.len()..],
+            clip,
+        };
+        let mut inputs = x.matmul(own(n.input(1)?, &[width.clone(), x.dim(2)])?.t());
+        if let Some(biases) = optional(3, &width * 2)? {
+            let [outer, inner] = direction.parts(biases, [gates; 2]);
+            let apart = matches!(cell, Cell::Gated { linear_before_reset: true });
+            direction.inner_bias = apart.then_some(inner);
+            inputs = inputs + if apart { outer } else { outer + inner };
+        }
+        let first = |state: usize| match n.optional(5 + state)? {
+            Some(all) => own(laid_out(all), &state_shape),
+            None => Ok(g.full(x.dtype(), state_shape.clone(), 0)),
+        };
+        let first = (0..states).map(first).collect::<Check<Vec<_>>>()?;
+
+        let step = |states: &[Var<'g>], elements: &[Var<'g>]| {
+            let next = direction.step(states, elements[0]);
+            let Some(runs) = elements.get(1) else { return (next.clone(), vec![next[0]]) };
+            let held = next.iter().zip(states).map(|(&new, &old)| runs.select(new, old));
+            (held.collect(), vec![runs.select(next[0], 0)])
+        };
+        let sequences: Vec<_> = [inputs].into_iter().chain(running).collect();
+        let (last, stacked) = match reversed {
+            true => g.scan_reversed(&first, &sequences, step),
+            false => g.scan(&first, &sequences, step),
+        };
+        results.iter_mut().zip([stacked, last].concat()).for_each(|(all, own)| all.push(own));
+    }
+    let steps = g.stack(1, &results[0]);
+    let steps = if batch_first { steps.permute([2, 0, 1, 3]) } else { steps };
+    let last = results[1..].iter().map(|directions| laid_out(g.stack(0, directions)));
+    Ok([steps].into_iter().chain(last).map(|result| result.cast(dtype)).collect())
+}
