@@ -2,6 +2,8 @@
 //! over the primitives: this crate does no arithmetic of its own.
 #![deny(unsafe_code)]
 
+#[allow(dead_code)]
+mod export;
 mod file;
 mod import;
 mod model;

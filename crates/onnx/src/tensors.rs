@@ -1,5 +1,6 @@
 //! Element types and tensors, between ONNX's form and ours.
 
+use prost::bytes::Bytes;
 use seafan_graph::{Check, Problem, ensure, refuse};
 use seafan_tensor::{DType, Scalar, Sizes, Tensor, element_count};
 
@@ -37,6 +38,28 @@ pub(crate) fn dtype(element: i64) -> Check<DType> {
         _ => "unknown",
     };
     refuse!("element type {element} ({kind}) is not supported")
+}
+
+/// ONNX's number for an element type.
+pub(crate) fn element(dtype: DType) -> i32 {
+    ELEMENTS.iter().find(|(_, own)| *own == dtype).expect("ONNX has all of our types").0
+}
+
+/// A tensor in ONNX's form, which shares its memory.
+pub(crate) fn encode(name: &str, tensor: &Tensor) -> proto::Tensor {
+    struct Elements(Tensor);
+    impl AsRef<[u8]> for Elements {
+        fn as_ref(&self) -> &[u8] {
+            self.0.bytes()
+        }
+    }
+    proto::Tensor {
+        name: name.into(),
+        dims: tensor.shape().iter().map(|&size| size as i64).collect(),
+        element: element(tensor.dtype()),
+        raw: Some(Bytes::from_owner(Elements(tensor.clone()))),
+        ..Default::default()
+    }
 }
 
 /// A tensor's element type, shape and size in bytes, checked before anything is allocated.

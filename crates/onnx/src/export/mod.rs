@@ -1,0 +1,3 @@
+//! Graphs to ONNX files.
+
+pub(crate) mod write;
