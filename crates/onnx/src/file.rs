@@ -144,6 +144,23 @@ impl Storage {
         }
     }
 
+    /// Whether `holds` is true of every element. It reads no further than the first piece in which
+    /// that fails.
+    pub fn all(&self, tensor: &proto::Tensor, mut holds: impl FnMut(f64) -> bool) -> Check<bool> {
+        let mut all = |piece: Tensor| piece.to_vec().into_iter().all(&mut holds);
+        let Some(extent) = self.extent(tensor)? else { return Ok(all(tensors::decode(tensor)?)) };
+        let (Extent { file, offset, dtype, shape }, step) = (&*extent, LAZY_BYTES);
+        let count: usize = shape.iter().product();
+        for start in (0..count).step_by(step) {
+            let (offset, len) = (offset + (start * dtype.size()) as u64, step.min(count - start));
+            let shape = [len][..].into();
+            if !all(Extent { file: file.clone(), offset, dtype: *dtype, shape }.fetch()?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// The dense form of a sparse tensor.
     pub fn sparse_tensor(&self, sparse: &proto::SparseTensor) -> Check<Tensor> {
         let (Some(values), Some(indices)) = (&sparse.values, &sparse.indices) else {

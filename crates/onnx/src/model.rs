@@ -74,10 +74,11 @@ impl fmt::Display for Port {
 }
 
 impl Loaded {
-    fn new(proto: proto::Model, storage: Storage) -> Check<Loaded> {
+    fn new(mut proto: proto::Model, storage: Storage) -> Check<Loaded> {
         let Some(graph) = &proto.graph else { refuse!("it has no graph") };
         support::check(&proto, graph)?;
-        let initializers = Initializers::read(graph, &storage)?;
+        let initializers = Initializers::read(&mut proto, &storage)?;
+        let graph = proto.graph.as_ref().expect("it was just checked");
         let required =
             graph.inputs.iter().filter(|input| !initializers.by_name.contains_key(&input.name));
         let (inputs, outputs) =

@@ -61,6 +61,8 @@ pub struct Graph {
     pub value_infos: Vec<ValueInfo>,
     #[prost(message, repeated, tag = 15)]
     pub sparse_initializers: Vec<SparseTensor>,
+    #[prost(message, repeated, tag = 16)]
+    pub metadata: Vec<Entry>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -83,6 +85,10 @@ pub struct Function {
     pub defaults: Vec<Attribute>,
     #[prost(string, tag = 13)]
     pub overload: String,
+    #[prost(string, tag = 8)]
+    pub doc: String,
+    #[prost(message, repeated, tag = 14)]
+    pub metadata: Vec<Entry>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -101,6 +107,10 @@ pub struct Node {
     pub domain: String,
     #[prost(string, tag = 8)]
     pub overload: String,
+    #[prost(string, tag = 6)]
+    pub doc: String,
+    #[prost(message, repeated, tag = 9)]
+    pub metadata: Vec<Entry>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -172,6 +182,10 @@ pub struct Tensor {
     /// 1 if the elements are in the file that `external` names.
     #[prost(int32, tag = 14)]
     pub location: i32,
+    #[prost(string, tag = 12)]
+    pub doc: String,
+    #[prost(message, repeated, tag = 16)]
+    pub metadata: Vec<Entry>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -190,6 +204,10 @@ pub struct ValueInfo {
     pub name: String,
     #[prost(message, optional, tag = 2)]
     pub ty: Option<Type>,
+    #[prost(string, tag = 3)]
+    pub doc: String,
+    #[prost(message, repeated, tag = 4)]
+    pub metadata: Vec<Entry>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,17 +1,30 @@
-//! Which of a model's initializers are state, and which of those are weights.
+//! Which of a model's initializers are weights, which are running statistics, and which are the
+//! exporter's constants. The rules are in `docs/fine-tuning.md`.
 
+mod notes;
+mod untie;
+mod uses;
+
+use notes::{Notes, Source};
 use rustc_hash::FxHashMap;
 use seafan_graph::{Check, Problem, State};
 use seafan_tensor::Tensor;
+use uses::Uses;
 
 use crate::file::Storage;
+use crate::support::Functions;
 use crate::{proto, tensors};
+
+/// What is added to a score to hide it. Swin's masks are the mildest, at just this.
+const HIDDEN: f64 = -100.0;
 
 /// What a model's state is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Training changes it by its gradient.
     Trainable,
+    /// A running mean or variance. It moves only while a batch norm in training mode is trained.
+    Statistic,
 }
 
 /// An initializer that became state, under its own name.
@@ -38,16 +51,16 @@ pub(crate) struct Initializers {
 }
 
 impl Initializers {
-    pub fn read(graph: &proto::Graph, storage: &Storage) -> Check<Initializers> {
-        let mut all = Initializers::default();
+    /// Reads those of the main graph, in which merged initializers are first taken apart.
+    pub fn read(model: &mut proto::Model, storage: &Storage) -> Check<Initializers> {
+        let (mut all, mut notes) = (Initializers::default(), Notes::of(model));
+        let Some(graph) = &mut model.graph else { return Ok(all) };
+        untie::untie(graph, storage, &mut notes)?;
+        let Some(graph) = &model.graph else { return Ok(all) };
+        let uses = uses::trace(graph, &Functions::of(model));
         for tensor in &graph.initializers {
-            let named =
-                |problem: Problem| Problem(format!("initializer `{}`: {problem}", tensor.name));
-            let initializer = Initializers::one(tensor, storage).map_err(named)?;
-            if let Initializer::State(state) = &initializer {
-                all.weights.push(Weight { state: state.clone(), role: Role::Trainable });
-            }
-            all.by_name.insert(tensor.name.clone(), initializer);
+            let uses = uses.get(&*tensor.name).copied();
+            all.add(tensor, uses, notes.source(&tensor.name), storage).map_err(blame(tensor))?;
         }
         for sparse in &graph.sparse_initializers {
             let name = sparse.values.as_ref().map(|values| values.name.clone()).unwrap_or_default();
@@ -56,14 +69,91 @@ impl Initializers {
         Ok(all)
     }
 
-    fn one(tensor: &proto::Tensor, storage: &Storage) -> Check<Initializer> {
-        let (dtype, shape, _) = tensors::header(tensor)?;
-        Ok(match storage.extent(tensor)? {
-            _ if !dtype.is_float() || shape.is_empty() => {
-                Initializer::Constant(storage.tensor(tensor)?)
+    fn add(
+        &mut self,
+        tensor: &proto::Tensor,
+        uses: Option<Uses>,
+        source: Source,
+        storage: &Storage,
+    ) -> Check<()> {
+        // Nothing speaks against one that no node reads, and as a weight it stays in the file.
+        let initializer = match role(tensor, uses.unwrap_or(Uses::WEIGHT), source, storage)? {
+            None => Initializer::Constant(storage.tensor(tensor)?),
+            Some(role) => {
+                let state = match storage.extent(tensor)? {
+                    Some(lazy) => {
+                        State::remote(&tensor.name, lazy.dtype, &lazy.shape, lazy.clone())
+                    }
+                    None => State::new(&tensor.name, tensors::decode(tensor)?),
+                };
+                self.weights.push(Weight { state: state.clone(), role });
+                Initializer::State(state)
             }
-            Some(extent) => Initializer::State(State::remote(&tensor.name, dtype, &shape, extent)),
-            None => Initializer::State(State::new(&tensor.name, tensors::decode(tensor)?)),
-        })
+        };
+        self.by_name.insert(tensor.name.clone(), initializer);
+        Ok(())
     }
+}
+
+fn blame(tensor: &proto::Tensor) -> impl FnOnce(Problem) -> Problem {
+    |problem| Problem(format!("initializer `{}`: {problem}", tensor.name))
+}
+
+/// Whether its type and rank allow it to be a weight.
+fn may_be_weight(tensor: &proto::Tensor) -> bool {
+    tensors::header(tensor).is_ok_and(|(dtype, shape, _)| dtype.is_float() && !shape.is_empty())
+}
+
+/// What an initializer is for. A constant has no role.
+fn role(
+    tensor: &proto::Tensor,
+    uses: Uses,
+    source: Source,
+    storage: &Storage,
+) -> Check<Option<Role>> {
+    let name = tensor.name.rsplit('.').next().unwrap_or_default();
+    if !may_be_weight(tensor) {
+        return Ok(None);
+    }
+    if uses.intersects(Uses::STATISTIC) || matches!(name, "running_mean" | "running_var") {
+        return Ok(Some(Role::Statistic));
+    }
+    let from_module = matches!(source, Source::Parameter | Source::Folded | Source::Module);
+    let learned = uses.intersects(Uses::WEIGHT)
+        || uses.intersects(Uses::OPERAND) && tensor.dims.iter().any(|&size| size != 1)
+        || uses.intersects(Uses::OPERAND | Uses::INITIAL_STATE) && from_module;
+    let trainable = match source {
+        _ if !learned => false,
+        Source::Parameter => true,
+        Source::NoParameter => false,
+        _ => !is_usual_buffer(name, uses) && !is_mask(tensor, uses, from_module, storage)?,
+    };
+    Ok(trainable.then_some(Role::Trainable))
+}
+
+/// Buffers that are used just as a weight might be, but that go by a customary name.
+fn is_usual_buffer(name: &str, uses: Uses) -> bool {
+    let ends_in = |word: &str| name.rsplit('_').next() == Some(word);
+    uses.intersects(Uses::NORMALIZES) && (ends_in("mean") || ends_in("std"))
+        || uses.intersects(Uses::SCORES) && ends_in("mask")
+        || matches!(name, "inv_freq" | "cos_cached" | "sin_cached")
+}
+
+/// Tells a mask from a learned bias, which may stand in the same place.
+fn is_mask(
+    tensor: &proto::Tensor,
+    uses: Uses,
+    from_module: bool,
+    storage: &Storage,
+) -> Check<bool> {
+    let all = |holds: fn(f64) -> bool| storage.all(tensor, holds);
+    if uses.intersects(Uses::LOGITS) && !all(|value| value > HIDDEN)? {
+        return Ok(true);
+    }
+    if !uses.intersects(Uses::SCORES) || tensor.dims.len() < 2 {
+        return Ok(false);
+    }
+    // A learned bias may start as zeros, and a learned scale as ones.
+    let fresh = from_module && (all(|value| value == 0.0)? || all(|value| value == 1.0)?);
+    Ok(!fresh && all(|value| value == 0.0 || value == 1.0)?)
 }

@@ -1,0 +1,150 @@
+//! How each tensor of a graph is used, found in one pass from the outputs back.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::proto;
+use crate::support::Functions;
+
+bitflags::bitflags! {
+    /// All the ways in which a tensor is used, directly or after it has only been moved about.
+    /// With none, it decides shapes, options or comparisons, and no gradient reaches it.
+    #[derive(Clone, Copy, Default)]
+    pub struct Uses: u8 {
+        /// Where layers keep their weights.
+        const WEIGHT = 1;
+        /// In elementwise arithmetic, where exporters put their own numbers too.
+        const OPERAND = 1 << 1;
+        /// As the state that a recurrent layer starts from.
+        const INITIAL_STATE = 1 << 2;
+        /// As a batch norm's mean or variance.
+        const STATISTIC = 1 << 3;
+        /// Subtracted from something, or dividing it.
+        const NORMALIZES = 1 << 4;
+        /// Multiplied by a matrix.
+        const MULTIPLIED = 1 << 5;
+        /// As a term or a factor of what a softmax takes.
+        const LOGITS = 1 << 6;
+        /// The same, where that softmax gives the weights of attention.
+        const SCORES = 1 << 7;
+    }
+}
+
+type UsesByName<'m> = FxHashMap<&'m str, Uses>;
+
+/// The uses of every tensor that something reads.
+pub fn trace<'m>(graph: &'m proto::Graph, functions: &Functions<'m>) -> UsesByName<'m> {
+    let mut tracer = Tracer { functions, uses: UsesByName::default() };
+    tracer.graph(graph);
+    tracer.uses
+}
+
+struct Tracer<'a, 'm> {
+    functions: &'a Functions<'m>,
+    uses: UsesByName<'m>,
+}
+
+impl<'m> Tracer<'_, 'm> {
+    fn add(&mut self, name: &'m str, uses: Uses) {
+        *self.uses.entry(name).or_default() |= uses;
+    }
+
+    fn get(&self, name: &str) -> Uses {
+        self.uses.get(name).copied().filter(|_| !name.is_empty()).unwrap_or_default()
+    }
+
+    fn graph(&mut self, graph: &'m proto::Graph) {
+        graph.outputs.iter().for_each(|output| self.add(&output.name, Uses::WEIGHT));
+        self.nodes(&graph.nodes);
+    }
+
+    fn nodes(&mut self, nodes: &'m [proto::Node]) {
+        let products = products(nodes);
+        for node in nodes.iter().rev() {
+            node.subgraphs().for_each(|graph| self.graph(graph));
+            if let Some(function) = self.functions.called_by(node) {
+                self.call(function, node);
+                continue;
+            }
+            let results = node.outputs.iter().map(|name| self.get(name)).collect();
+            let is_bias = node.operator == "Add"
+                && node.inputs.iter().any(|name| products.contains(name.as_str()));
+            for (slot, name) in node.inputs.iter().enumerate() {
+                let uses = of_input(&node.operator, slot, results);
+                self.add(
+                    name,
+                    if is_bias && !uses.is_empty() { uses | Uses::WEIGHT } else { uses },
+                );
+            }
+        }
+    }
+
+    fn call(&mut self, function: &'m proto::Function, node: &'m proto::Node) {
+        let mut inner = Tracer { functions: self.functions, uses: UsesByName::default() };
+        for (own, given) in function.outputs.iter().zip(&node.outputs) {
+            inner.add(own, self.get(given));
+        }
+        inner.nodes(&function.nodes);
+        for (own, given) in function.inputs.iter().zip(&node.inputs) {
+            self.add(given, inner.get(own));
+        }
+    }
+}
+
+/// The results of matrix products and convolutions. What is added to one is a bias.
+fn products(nodes: &[proto::Node]) -> FxHashSet<&str> {
+    let mut found = FxHashSet::default();
+    for node in nodes {
+        let is_moved = moves(&node.operator, 0)
+            && node.inputs.first().is_some_and(|name| found.contains(name.as_str()));
+        if is_moved || matches!(&*node.operator, "MatMul" | "Gemm" | "Conv" | "ConvTranspose") {
+            found.extend(node.outputs.iter().map(String::as_str));
+        }
+    }
+    found
+}
+
+/// Whether the operator only passes on the elements of this input.
+fn moves(operator: &str, slot: usize) -> bool {
+    match operator {
+        "Concat" => true,
+        "Identity" | "Cast" | "CastLike" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze"
+        | "Transpose" | "Expand" | "Tile" | "Slice" | "Split" | "Gather" | "Trilu" | "Dropout" => {
+            slot == 0
+        }
+        _ => false,
+    }
+}
+
+/// The use of one input, given the uses of the node's results.
+fn of_input(operator: &str, slot: usize, results: Uses) -> Uses {
+    let onward = results & (Uses::LOGITS | Uses::SCORES | Uses::MULTIPLIED);
+    match (operator, slot) {
+        ("BatchNormalization", 3 | 4) => Uses::STATISTIC,
+        _ if results.is_empty() || moves(operator, slot) => results,
+        ("Shape" | "Size" | "Range" | "EyeLike" | "OneHot" | "NonZero", _)
+        | (
+            "Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "IsNaN" | "IsInf",
+            _,
+        )
+        | ("ArgMax" | "ArgMin" | "Floor" | "Ceil" | "Round" | "Sign" | "NonMaxSuppression", _)
+        | ("RandomNormalLike" | "RandomUniformLike" | "Bernoulli" | "Multinomial", _)
+        | ("DequantizeLinear" | "QLinearConv" | "QLinearMatMul", _)
+        | ("Resize" | "Upsample" | "Pad" | "Clip" | "QuantizeLinear" | "RotaryEmbedding", 1..)
+        | ("SoftmaxCrossEntropyLoss" | "NegativeLogLikelihoodLoss" | "RoiAlign", 1..)
+        | ("Where", 0) => Uses::empty(),
+        _ if moves(operator, 0) => Uses::empty(),
+        ("LSTM" | "GRU" | "RNN", 5 | 6) => Uses::INITIAL_STATE,
+        ("Sub" | "Div", 1) => Uses::OPERAND | Uses::NORMALIZES | onward,
+        ("Add" | "Sub" | "Mul" | "Div" | "Sum" | "Min" | "Max" | "Where", _) => {
+            Uses::OPERAND | onward
+        }
+        ("Pow" | "Mod" | "Neg" | "Reciprocal" | "Sqrt" | "Exp" | "Log", _) => Uses::OPERAND,
+        ("MatMul" | "Einsum", _) => Uses::WEIGHT | Uses::MULTIPLIED,
+        ("Attention", 3) => Uses::WEIGHT | Uses::LOGITS | Uses::SCORES,
+        ("Softmax", _) if results.intersects(Uses::MULTIPLIED) => {
+            Uses::WEIGHT | Uses::LOGITS | Uses::SCORES
+        }
+        ("Softmax" | "LogSoftmax", _) => Uses::WEIGHT | Uses::LOGITS,
+        _ => Uses::WEIGHT,
+    }
+}
