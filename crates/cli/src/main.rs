@@ -2,12 +2,23 @@
 //! `device`, `inputs` and `output`.
 #![forbid(unsafe_code)]
 
+mod bench;
+mod check;
 mod device;
+mod dot;
 mod grad;
 mod inputs;
+mod inspect;
 mod output;
+mod profile;
 mod run;
+mod sample;
 mod terminal;
+
+#[cfg(test)]
+#[path = "../tests/command/encode.rs"]
+#[allow(dead_code, reason = "the tests of the whole command use the rest")]
+mod encode;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -23,12 +34,18 @@ use clap::Parser;
 enum Command {
     Run(run::Run),
     Grad(grad::Grad),
+    Bench(bench::Bench),
+    Inspect(inspect::Inspect),
+    Check(check::Check),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(command) => command.execute(),
         Command::Grad(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
+        Command::Inspect(command) => command.execute(),
+        Command::Check(command) => command.execute(),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

@@ -1,19 +1,73 @@
 //! Text for a terminal. Names come from files, and must not be able to drive it.
 
-/// The text with its control characters, and those that reorder text, spelled as escapes.
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+/// Control characters, and those that break lines or reorder text.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
+    text.chars().map(|c| if is_unsafe(c) { escape(c) } else { c.into() }).collect()
+}
+
+/// The text on one line, with whatever a terminal would obey spelled as an escape.
 pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
+    escaped(text, |c| c.escape_default().collect())
 }
 
 /// [`printable`], but line breaks stay.
 pub fn printable_lines(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// Prints lines on standard output. It is no error if the reader, such as `head`, has left.
+pub fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{}", printable_lines(text)) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+/// Prints JSON on one line. It escapes more characters than JSON must, and means the same.
+pub fn print_json(value: &Value) -> Result<()> {
+    print(&escaped(&value.to_string(), |c| format!("\\u{:04x}", u32::from(c))))
+}
+
+/// Indented columns. `align` has `<` or `>` for each.
+pub fn table<const N: usize>(align: &str, rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
+    // One long name sticks out, and doesn't push every other row off the screen.
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(60)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).zip(align.chars()).map(|((cell, width), side)| {
+            if side == '>' { format!("  {cell:>width$}") } else { format!("  {cell:width$}") }
+        });
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// An amount with a decimal prefix, such as `12.3 MB`.
+pub fn amount(value: u64, unit: &str) -> String {
+    let power = value.checked_ilog10().unwrap_or(0) as usize / 3;
+    let prefix = ["", "k", "M", "G", "T", "P", "E"][power];
+    let scaled = value as f64 / 1000f64.powi(power as i32);
+    format!("{scaled:.*} {prefix}{unit}", power.min(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_take_the_nearest_prefix_below() {
+        let shown = [0, 999, 1000, 12_340_000, u64::MAX].map(|value| amount(value, "B"));
+        assert_eq!(shown, ["0 B", "999 B", "1.0 kB", "12.3 MB", "18.4 EB"]);
+    }
 }

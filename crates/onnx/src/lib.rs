@@ -8,6 +8,7 @@ mod file;
 mod import;
 mod model;
 mod operators;
+mod outline;
 mod proto;
 mod runner;
 mod support;
@@ -16,5 +17,6 @@ mod weights;
 
 pub use import::Imported;
 pub use model::{Model, Port};
+pub use outline::FileNode;
 pub use runner::Runner;
 pub use weights::{Role, Weight};

@@ -155,6 +155,11 @@ impl Program {
             .map(drop)
     }
 
+    /// Whether some size depends on data, so that only a run can plan all of it.
+    pub fn has_sizes_from_data(&self) -> bool {
+        self.stages.len() > 1
+    }
+
     /// The tape and memory of the latest step, or of the sizes last prepared.
     pub fn report(&self) -> Option<Report> {
         self.stages.iter().filter_map(Stage::report).reduce(|mut all, next| {

@@ -1,0 +1,205 @@
+//! `seafan bench`.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use seafan::graph::{Bindings, Type};
+use seafan::onnx::{Model, Role};
+use seafan::prelude::*;
+use seafan::tensor::files;
+use serde_json::json;
+
+use crate::device::DeviceOptions;
+use crate::inputs::Tensors;
+use crate::profile::Profile;
+use crate::sample::{self, Sample};
+use crate::{output, run, terminal};
+
+const TARGET: &str = "target";
+const LEARNING_RATE: f64 = 1e-3;
+/// The training steps whose losses are reported.
+const FIRST_STEPS: usize = 5;
+/// The most times that are kept for the median.
+const MOST_TIMES: usize = 1 << 16;
+
+/// Times a model, or one step of training it
+///
+/// An iteration takes the inputs from host memory and computes the outputs afresh. Without
+/// --inputs, they are random.
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    sample: Sample,
+    /// How long to time it for
+    #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
+    seconds: Duration,
+    /// Time a training step: this loss against the array `target`, backward, and Adam at 0.001
+    #[arg(long, value_name = "LOSS", value_enum)]
+    train: Option<Loss>,
+    /// Time each step of the tape too, for as long again
+    #[arg(long)]
+    profile: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Write the last iteration's outputs. With --train, write the weights after five steps
+    #[arg(short, long, value_name = "FILE", value_parser = output::tensor_file)]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Loss {
+    /// Classes are on the first output's last axis, and `target` holds their numbers
+    CrossEntropy,
+    /// `target` has the first output's shape
+    Mse,
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl Bench {
+    pub fn execute(self) -> Result<()> {
+        let start = Instant::now();
+        let model = Model::load(&self.sample.source.model)?;
+        let loading = start.elapsed();
+        let mut inputs = self.sample.inputs(&model)?;
+        if let Some(path) = &self.output {
+            output::protect(path, &model, self.sample.source.paths())?;
+        }
+
+        let start = Instant::now();
+        let device = self.device.open()?;
+        let mut program = match self.train {
+            Some(loss) => self.training_step(loss, &model, &mut inputs, &*device)?,
+            None => run::compile(&model, &inputs, &*device)?,
+        };
+        let views: Vec<_> = program.inputs().map(|(name, _)| inputs[name].view()).collect();
+        let first_loss = self.loss(program.run_all(&views)?)?;
+        let first_ms = milliseconds(loading + start.elapsed());
+
+        let mut losses = Vec::from_iter(first_loss);
+        if self.train.is_some() {
+            while losses.len() < FIRST_STEPS {
+                losses.extend(self.loss(program.run_all(&views)?)?);
+            }
+            self.save(|| weights(&model))?;
+        }
+        let (median, iterations) = time(self.seconds, || program.run_all(&views).map(drop))?;
+        if self.train.is_none() {
+            self.save(|| Ok(run::named_outputs(&model, program.run_all(&views)?)))?;
+        }
+        let runs = iterations.try_into().unwrap_or(u32::MAX);
+        let profile = self.profile.then(|| program.profile(&views, runs)).transpose()?;
+        let profile = profile.map(Profile::of);
+
+        let median_ms = milliseconds(median);
+        let mut json =
+            json!({ "median_ms": median_ms, "iterations": iterations, "first_ms": first_ms });
+        let mut text = format!(
+            "median  {median_ms:.4} ms, of {iterations} iterations\n\
+             first   {first_ms:.1} ms, to load, compile and run once"
+        );
+        if self.train.is_some() {
+            json["losses"] = json!(losses);
+            text += &format!("\nlosses  {losses:.5?}");
+        }
+        if let Some(profile) = profile {
+            json["profile"] = profile.json();
+            text = format!("{profile}\n\n{text}");
+        }
+        if self.json { terminal::print_json(&json) } else { terminal::print(&text) }
+    }
+
+    /// The loss, if these are the outputs of a training step.
+    fn loss(&self, outputs: &[Tensor]) -> Result<Option<f64>> {
+        Ok(self.train.map(|_| outputs[0].cast(F64)?.item()).transpose()?)
+    }
+
+    fn save(&self, tensors: impl FnOnce() -> Result<Tensors>) -> Result<()> {
+        self.output.as_ref().map_or(Ok(()), |path| Ok(files::save(path, &tensors()?)?))
+    }
+
+    /// Random `inputs` gain a target.
+    fn training_step(
+        &self,
+        loss: Loss,
+        model: &Model,
+        inputs: &mut Tensors,
+        device: &dyn Device,
+    ) -> Result<Program> {
+        let (g, given) = (Graph::new(), inputs.remove(TARGET));
+        let imported = model.build_for(&g, inputs)?;
+        let output = imported.outputs().first().context("the model has no output")?.check()?;
+        let target = match given {
+            None if self.sample.is_random() => random_target(loss, output, model, inputs)?,
+            given => given.context("--train needs the array `target` among the inputs")?,
+        };
+        let wanted = g.input_of(TARGET, Type::of(&target));
+        inputs.insert(TARGET.into(), target);
+        let loss = match loss {
+            Loss::CrossEntropy => cross_entropy(output, wanted),
+            Loss::Mse => mse(output, wanted),
+        };
+        let weights = Weights::seeded(0);
+        for weight in model.weights().iter().filter(|weight| weight.role == Role::Trainable) {
+            weights.adopt(weight.state.name(), &weight.state, seafan::nn::Role::Trainable)?;
+        }
+        let updates = Adam::new(LEARNING_RATE).minimize(loss, &weights);
+        let arguments = imported.inputs().into_iter().chain([wanted]);
+        Ok(g.compile(arguments, [loss]).with(updates).on(device)?)
+    }
+}
+
+fn random_target(loss: Loss, output: Var<'_>, model: &Model, inputs: &Tensors) -> Result<Tensor> {
+    let mut sizes = Bindings::default();
+    for port in model.inputs() {
+        let dims = port.shape.iter().flat_map(|shape| shape.iter());
+        for (dim, &size) in dims.zip(inputs[&port.name].shape()) {
+            dim.name().inspect(|name| sizes.set(name, size));
+        }
+    }
+    let (dtype, rank) = match loss {
+        Loss::CrossEntropy => (I64, output.rank().saturating_sub(1)),
+        Loss::Mse => (output.dtype(), output.rank()),
+    };
+    let shape = output.shape().iter().take(rank).map(|dim| sizes.apply(dim)).collect();
+    sample::random(TARGET, dtype, &shape, &mut fastrand::Rng::with_seed(u64::MAX))
+}
+
+fn weights(model: &Model) -> Result<Tensors> {
+    let states = model.weights().iter().map(|weight| &weight.state);
+    states.map(|state| Ok((state.name().into(), state.get()?))).collect()
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}
+
+/// Repeats `iterate` for `limit`, and at least once. Gives its median time, and the count.
+fn time(
+    limit: Duration,
+    mut iterate: impl FnMut() -> seafan::Result<()>,
+) -> Result<(Duration, u64)> {
+    let (mut times, mut count, mut rng) = (Vec::new(), 0, fastrand::Rng::with_seed(0));
+    let start = Instant::now();
+    while count == 0 || start.elapsed() < limit {
+        let before = Instant::now();
+        iterate()?;
+        let time = before.elapsed();
+        count += 1;
+        // Reservoir sampling: each iteration so far is as likely as any other to be kept.
+        if times.len() < MOST_TIMES {
+            times.push(time);
+        } else if let Some(kept) = times.get_mut(rng.u64(..count) as usize) {
+            *kept = time;
+        }
+    }
+    times.sort_unstable();
+    Ok(((times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2, count))
+}
