@@ -2,6 +2,7 @@
 
 mod activation;
 pub(crate) mod body;
+mod einsum;
 mod norm;
 mod random;
 mod softmax;
