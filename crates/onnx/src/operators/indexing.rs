@@ -30,7 +30,7 @@ operators! { |n|
 
 /// A vector, shaped to broadcast along one of `rank` axes.
 pub(super) fn along(vector: Var<'_>, axis: usize, rank: usize) -> Var<'_> {
-    vector.reshape(Shape::from(vec![1; rank]).with(axis, -1))
+    vector.reshape(Shape::from(vec![1; rank]).with(axis, vector.shape().count()))
 }
 
 /// One known index is a slice, which costs nothing.

@@ -1,12 +1,15 @@
-//! Matrix products.
+//! Matrix products, and determinants.
 
-use seafan_graph::{Check, Var, ensure};
+use seafan_graph::{Check, Keep, Var, ensure};
 
 use crate::import::Node;
 
 operators! { |n|
     "MatMul" => n.input(0)?.matmul(n.input(1)?);
     "Gemm" ["alpha", "beta", "transA", "transB"] => gemm(n)?;
+    "GroupedMatMul" ["transB"] => grouped(n)?;
+    "Einsum" ["equation"] => n.g.einsum(n.required("equation", Node::string)?, &n.inputs()?);
+    "Det" => determinant(n.input(0)?)?;
 }
 
 fn gemm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -21,4 +24,46 @@ fn gemm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         (None, _) | (_, 0.0) => product,
         (Some(bias), beta) => product + (bias * beta).broadcast_to(product.shape()),
     })
+}
+
+/// Multiplies each token by the matrices of the groups that it selects.
+fn grouped<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (x, weights, selected) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    ensure!(
+        [x, weights, selected].map(Var::rank) == [2, 3, 2],
+        "it takes a matrix, a stack of matrices, and a matrix of indices"
+    );
+    x.dim(0).unify(&selected.dim(0), "the numbers of tokens")?;
+    let (x, weights) = (x.widened()?, weights.widened()?);
+    let weights = if n.flag("transB", false)? { weights.t() } else { weights };
+    let selected = selected.checked_below(weights.dim(0), "group");
+    // A few tokens fetch their matrices. Many go through all of them, which copies none.
+    let y = match selected.shape().count().less_than(&weights.dim(0)) {
+        Some(true) => x.unsqueeze(1).unsqueeze(1).matmul(weights.take(0, selected)).squeeze(2),
+        _ => x.matmul(weights).transpose(0, 1).gather(1, selected.unsqueeze(2)),
+    };
+    let y = n.optional(3)?.map_or(y, |bias| y + bias.cast(y.dtype()).take(0, selected));
+    Ok(y.cast(n.input(0)?.dtype()))
+}
+
+/// By Gaussian elimination with partial pivoting, one column in each round of a scan.
+fn determinant(x: Var<'_>) -> Check<Var<'_>> {
+    ensure!(x.rank() >= 2, "it takes square matrices");
+    let (g, wide, shape) = (x.graph(), x.widened()?, x.shape());
+    let (size, batch) =
+        (x.dim(-1).unify(&x.dim(-2), "the two sizes of a matrix")?, &shape[..x.rank() - 2]);
+    let (rows, first) = (g.arange(&size), [wide, g.full(wide.dtype(), batch, 1)]);
+    let (last, _) = g.scan(&first, &[rows], |carried, step| {
+        let (matrix, k) = (carried[0], step[0]);
+        let best = rows.less(k).select(-1, matrix.take(-1, k).abs()).argmax(Keep(-1));
+        let order = rows.equal(k).select(best, rows.equal(best).select(k, rows));
+        let matrix = matrix.gather(-2, order.unsqueeze(-1));
+        let (row, column) = (matrix.take(-2, k), matrix.take(-1, k));
+        let pivot = row.take(-1, k);
+        let factors =
+            rows.greater(k).select(column / pivot.equal(0).select(1, pivot).unsqueeze(-1), 0);
+        let signed = best.squeeze(-1).equal(k).select(pivot, -pivot);
+        (vec![matrix - factors.unsqueeze(-1) * row.unsqueeze(-2), carried[1] * signed], vec![])
+    });
+    Ok(last[1].cast(x.dtype()))
 }

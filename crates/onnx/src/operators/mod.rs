@@ -31,12 +31,21 @@ mod slicing;
 mod source;
 
 mod activation;
+mod attention;
 mod convolution;
+mod detection;
+mod interpolation;
 mod linear;
+mod loss;
 mod normalization;
+mod packing;
 mod pooling;
+mod quantized;
 mod random;
 mod recurrent;
+mod resize;
+mod sampling;
+mod signal;
 mod window;
 
 const FAMILIES: &[&[Operator]] = &[
@@ -52,12 +61,20 @@ const FAMILIES: &[&[Operator]] = &[
     source::OPERATORS,
     // The layers of networks.
     activation::OPERATORS,
+    attention::OPERATORS,
     convolution::OPERATORS,
+    detection::OPERATORS,
     linear::OPERATORS,
+    loss::OPERATORS,
     normalization::OPERATORS,
+    packing::OPERATORS,
     pooling::OPERATORS,
+    quantized::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
+    resize::OPERATORS,
+    sampling::OPERATORS,
+    signal::OPERATORS,
 ];
 
 pub(crate) struct Operator {

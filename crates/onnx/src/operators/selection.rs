@@ -41,7 +41,8 @@ pub(super) fn true_positions(mask: Var<'_>) -> Check<Var<'_>> {
     Ok(packed.slice_span(0, Span::new(0, ones.sum(0).to_size()?)))
 }
 
-fn coordinates(x: Var<'_>) -> Check<Var<'_>> {
+/// The coordinates of the elements that aren't zero, as `[rank, count]`.
+pub(super) fn coordinates(x: Var<'_>) -> Check<Var<'_>> {
     let (shape, positions) = (x.shape(), true_positions(x.cast(DType::Bool).flatten(0))?);
     let coordinate =
         |axis: usize| positions / shape[axis + 1..].iter().product::<Dim>() % shape[axis].clone();

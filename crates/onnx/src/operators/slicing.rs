@@ -31,7 +31,7 @@ fn listed_sizes(n: &Node<'_, '_>, name: &str, input: usize) -> Check<Option<Vec<
 }
 
 /// The listed axes of `x`, or else its first `count`.
-fn listed_axes(x: Var<'_>, listed: Option<Vec<i64>>, count: usize) -> Check<Vec<usize>> {
+pub(super) fn listed_axes(x: Var<'_>, listed: Option<Vec<i64>>, count: usize) -> Check<Vec<usize>> {
     let listed = listed.unwrap_or_else(|| (0..count as i64).collect());
     ensure!(listed.len() == count, "its lists have different lengths");
     seafan_graph::Axes::from(&listed[..]).resolve(x.rank())?;
@@ -145,12 +145,25 @@ fn pad_or_crop<'g>(
         let sources = match mode {
             "edge" => positions.maximum(0).minimum(last),
             "wrap" => modulo(positions, g.size(size), false),
-            "reflect" => last - (positions.abs() % (last * 2) - last).abs(),
+            "reflect" => reflected(positions, size),
             other => refuse!("there is no mode `{other}`"),
         };
         x = x.take(axis as isize, sources);
     }
     Ok(x)
+}
+
+/// Folds positions into an axis of `size`, by mirroring it about its first and last elements.
+pub(super) fn reflected<'g>(positions: Var<'g>, size: &Dim) -> Var<'g> {
+    let last = positions.graph().size(size - 1);
+    last - (positions.abs() % (last * 2) - last).abs()
+}
+
+/// `x` with its last axis cut to `len`, or filled up with zeros.
+pub(super) fn fitted<'g>(x: Var<'g>, len: &Dim) -> Var<'g> {
+    let growth = |axis| if axis + 1 == x.rank() { len - x.dim(-1) } else { 0.into() };
+    let padded = x.pad((0..x.rank()).map(|axis| (0.into(), growth(axis).greatest(0))), 0);
+    padded.slice_span(-1, Span::new(0, len))
 }
 
 fn center_crop_pad<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
