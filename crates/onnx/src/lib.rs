@@ -11,12 +11,15 @@ mod operators;
 mod outline;
 mod proto;
 mod runner;
+mod save;
 mod support;
 mod tensors;
+mod training;
 mod weights;
 
 pub use import::Imported;
 pub use model::{Model, Port};
 pub use outline::FileNode;
 pub use runner::Runner;
+pub use training::{Loss, Score, Step, Task, Trainer};
 pub use weights::{Role, Weight};

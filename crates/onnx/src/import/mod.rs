@@ -19,6 +19,7 @@ pub(crate) use scope::{Item, Outputs};
 use crate::model::{Loaded, Port};
 use crate::proto;
 use crate::support::Functions;
+use crate::training::Adaptation;
 use crate::weights::Initializer;
 
 /// A model that is built in a graph. Its tensors are ordinary values there, which can be
@@ -59,6 +60,7 @@ pub(crate) struct Importer<'m, 'g> {
     /// The values that the inputs will have, if the caller knows them.
     known: Option<&'m BTreeMap<String, Tensor>>,
     assumptions: RefCell<Assumptions>,
+    adaptation: Option<&'m Adaptation>,
 }
 
 pub(crate) fn build<'g>(
@@ -66,6 +68,17 @@ pub(crate) fn build<'g>(
     g: &'g Graph,
     replacements: &[(&str, Var<'g>)],
     known: Option<&BTreeMap<String, Tensor>>,
+) -> Imported<'g> {
+    build_adapted(model, g, replacements, known, None)
+}
+
+/// Builds it for training if there is an adaptation, and otherwise as the file says.
+pub(crate) fn build_adapted<'g>(
+    model: &Loaded,
+    g: &'g Graph,
+    replacements: &[(&str, Var<'g>)],
+    known: Option<&BTreeMap<String, Tensor>>,
+    adaptation: Option<&Adaptation>,
 ) -> Imported<'g> {
     let (graph, mut assumptions) = (model.graph(), Assumptions::for_names_of(known));
     let replaced: FxHashMap<&str, Var<'g>> = replacements.iter().copied().collect();
@@ -85,6 +98,7 @@ pub(crate) fn build<'g>(
         inputs,
         known,
         assumptions: assumptions.into(),
+        adaptation,
     };
 
     let mut scope =

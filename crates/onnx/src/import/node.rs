@@ -50,6 +50,11 @@ impl<'a, 'g> Node<'a, 'g> {
         self.inputs.iter().map(Item::tensor).collect()
     }
 
+    /// Replaces an input that it has.
+    pub fn set_input(&mut self, index: usize, var: Var<'g>) {
+        self.inputs[index] = var.into();
+    }
+
     /// The number of outputs that the file lists.
     pub fn output_count(&self) -> usize {
         self.proto.outputs.len()
@@ -57,7 +62,8 @@ impl<'a, 'g> Node<'a, 'g> {
 
     /// The model's source of random numbers.
     pub fn random(&self) -> &Random {
-        &self.scope.importer.model.random
+        let importer = self.scope.importer;
+        importer.adaptation.map_or(&importer.model.random, |own| &own.random)
     }
 
     /// Its attributes, with references to those of a function's caller followed.

@@ -163,10 +163,12 @@ impl<'a, 'g> Scope<'a, 'g> {
         let results = match self.importer.functions.called_by(proto) {
             Some(function) => self.call(function, &node)?,
             None => {
-                (operators::find(proto).expect("unknown operators are refused at load").import)(
-                    &node,
-                )?
-                .0
+                let operator =
+                    operators::find(proto).expect("unknown operators are refused at load");
+                match self.importer.adaptation {
+                    Some(adaptation) => adaptation.import(operator, proto, node)?.0,
+                    None => (operator.import)(&node)?.0,
+                }
             }
         };
         // A poisoned node may not know how many results it has.

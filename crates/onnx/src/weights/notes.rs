@@ -9,6 +9,8 @@ use crate::proto;
 
 const SIGNATURE: &str = "pkg.torch.export.ExportedProgram.graph_signature";
 const FOLDED_FROM: &str = "pkg.onnxscript.optimizer.folded_from";
+/// Our own note on a copy that stands for no parameter, so that a saved file still tells.
+pub const CONSTANT: &str = "seafan.constant";
 const CALL: &str = "pkg.torch.onnx.fx_node";
 
 /// Where an initializer came from.
@@ -61,6 +63,11 @@ impl Notes {
                 notes.placeholders.insert(placeholder.into(), name.into());
                 notes.record(name, source);
             }
+        }
+        for tensor in
+            graph.initializers.iter().filter(|own| note(&own.metadata, CONSTANT).is_some())
+        {
+            notes.record(&tensor.name, Source::NoParameter);
         }
         for info in &graph.value_infos {
             if let Some(list) = note(&info.metadata, FOLDED_FROM) {

@@ -4,7 +4,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_graph::Check;
 
-use super::notes::{Argument, Notes, Source};
+use super::notes::{Argument, CONSTANT, Notes, Source};
 use super::{blame, may_be_weight};
 use crate::file::Storage;
 use crate::proto;
@@ -111,7 +111,11 @@ impl Untier<'_> {
             };
             if own.insert(name.clone()) {
                 self.taken.insert(name.clone());
-                self.copies.push(proto::Tensor { name: name.clone(), ..tensor.clone() });
+                let is_constant = self.notes.source(&name) == Source::NoParameter;
+                let note =
+                    is_constant.then(|| proto::Entry { key: CONSTANT.into(), value: "1".into() });
+                let metadata = note.into_iter().collect();
+                self.copies.push(proto::Tensor { name: name.clone(), metadata, ..tensor.clone() });
             }
             nodes[index].inputs[slot] = name;
         }

@@ -1,0 +1,135 @@
+//! Writes a loaded model back, with its present weights and ready for inference.
+
+use std::path::Path;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use seafan_graph::{Check, Error, Result, State};
+use seafan_tensor::Tensor;
+
+use crate::export::write::{MOST_BYTES, write};
+use crate::file::Storage;
+use crate::{Model, proto, tensors};
+
+impl Model {
+    /// Writes the file that was loaded, with the weights and running statistics as they are now,
+    /// and with batch norm and dropout in inference mode. Names, free sizes and metadata stay.
+    ///
+    /// The file appears whole or not at all, and may replace the one that was loaded.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let states: Vec<State> = self.weights().iter().map(|own| own.state.clone()).collect();
+        let values = states.iter().map(State::name).zip(State::get_all(&states)?).collect();
+        let model = self.for_inference(&values).map_err(|problem| Error::Invalid(problem.0))?;
+        write(path.as_ref(), model, MOST_BYTES)
+    }
+
+    fn for_inference(&self, values: &FxHashMap<&str, Tensor>) -> Check<proto::Model> {
+        let (mut model, storage) = (self.0.proto.clone(), &self.0.storage);
+        let writer = Writer { storage };
+        for function in &mut model.functions {
+            writer.nodes(&mut function.nodes, &mut Vec::new(), &function.outputs)?;
+        }
+        if let Some(graph) = &mut model.graph {
+            for tensor in &mut graph.initializers {
+                if let Some(value) = values.get(&*tensor.name) {
+                    fill(tensor, value);
+                }
+            }
+            writer.graph(graph)?;
+        }
+        Ok(model)
+    }
+}
+
+fn fill(tensor: &mut proto::Tensor, value: &Tensor) {
+    let (doc, metadata) = (tensor.doc.clone(), tensor.metadata.clone());
+    *tensor = proto::Tensor { doc, metadata, ..tensors::encode(&tensor.name, value) };
+}
+
+struct Writer<'a> {
+    storage: &'a Storage,
+}
+
+impl Writer<'_> {
+    /// Makes a tensor hold its own elements.
+    fn tensor(&self, tensor: &mut proto::Tensor) -> Check<()> {
+        if self.storage.extent(tensor)?.is_some() {
+            fill(tensor, &self.storage.tensor(tensor)?);
+        }
+        Ok(())
+    }
+
+    fn sparse(&self, sparse: &mut proto::SparseTensor) -> Check<()> {
+        sparse.values.iter_mut().chain(&mut sparse.indices).try_for_each(|own| self.tensor(own))
+    }
+
+    fn graph(&self, graph: &mut proto::Graph) -> Check<()> {
+        graph.initializers.iter_mut().try_for_each(|tensor| self.tensor(tensor))?;
+        graph.sparse_initializers.iter_mut().try_for_each(|sparse| self.sparse(sparse))?;
+        let ports = graph.inputs.iter().chain(&graph.outputs).map(|port| port.name.clone());
+        self.nodes(&mut graph.nodes, &mut graph.initializers, &ports.collect::<Vec<_>>())
+    }
+
+    fn nodes(
+        &self,
+        nodes: &mut Vec<proto::Node>,
+        initializers: &mut Vec<proto::Tensor>,
+        ports: &[String],
+    ) -> Check<()> {
+        for attribute in nodes.iter_mut().flat_map(|node| &mut node.attributes) {
+            attribute.tensor.iter_mut().try_for_each(|tensor| self.tensor(tensor))?;
+            attribute.sparse_tensor.iter_mut().try_for_each(|sparse| self.sparse(sparse))?;
+            attribute.graph.iter_mut().try_for_each(|graph| self.graph(graph))?;
+        }
+        let mut unread = self.leave_training(nodes, ports);
+        let read = names_read(nodes);
+        unread.retain(|name| !read.contains(name) && !ports.contains(name));
+        initializers.retain(|tensor| !unread.contains(&tensor.name));
+        nodes.retain(|node| !matches!(&node.outputs[..], [only] if unread.contains(only)));
+        Ok(())
+    }
+
+    /// Puts dropout and batch norm in inference mode. Gives the names that may be left unread.
+    fn leave_training(&self, nodes: &mut Vec<proto::Node>, ports: &[String]) -> FxHashSet<String> {
+        let (mut spare, mut computed) = (FxHashSet::default(), FxHashSet::default());
+        for mut node in std::mem::take(nodes) {
+            let mut aliases = Vec::new();
+            let is_stored = |name: &String| !computed.contains(name);
+            match (&*node.operator, &node.inputs[..]) {
+                // A mode that is an input is the caller's to choose.
+                ("Dropout", [_, _, mode]) if !ports.contains(mode) => {
+                    spare.extend(node.inputs.pop())
+                }
+                // One without running statistics always goes by its batch.
+                ("BatchNormalization", [_, _, _, mean, variance])
+                    if is_stored(mean) && is_stored(variance) && !node.outputs.is_empty() =>
+                {
+                    let further = node.outputs.drain(1..).zip([mean, variance, mean, variance]);
+                    aliases.extend(further.filter(|(name, _)| !name.is_empty()).map(alias));
+                    spare.extend(aliases.iter().flat_map(|own| own.outputs.clone()));
+                    node.attributes.retain(|own| own.name != "training_mode");
+                }
+                _ => {}
+            }
+            if node.operator != "Identity" || node.inputs.iter().any(|name| computed.contains(name))
+            {
+                computed.extend(node.outputs.clone());
+            }
+            nodes.extend([node].into_iter().chain(aliases));
+        }
+        spare
+    }
+}
+
+fn alias((name, source): (String, &String)) -> proto::Node {
+    let (inputs, outputs) = (vec![source.clone()], vec![name]);
+    proto::Node { operator: "Identity".into(), inputs, outputs, ..Default::default() }
+}
+
+fn names_read(nodes: &[proto::Node]) -> FxHashSet<&String> {
+    let mut read: FxHashSet<_> = nodes.iter().flat_map(|node| &node.inputs).collect();
+    for graph in nodes.iter().flat_map(proto::Node::subgraphs) {
+        read.extend(names_read(&graph.nodes));
+        read.extend(graph.outputs.iter().map(|output| &output.name));
+    }
+    read
+}

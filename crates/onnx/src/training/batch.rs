@@ -1,0 +1,267 @@
+//! Frees a model from the batch size that it was exported with, where that is surely right.
+//!
+//! It follows the examples through the graph, and asks of each node that it treat them alike and
+//! apart. Equal sizes prove nothing here: a 4 in a reshape may be the batch, or four heads.
+
+use rustc_hash::FxHashMap;
+use seafan_graph::primitives::Read;
+use seafan_graph::{Check, Dim, Problem, Shape, Var, ensure, refuse};
+use seafan_tensor::{DType, Sizes};
+
+use super::adaptation::{Change, identity};
+use super::axes::Operation;
+use crate::model::Loaded;
+use crate::{Imported, proto};
+
+/// The number of examples in a batch, once it is free.
+pub fn free_size() -> Dim {
+    "batch".into()
+}
+
+/// Where a tensor has its examples: one axis is `[outer, examples, inner]`, merged.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Place {
+    pub axis: usize,
+    outer: usize,
+    inner: usize,
+}
+
+impl Place {
+    /// A row for each example.
+    pub const ROWS: Place = Place { axis: 0, outer: 1, inner: 1 };
+
+    fn freed(self, shape: &Shape) -> Shape {
+        shape.with(self.axis, free_size() * self.outer * self.inner)
+    }
+
+    /// `x` with three axes in place of the one.
+    fn spread(self, x: Var<'_>) -> Var<'_> {
+        let mut shape = x.shape().to_vec();
+        let examples = &shape[self.axis] / (self.outer * self.inner);
+        shape.splice(self.axis..=self.axis, [self.outer.into(), examples, self.inner.into()]);
+        x.reshape(shape)
+    }
+
+    fn first_example(self, x: Var<'_>) -> Var<'_> {
+        self.spread(x).slice(self.axis as isize + 1, ..1)
+    }
+
+    /// The first example of `x`, once for each in a batch of the free size.
+    pub fn repeat(self, x: Var<'_>, is_copied_weight: bool) -> Var<'_> {
+        let (mut first, examples) = (self.first_example(x), self.axis + 1);
+        if is_copied_weight {
+            let sum = self.spread(x).sum(examples).unsqueeze(examples as isize);
+            first = first.stop_gradient() + (sum - sum.stop_gradient());
+        }
+        first
+            .broadcast_to(first.shape().with(examples, free_size()))
+            .reshape(self.freed(&x.shape()))
+    }
+
+    /// `x` with a row for each of its `count` examples.
+    pub fn to_rows(self, x: Var<'_>, count: Dim) -> Var<'_> {
+        let (spread, examples) = (self.spread(x), self.axis + 1);
+        let others = (0..spread.rank()).filter(|&axis| axis != examples);
+        let mut row = x.shape().with(self.axis, self.outer * self.inner).to_vec();
+        if self.outer * self.inner == 1 {
+            row.remove(self.axis);
+        }
+        let moved = match self == Place::ROWS {
+            true => x,
+            false => spread.permute([examples].into_iter().chain(others).collect::<Vec<_>>()),
+        };
+        moved.reshape([vec![count], row].concat())
+    }
+}
+
+/// The examples' way through a model.
+#[derive(Default)]
+pub struct Trail<'m> {
+    pub places: FxHashMap<&'m str, Place>,
+    pub changes: FxHashMap<usize, Vec<Change>>,
+}
+
+impl<'m> Trail<'m> {
+    /// Follows the rows of the inputs through a model that was built for `size` of them. The
+    /// complaint names the first node that may not treat them alike and apart.
+    pub fn follow(model: &'m Loaded, built: &Imported<'_>, size: usize) -> Check<Trail<'m>> {
+        let places = model.inputs.iter().map(|port| (&*port.name, Place::ROWS)).collect();
+        let trail = Trail { places, ..Trail::default() };
+        let opset = proto::standard_opset(&model.proto.opsets).unwrap_or(0);
+        let mut follower = Follower { trail, built, size, producers: FxHashMap::default() };
+        for node in &model.graph().nodes {
+            follower.node(&Operation { node, built, opset }).map_err(|problem| {
+                let label =
+                    node.outputs.iter().fold(&node.name, |a, b| if a.is_empty() { b } else { a });
+                Problem(format!("{} `{label}` {problem}", node.operator))
+            })?;
+            follower.producers.extend(node.outputs.iter().map(|name| (&**name, node)));
+        }
+        Ok(follower.trail)
+    }
+
+    /// Checks that the model, built with these changes, has the free size just where the examples
+    /// are, and is otherwise as it was.
+    pub fn verify(&self, model: &Loaded, fixed: &Imported<'_>, free: &Imported<'_>) -> Check<()> {
+        for name in model.graph().nodes.iter().flat_map(|node| &node.outputs) {
+            let Ok(before) = fixed.tensor(name).check().map(Var::shape) else { continue };
+            let wanted = self.places.get(&**name).map_or(before.clone(), |own| own.freed(&before));
+            let found = free.tensor(name).check()?.shape();
+            ensure!(found == wanted, "`{name}` would be {found}, and not {wanted}");
+        }
+        Ok(())
+    }
+}
+
+struct Follower<'a, 'm, 'g> {
+    trail: Trail<'m>,
+    built: &'a Imported<'g>,
+    size: usize,
+    producers: FxHashMap<&'m str, &'m proto::Node>,
+}
+
+impl<'m> Follower<'_, 'm, '_> {
+    fn place(&self, name: &str) -> Option<Place> {
+        self.trail.places.get(name).copied()
+    }
+
+    fn sizes(&self, name: &str) -> Check<Sizes> {
+        let sizes = self.built.tensor(name).check().ok().and_then(|var| var.shape().sizes());
+        sizes.ok_or_else(|| Problem(format!("has `{name}`, which is no tensor of a known size")))
+    }
+
+    fn change(&mut self, node: &proto::Node, change: Change) {
+        self.trail.changes.entry(identity(node)).or_default().push(change);
+    }
+
+    fn reads_examples(&self, graph: &proto::Graph) -> bool {
+        let outputs = graph.outputs.iter().map(|output| &output.name);
+        let mut names = graph.nodes.iter().flat_map(|node| &node.inputs).chain(outputs);
+        names.any(|name| self.place(name).is_some())
+            || graph
+                .nodes
+                .iter()
+                .flat_map(|node| node.subgraphs())
+                .any(|own| self.reads_examples(own))
+    }
+
+    fn node(&mut self, operation: &Operation<'_, 'm, '_>) -> Check<()> {
+        let (node, operator) = (operation.node, &*operation.node.operator);
+        ensure!(!node.subgraphs().any(|own| self.reads_examples(own)), "has them in a subgraph");
+        let read = node.inputs.iter().take(if operator == "CastLike" { 1 } else { usize::MAX });
+        let batched: Vec<(usize, Place)> =
+            read.enumerate().filter_map(|(slot, name)| Some((slot, self.place(name)?))).collect();
+        match (operator, &batched[..]) {
+            (_, []) => {
+                let draws = operator.starts_with("Random") || operator == "Bernoulli";
+                ensure!(!draws, "draws a fixed number of random values");
+            }
+            ("Shape" | "Size", _) => {
+                self.change(node, Change::Pin(self.built.tensor(&node.inputs[0]).shape()))
+            }
+            ("Reshape" | "Flatten" | "Squeeze" | "Unsqueeze", &[(0, from)]) => {
+                let Some(output) = node.outputs.first() else { return Ok(()) };
+                let place = match operation.output_axis(0, from.axis) {
+                    Some(axis) => Place { axis, ..from },
+                    None => {
+                        self.reshaped(from, &self.sizes(&node.inputs[0])?, &self.sizes(output)?)?
+                    }
+                };
+                self.change(node, Change::Reshape(place.freed(&self.built.tensor(output).shape())));
+                self.trail.places.insert(output, place);
+            }
+            _ => self.along_axes(operation, &batched)?,
+        }
+        Ok(())
+    }
+
+    /// A reshape keeps the order of elements, so the same number lies outside the examples.
+    fn reshaped(&self, from: Place, old: &[usize], new: &[usize]) -> Check<Place> {
+        ensure!(!new.contains(&0), "gives an empty tensor");
+        let outside = old[..from.axis].iter().product::<usize>() * from.outer;
+        let fits = |axis: usize| {
+            let before: usize = new[..axis].iter().product();
+            let outer = outside.is_multiple_of(before).then(|| outside / before)?;
+            let inner = new[axis] / (outer * self.size);
+            new[axis].is_multiple_of(outer * self.size).then_some(Place { axis, outer, inner })
+        };
+        // A lone example may lie on either side of a boundary between axes. Any choice is sound,
+        // and this one is likeliest to get through the nodes that follow.
+        let rank = |place: &Place| (new[place.axis] != 1, place.axis + 1 == new.len(), place.outer);
+        let best = (0..new.len()).filter_map(fits).min_by_key(rank);
+        best.ok_or_else(|| Problem("cuts across the examples".into()))
+    }
+
+    /// Follows the examples through a node that works along some axes and leaves others alone.
+    fn along_axes(
+        &mut self,
+        operation: &Operation<'_, 'm, '_>,
+        batched: &[(usize, Place)],
+    ) -> Check<()> {
+        let node = operation.node;
+        let onward = |&(slot, place): &(usize, Place)| {
+            operation.output_axis(slot, place.axis).map(|axis| Place { axis, ..place })
+        };
+        let first = onward(&batched[0]);
+        let Some(place) = first.filter(|_| batched.iter().all(|own| onward(own) == first)) else {
+            refuse!("may mix the examples")
+        };
+        let len = place.outer * self.size * place.inner;
+        for (index, name) in node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            let Some(axis) = operation.axis_in_output(index, place.axis)? else { continue };
+            ensure!(self.sizes(name)?.get(axis) == Some(&len), "changes the number of examples");
+            self.trail.places.insert(name, Place { axis, ..place });
+        }
+        if let Some(slot) = operation.slot_of_sizes() {
+            let shape = place.freed(&self.built.tensor(&node.outputs[0]).shape());
+            self.change(node, Change::Sizes(slot, shape));
+        }
+        for (slot, name) in node.inputs.iter().enumerate() {
+            if name.is_empty() || self.place(name).is_some() {
+                continue;
+            }
+            let sizes = self.sizes(name)?;
+            let meets = |&axis: &usize| operation.output_axis(slot, axis) == Some(place.axis);
+            match (0..sizes.len()).find(meets) {
+                Some(axis) if sizes[axis] == 1 && operation.broadcasts() => {}
+                Some(axis) if sizes[axis] == len => {
+                    self.repeat(node, slot, Place { axis, ..place })?
+                }
+                Some(_) => refuse!("has a different part of `{name}` for each example"),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets an input that doesn't come from the examples serve any number of them.
+    fn repeat(&mut self, node: &proto::Node, slot: usize, place: Place) -> Check<()> {
+        let (name, x) = (&node.inputs[slot], self.built.tensor(&node.inputs[slot]));
+        let mut is_copied_weight = false;
+        if self.size > 1 && !self.is_expanded(name, x.rank() - place.axis) {
+            // Exporters fold the expansion of a class token, or of a learned initial state.
+            is_copied_weight = x.producer::<Read>().is_some()
+                && matches!(&*node.operator, "Concat" | "LSTM" | "GRU" | "RNN");
+            let is_constant = x.graph().function(&[], &[x], &[])?.states().next().is_none();
+            let differences = place.spread(x).not_equal(place.first_example(x));
+            ensure!(
+                (is_constant || is_copied_weight)
+                    && differences.cast(DType::I64).sum(..).eval()?.item::<i64>()? == 0,
+                "has a different part of `{name}` for each example"
+            );
+        }
+        self.change(node, Change::Repeat { slot, place, is_copied_weight });
+        Ok(())
+    }
+
+    /// Whether a tensor repeats one slice along an axis, which is counted from 1 at the end.
+    fn is_expanded(&self, name: &str, from_end: usize) -> bool {
+        let producer = self.producers.get(name);
+        let Some(node) = producer.filter(|node| matches!(&*node.operator, "Expand" | "Tile"))
+        else {
+            return false;
+        };
+        let source = self.built.tensor(&node.inputs[0]).shape();
+        source.iter().rev().nth(from_end - 1).is_none_or(|size| size.is(1))
+    }
+}

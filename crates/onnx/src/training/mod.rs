@@ -1,0 +1,104 @@
+//! Training an imported model. `docs/fine-tuning.md` is the guide.
+
+mod adaptation;
+mod axes;
+mod batch;
+mod data;
+mod loss;
+mod step;
+mod task;
+
+use std::collections::BTreeMap;
+
+pub(crate) use adaptation::Adaptation;
+pub use loss::Loss;
+use seafan_graph::{Error, Graph, Result, Var};
+use seafan_nn::{self as nn, Weights};
+use seafan_tensor::Tensor;
+pub use step::{Score, Step};
+pub use task::Task;
+
+use crate::{Imported, Model, Role, import};
+
+/// A [`Model`] whose weights and running statistics are among some [`Weights`], where optimizers
+/// and checkpoints find them.
+///
+/// What it builds follows the program's mode. A batch norm or dropout that the file has in
+/// training mode acts so in a program with updates, and as in inference in any other.
+#[derive(Clone, Debug)]
+pub struct Trainer {
+    model: Model,
+    weights: Weights,
+}
+
+impl Model {
+    /// Puts its state among `weights`, under the file's names. The model shares that state, so
+    /// [`Model::save`] writes what training has made of it.
+    pub fn trainer(&self, weights: &Weights) -> Result<Trainer> {
+        for weight in self.weights() {
+            let role = match weight.role {
+                Role::Trainable => nn::Role::Trainable,
+                Role::Statistic => nn::Role::Buffer,
+            };
+            weights.adopt(weight.state.name(), &weight.state, role)?;
+        }
+        Ok(Trainer { model: self.clone(), weights: weights.clone() })
+    }
+}
+
+impl Trainer {
+    /// Freezes the weights whose names match, for steps that are built from now on, and gives
+    /// those names. `*` stands for any text, and `encoder` also matches all that starts with
+    /// `encoder.`. It is an error if none matches.
+    pub fn freeze(&self, pattern: &str) -> Result<Vec<String>> {
+        let trainable = self.model.weights().iter().filter(|own| own.role == Role::Trainable);
+        let names: Vec<&str> = trainable.map(|weight| weight.state.name()).collect();
+        let under = format!("{pattern}.*");
+        let is_chosen = |name: &&&str| matches(pattern, name) || matches(&under, name);
+        let chosen: Vec<String> = names.iter().filter(is_chosen).map(|&name| name.into()).collect();
+        if chosen.is_empty() {
+            let examples = &names[..names.len().min(6)];
+            return Err(Error::Invalid(format!(
+                "`{pattern}` matches none of the model's {} weights, which start with {examples:?}",
+                names.len()
+            )));
+        }
+        chosen.iter().try_for_each(|name| self.weights.at(name).set_trainable(false))?;
+        Ok(chosen)
+    }
+
+    /// Like [`Model::build`].
+    pub fn build<'g>(&self, g: &'g Graph) -> Imported<'g> {
+        self.build_with(g, &[])
+    }
+
+    /// Like [`Model::build_with`].
+    pub fn build_with<'g>(&self, g: &'g Graph, replacements: &[(&str, Var<'g>)]) -> Imported<'g> {
+        import::build_adapted(&self.model.0, g, replacements, None, Some(&self.adaptation()))
+    }
+
+    /// Like [`Model::build_for`].
+    pub fn build_for<'g>(
+        &self,
+        g: &'g Graph,
+        inputs: &BTreeMap<String, Tensor>,
+    ) -> Result<Imported<'g>> {
+        self.model.check_names(inputs)?;
+        Ok(import::build_adapted(&self.model.0, g, &[], Some(inputs), Some(&self.adaptation())))
+    }
+
+    fn adaptation(&self) -> Adaptation {
+        Adaptation { random: self.weights.random().clone(), changes: Default::default() }
+    }
+}
+
+/// Whether `name` fits a pattern in which `*` stands for any text.
+fn matches(pattern: &str, name: &str) -> bool {
+    let parts: Vec<&str> = pattern.split('*').collect();
+    let [first, middle @ .., last] = &parts[..] else { return pattern == name };
+    let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let after = |rest: &'_ str, part: &str| rest.find(part).map(|start| start + part.len());
+    between.is_some_and(|text| {
+        middle.iter().try_fold(0, |done, part| Some(done + after(&text[done..], part)?)).is_some()
+    })
+}

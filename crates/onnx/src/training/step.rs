@@ -1,0 +1,79 @@
+//! Runs batches, and sums their scores.
+
+use std::ops::AddAssign;
+
+use seafan_graph::{Error, Program, Result};
+use seafan_tensor::Tensor;
+
+/// A compiled step of training or of evaluation. See [`Task`](super::Task).
+#[derive(Debug)]
+pub struct Step {
+    pub(super) program: Program,
+    /// The only batch size that the program takes, if so. It then takes the true size last.
+    pub(super) padded_to: Option<usize>,
+}
+
+/// How a model did on some examples. Scores add up.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Score {
+    /// The sum of the losses.
+    pub total: f64,
+    /// The number of labels, or of the target's elements, that counted.
+    pub count: u64,
+    /// In an evaluation with cross-entropy, the number of labels that were the likeliest class.
+    pub correct: Option<u64>,
+}
+
+impl Step {
+    /// Runs one batch of a task's [data](super::Task::data). In training, the score is from
+    /// before the update.
+    pub fn run(&mut self, batch: &[Tensor]) -> Result<Score> {
+        let padded = self.padded_to.map(|size| padded(batch, size)).transpose()?;
+        let views: Vec<_> = padded.as_deref().unwrap_or(batch).iter().map(Tensor::view).collect();
+        let outputs = self.program.run_all(&views)?;
+        let number = |index: usize| Some(outputs.get(index)?.get(0)?.to_f64());
+        let [mean, count] = [0, 1].map(|index| number(index).unwrap_or_default());
+        Ok(Score {
+            total: mean * count,
+            count: count as u64,
+            correct: number(2).map(|own| own as u64),
+        })
+    }
+
+    /// The program that it runs.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+}
+
+/// Fills a batch up with its own rows, so that batch norm sees nothing but real examples.
+fn padded(batch: &[Tensor], size: usize) -> Result<Vec<Tensor>> {
+    let real = batch.first().and_then(|column| column.shape().first().copied()).unwrap_or(0);
+    if !(1..=size).contains(&real) {
+        return Err(Error::Invalid(format!("a batch must have 1 to {size} examples, not {real}")));
+    }
+    let rows: Vec<usize> = (0..real).cycle().take(size).collect();
+    let filled =
+        |column: &Tensor| Ok(if real == size { column.clone() } else { column.rows(&rows)? });
+    batch.iter().map(filled).chain([Ok(Tensor::scalar(real as i64))]).collect()
+}
+
+impl Score {
+    /// The mean loss.
+    pub fn loss(&self) -> f64 {
+        self.total / self.count.max(1) as f64
+    }
+
+    /// The share of the labels that were the likeliest class.
+    pub fn accuracy(&self) -> Option<f64> {
+        self.correct.map(|correct| correct as f64 / self.count.max(1) as f64)
+    }
+}
+
+impl AddAssign for Score {
+    fn add_assign(&mut self, other: Score) {
+        self.total += other.total;
+        self.count += other.count;
+        self.correct = self.correct.into_iter().chain(other.correct).reduce(|a, b| a + b);
+    }
+}
