@@ -1,11 +1,11 @@
 //! Reads a model's file, and finds the tensors that stay in it or beside it.
 
+mod open;
+
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -13,54 +13,11 @@ use seafan_graph::{Check, Problem, Remote, Result, ensure, refuse};
 use seafan_tensor::files::{FileError, impostor};
 use seafan_tensor::{DType, Sizes, Tensor};
 
+use self::open::OpenFile;
 use crate::{proto, tensors};
 
 /// Smaller initializers are read at once.
 const LAZY_BYTES: usize = 4096;
-
-/// A file that is kept open, so that it stays readable if it is renamed or replaced.
-struct OpenFile {
-    path: PathBuf,
-    file: Mutex<File>,
-    len: u64,
-    modified: Option<SystemTime>,
-}
-
-impl OpenFile {
-    fn open(path: &Path) -> io::Result<OpenFile> {
-        // Opening a pipe could wait for ever.
-        if !path.metadata()?.is_file() {
-            return Err(invalid("it is not a file"));
-        }
-        let file = File::open(path)?;
-        let metadata = file.metadata()?;
-        Ok(OpenFile {
-            path: path.into(),
-            file: file.into(),
-            len: metadata.len(),
-            modified: metadata.modified().ok(),
-        })
-    }
-
-    fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        file.seek(SeekFrom::Start(offset))?;
-        let read = file.read_exact(bytes);
-        let metadata = file.metadata()?;
-        if (metadata.len(), metadata.modified().ok()) != (self.len, self.modified) {
-            return Err(invalid("it has changed since the model was loaded"));
-        }
-        read
-    }
-
-    #[allow(unsafe_code)]
-    fn map(&self) -> io::Result<Bytes> {
-        let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: the mapping is only read, and only while the model is being decoded. No program
-        // can guard against another that writes the file in that moment.
-        Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&*file) }?))
-    }
-}
 
 pub(crate) fn invalid(problem: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, problem.to_string())
@@ -113,6 +70,9 @@ pub(crate) fn decode(bytes: Bytes) -> io::Result<proto::Model> {
 /// Decodes the file at `path`, without reading its large initializers.
 pub(crate) fn read(path: &Path) -> io::Result<(proto::Model, Storage)> {
     let file = Arc::new(OpenFile::open(path)?);
+    if file.len >= LAZY_BYTES as u64 {
+        file.settle();
+    }
     let bytes = file.map()?;
     let mut model = decode(bytes.clone())?;
     let mut left_in_file = HashMap::new();
@@ -133,6 +93,15 @@ pub(crate) fn read(path: &Path) -> io::Result<(proto::Model, Storage)> {
         model,
         Storage { folder: path.parent().map(Path::to_owned), left_in_file, ..Storage::default() },
     ))
+}
+
+/// Any bytes make weights, so this can't wait for a reader to fail. No real weights start as a
+/// pointer or a web page does and go on as text.
+fn failed_download(file: &OpenFile) -> Option<&'static str> {
+    let mut start = vec![0; file.len.min(64) as usize];
+    file.read_at(0, &mut start).ok()?;
+    let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    impostor(&start).filter(|_| is_text && !start.is_empty())
 }
 
 impl Storage {
@@ -196,11 +165,7 @@ impl Storage {
             "its external length doesn't match its shape"
         );
         let fits = offset.checked_add(len as u64).is_some_and(|end| end <= file.len);
-        if !fits {
-            let mut start = vec![0; file.len.min(64) as usize];
-            let cause = file.read_at(0, &mut start).ok().and_then(|()| impostor(&start));
-            refuse!("{}: {}", file.path.display(), cause.unwrap_or("the file is truncated"));
-        }
+        ensure!(fits, "{}: the file is truncated", file.path.display());
         Ok(Some(Arc::new(Extent { file, offset, dtype, shape })))
     }
 
@@ -228,6 +193,10 @@ impl Storage {
             let file = OpenFile::open(&path).map_err(|error| {
                 Problem(format!("{}, which must be beside the model: {error}", path.display()))
             })?;
+            file.settle();
+            if let Some(cause) = failed_download(&file) {
+                refuse!("{}: {cause}", path.display());
+            }
             files.insert(location.into(), Arc::new(file));
         }
         Ok(files[location].clone())
