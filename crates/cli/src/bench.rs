@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use seafan::graph::{Bindings, Type};
-use seafan::onnx::{Model, Role};
+use seafan::onnx::Model;
 use seafan::prelude::*;
 use seafan::tensor::files;
 use serde_json::json;
@@ -15,6 +15,7 @@ use crate::device::DeviceOptions;
 use crate::inputs::Tensors;
 use crate::profile::Profile;
 use crate::sample::{self, Sample};
+use crate::train::LossKind;
 use crate::{output, run, terminal};
 
 const TARGET: &str = "target";
@@ -37,7 +38,7 @@ pub struct Bench {
     seconds: Duration,
     /// Time a training step: this loss against the array `target`, backward, and Adam at 0.001
     #[arg(long, value_name = "LOSS", value_enum)]
-    train: Option<Loss>,
+    train: Option<LossKind>,
     /// Time each step of the tape too, for as long again
     #[arg(long)]
     profile: bool,
@@ -51,15 +52,7 @@ pub struct Bench {
     device: DeviceOptions,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Loss {
-    /// Classes are on the first output's last axis, and `target` holds their numbers
-    CrossEntropy,
-    /// `target` has the first output's shape
-    Mse,
-}
-
-fn seconds(text: &str) -> Result<Duration> {
+pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
@@ -128,13 +121,14 @@ impl Bench {
     /// Random `inputs` gain a target.
     fn training_step(
         &self,
-        loss: Loss,
+        loss: LossKind,
         model: &Model,
         inputs: &mut Tensors,
         device: &dyn Device,
     ) -> Result<Program> {
         let (g, given) = (Graph::new(), inputs.remove(TARGET));
-        let imported = model.build_for(&g, inputs)?;
+        let weights = Weights::seeded(0);
+        let imported = model.trainer(&weights)?.build_for(&g, inputs)?;
         let output = imported.outputs().first().context("the model has no output")?.check()?;
         let target = match given {
             None if self.sample.is_random() => random_target(loss, output, model, inputs)?,
@@ -142,21 +136,19 @@ impl Bench {
         };
         let wanted = g.input_of(TARGET, Type::of(&target));
         inputs.insert(TARGET.into(), target);
-        let loss = match loss {
-            Loss::CrossEntropy => cross_entropy(output, wanted),
-            Loss::Mse => mse(output, wanted),
-        };
-        let weights = Weights::seeded(0);
-        for weight in model.weights().iter().filter(|weight| weight.role == Role::Trainable) {
-            weights.adopt(weight.state.name(), &weight.state, seafan::nn::Role::Trainable)?;
-        }
+        let loss = loss.with_classes_on(Some(-1)).mean(output, wanted);
         let updates = Adam::new(LEARNING_RATE).minimize(loss, &weights);
         let arguments = imported.inputs().into_iter().chain([wanted]);
         Ok(g.compile(arguments, [loss]).with(updates).on(device)?)
     }
 }
 
-fn random_target(loss: Loss, output: Var<'_>, model: &Model, inputs: &Tensors) -> Result<Tensor> {
+fn random_target(
+    loss: LossKind,
+    output: Var<'_>,
+    model: &Model,
+    inputs: &Tensors,
+) -> Result<Tensor> {
     let mut sizes = Bindings::default();
     for port in model.inputs() {
         let dims = port.shape.iter().flat_map(|shape| shape.iter());
@@ -165,8 +157,8 @@ fn random_target(loss: Loss, output: Var<'_>, model: &Model, inputs: &Tensors) -
         }
     }
     let (dtype, rank) = match loss {
-        Loss::CrossEntropy => (I64, output.rank().saturating_sub(1)),
-        Loss::Mse => (output.dtype(), output.rank()),
+        LossKind::CrossEntropy => (I64, output.rank().saturating_sub(1)),
+        LossKind::Mse => (output.dtype(), output.rank()),
     };
     let shape = output.shape().iter().take(rank).map(|dim| sizes.apply(dim)).collect();
     sample::random(TARGET, dtype, &shape, &mut fastrand::Rng::with_seed(u64::MAX))

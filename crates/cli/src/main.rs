@@ -14,6 +14,7 @@ mod profile;
 mod run;
 mod sample;
 mod terminal;
+mod train;
 
 #[cfg(test)]
 #[path = "../tests/command/encode.rs"]
@@ -34,6 +35,7 @@ use clap::Parser;
 enum Command {
     Run(run::Run),
     Grad(grad::Grad),
+    Train(train::Train),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
     Check(check::Check),
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(command) => command.execute(),
         Command::Grad(command) => command.execute(),
+        Command::Train(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
         Command::Check(command) => command.execute(),

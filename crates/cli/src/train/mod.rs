@@ -1,0 +1,147 @@
+//! `seafan train`.
+
+mod checkpoint;
+mod options;
+mod report;
+mod run;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use checkpoint::Checkpoint;
+use clap::Args;
+pub use options::LossKind;
+use options::Recipe;
+use run::Run;
+use seafan::onnx::{Loss, Model, Task, Trainer};
+use seafan::prelude::Weights;
+use seafan::tensor::files::write_atomically;
+
+use crate::device::DeviceOptions;
+use crate::inputs::{self, InputFile};
+use crate::{bench, output, terminal};
+
+/// With this many examples or more, this share is held out unless the user says otherwise.
+const ENOUGH_TO_HOLD_OUT: usize = 1000;
+const USUAL_HOLDOUT: f64 = 0.05;
+
+/// Trains a model's weights, and writes the model with the new ones
+///
+/// It keeps a checkpoint beside the output until it is done. After Ctrl-C or a kill, run the same
+/// command again: it resumes, and ends with the same weights as an unbroken run.
+#[derive(Args)]
+pub struct Train {
+    /// An ONNX file
+    model: PathBuf,
+    /// The model's inputs and `target`, with a row for each example: a .npz or .safetensors file,
+    /// or NAME=FILE for one array. May be repeated
+    #[arg(short, long, required = true, value_name = "[NAME=]FILE", value_parser = InputFile::parse)]
+    data: Vec<InputFile>,
+    /// Where the trained ONNX file goes
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// How many times to go through the data
+    #[arg(long, value_name = "N", default_value = "1", value_parser = options::positive)]
+    epochs: usize,
+    /// Examples to score after each epoch, in the form of --data
+    #[arg(long, value_name = "[NAME=]FILE", value_parser = InputFile::parse)]
+    validation: Vec<InputFile>,
+    /// The share of the data to score and not train on [default: 0.05, or 0 if there are fewer than
+    /// 1000 examples]
+    #[arg(long, value_name = "SHARE", conflicts_with = "validation", value_parser = options::share)]
+    holdout: Option<f64>,
+    /// Leave these weights alone. `*` stands for any text, and `encoder` covers `encoder.*`. May be
+    /// repeated
+    #[arg(long, value_name = "PATTERN")]
+    freeze: Vec<String>,
+    /// The most seconds between checkpoints
+    #[arg(long, value_name = "S", default_value = "60", value_parser = bench::seconds)]
+    checkpoint_every: Duration,
+    /// Start from the beginning, and replace any checkpoint
+    #[arg(long)]
+    restart: bool,
+    /// Check everything and list what would be trained, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON at the end
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    recipe: Recipe,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+impl Train {
+    pub fn execute(self) -> Result<()> {
+        let (loss, optimizer) = (self.recipe.loss()?, self.recipe.optimizer()?);
+        let model = Model::load(&self.model)?;
+        let sources = self.data.iter().chain(&self.validation).map(|file| &*file.path);
+        output::protect(&self.output, &model, sources)?;
+        check_writable(&self.output)?;
+
+        let weights = Weights::seeded(self.recipe.seed);
+        let trainer = model.trainer(&weights)?;
+        let mut frozen = BTreeSet::new();
+        for pattern in &self.freeze {
+            frozen.extend(trainer.freeze(pattern).context("cannot freeze")?);
+        }
+        let mut training = self.task(&model, &trainer, &self.data, loss)?;
+        let validation = match &self.validation[..] {
+            [] => self.hold_out(&mut training)?,
+            files => Some(self.task(&model, &trainer, files, loss)?),
+        };
+
+        let device = self.device.open()?;
+        let step = training.step(&*optimizer, &*device).context("cannot train the model")?;
+        let mut json = report::plan(&model, &frozen, &step, &training, validation.as_ref());
+        if !self.dry_run {
+            let settings = format!("{:?} {frozen:?}", self.recipe.settled(training.batch_size()));
+            let tasks = [&training].into_iter().chain(&validation);
+            let identity = checkpoint::identify(&self.model, &model, tasks, &settings)?;
+            let checkpoint = Checkpoint::open(&self.output, &weights, identity, self.restart)?;
+            let validation =
+                validation.map(|task| task.evaluation(&*device).map(|own| (task, own)));
+            let validation = validation.transpose()?;
+            let (epochs, interval) = (self.epochs, self.checkpoint_every);
+            let mut run = Run { training, step, validation, checkpoint, epochs, interval };
+            json["epochs"] = run.train(&weights)?.into();
+            model.save(&self.output)?;
+            run.checkpoint.remove()?;
+            report::say(&format!("Wrote {}", self.output.display()));
+        }
+        if self.json { terminal::print_json(&json) } else { Ok(()) }
+    }
+
+    fn task(
+        &self,
+        model: &Model,
+        trainer: &Trainer,
+        files: &[InputFile],
+        loss: Loss,
+    ) -> Result<Task> {
+        let task = trainer.task(&inputs::read(files, model)?, loss, self.recipe.batch);
+        task.with_context(|| format!("cannot use {} with this model", files[0].path.display()))
+    }
+
+    fn hold_out(&self, training: &mut Task) -> Result<Option<Task>> {
+        let len = training.data().len();
+        let usual = if len >= ENOUGH_TO_HOLD_OUT { USUAL_HOLDOUT } else { 0.0 };
+        let share = Some(self.holdout.unwrap_or(usual)).filter(|&share| share > 0.0);
+        let count = share.map(|share| ((len as f64 * share).round() as usize).max(1));
+        Ok(count.map(|count| training.hold_out(count, self.recipe.seed)).transpose()?)
+    }
+}
+
+/// Goes as far as writing would, and then gives up, which leaves nothing behind.
+fn check_writable(path: &Path) -> Result<()> {
+    let mut opened = false;
+    let outcome = write_atomically(path, |_| {
+        opened = true;
+        Err(io::ErrorKind::Interrupted.into())
+    });
+    if opened { Ok(()) } else { Ok(outcome?) }
+}

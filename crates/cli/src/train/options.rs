@@ -1,0 +1,109 @@
+//! The options that decide what each step of training does.
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use seafan::onnx::Loss;
+use seafan::prelude::{Adam, AdamW, Optimizer, Sgd};
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Recipe")]
+pub struct Recipe {
+    /// What to make small, between the model's first output and `target`
+    #[arg(long, value_enum)]
+    loss: LossKind,
+    /// The axis of the output that has the classes, if its shape leaves that open
+    #[arg(long, value_name = "AXIS", allow_negative_numbers = true)]
+    class_axis: Option<isize>,
+    /// How gradients change the weights. Each has PyTorch's defaults
+    #[arg(long, value_enum, default_value = "adam")]
+    optimizer: OptimizerKind,
+    /// The learning rate
+    #[arg(long, value_name = "RATE", default_value = "0.001", value_parser = not_negative)]
+    lr: f64,
+    /// The momentum of sgd [default: 0]
+    #[arg(long, value_name = "M", value_parser = share)]
+    momentum: Option<f64>,
+    /// The weight decay [default: 0.01 for adamw, and otherwise 0]
+    #[arg(long, value_name = "DECAY", value_parser = not_negative)]
+    weight_decay: Option<f64>,
+    /// The examples in each step [default: 32, or the file's size if that can't be changed]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub batch: Option<usize>,
+    /// Decides the order of the examples, which are held out, and the masks of dropout
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LossKind {
+    /// `target` holds the numbers of classes
+    CrossEntropy,
+    /// The mean squared error: `target` has the output's shape
+    Mse,
+}
+
+impl LossKind {
+    pub fn with_classes_on(self, axis: Option<isize>) -> Loss {
+        match self {
+            LossKind::CrossEntropy => axis.map_or(Loss::CrossEntropy, Loss::CrossEntropyOver),
+            LossKind::Mse => Loss::Mse,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum OptimizerKind {
+    Adam,
+    Adamw,
+    Sgd,
+}
+
+impl Recipe {
+    pub fn loss(&self) -> Result<Loss> {
+        let loss = self.loss.with_classes_on(self.class_axis);
+        ensure!(
+            loss != Loss::Mse || self.class_axis.is_none(),
+            "--class-axis is for cross-entropy"
+        );
+        Ok(loss)
+    }
+
+    pub fn optimizer(&self) -> Result<Box<dyn Optimizer>> {
+        let (rate, decay) = (self.lr, self.weight_decay);
+        Ok(match (self.optimizer, self.momentum) {
+            (OptimizerKind::Sgd, momentum) => Box::new(
+                Sgd::new(rate).momentum(momentum.unwrap_or(0.0)).weight_decay(decay.unwrap_or(0.0)),
+            ),
+            (_, Some(_)) => bail!("--momentum is for sgd"),
+            (OptimizerKind::Adam, _) => {
+                Box::new(Adam::new(rate).weight_decay(decay.unwrap_or(0.0)))
+            }
+            (OptimizerKind::Adamw, _) => {
+                Box::new(decay.into_iter().fold(AdamW::new(rate), AdamW::weight_decay))
+            }
+        })
+    }
+
+    /// The same with the batch size that it came to, so that equal runs compare equal.
+    pub fn settled(&self, batch: usize) -> Recipe {
+        Recipe { batch: Some(batch), ..self.clone() }
+    }
+}
+
+pub fn positive(text: &str) -> Result<usize> {
+    let number = text.parse()?;
+    ensure!(number > 0, "it must be at least 1");
+    Ok(number)
+}
+
+pub fn share(text: &str) -> Result<f64> {
+    let number = text.parse()?;
+    ensure!((0.0..1.0).contains(&number), "it must be at least 0 and below 1");
+    Ok(number)
+}
+
+fn not_negative(text: &str) -> Result<f64> {
+    let number = text.parse()?;
+    ensure!((0.0..f64::INFINITY).contains(&number), "it must be finite and at least 0");
+    Ok(number)
+}
