@@ -2,6 +2,7 @@
 
 use prost::Message;
 use prost::bytes::Bytes;
+use rustc_hash::FxHashSet;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
@@ -263,4 +264,14 @@ impl Node {
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref())
     }
+}
+
+/// The names that these nodes read, those in their subgraphs included.
+pub fn names_read(nodes: &[Node]) -> FxHashSet<&String> {
+    let mut read: FxHashSet<_> = nodes.iter().flat_map(|node| &node.inputs).collect();
+    for graph in nodes.iter().flat_map(Node::subgraphs) {
+        read.extend(names_read(&graph.nodes));
+        read.extend(graph.outputs.iter().map(|output| &output.name));
+    }
+    read
 }

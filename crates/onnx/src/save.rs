@@ -81,7 +81,7 @@ impl Writer<'_> {
             attribute.graph.iter_mut().try_for_each(|graph| self.graph(graph))?;
         }
         let mut unread = self.leave_training(nodes, ports);
-        let read = names_read(nodes);
+        let read = proto::names_read(nodes);
         unread.retain(|name| !read.contains(name) && !ports.contains(name));
         initializers.retain(|tensor| !unread.contains(&tensor.name));
         nodes.retain(|node| !matches!(&node.outputs[..], [only] if unread.contains(only)));
@@ -123,13 +123,4 @@ impl Writer<'_> {
 fn alias((name, source): (String, &String)) -> proto::Node {
     let (inputs, outputs) = (vec![source.clone()], vec![name]);
     proto::Node { operator: "Identity".into(), inputs, outputs, ..Default::default() }
-}
-
-fn names_read(nodes: &[proto::Node]) -> FxHashSet<&String> {
-    let mut read: FxHashSet<_> = nodes.iter().flat_map(|node| &node.inputs).collect();
-    for graph in nodes.iter().flat_map(proto::Node::subgraphs) {
-        read.extend(names_read(&graph.nodes));
-        read.extend(graph.outputs.iter().map(|output| &output.name));
-    }
-    read
 }

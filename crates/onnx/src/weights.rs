@@ -1,6 +1,7 @@
 //! Which of a model's initializers are weights, which are running statistics, and which are the
 //! exporter's constants. The rules are in `docs/fine-tuning.md`.
 
+mod biases;
 mod notes;
 mod untie;
 mod uses;
@@ -56,6 +57,7 @@ impl Initializers {
         let (mut all, mut notes) = (Initializers::default(), Notes::of(model));
         let Some(graph) = &mut model.graph else { return Ok(all) };
         untie::untie(graph, storage, &mut notes)?;
+        biases::restore(graph, &notes);
         let Some(graph) = &model.graph else { return Ok(all) };
         let uses = uses::trace(graph, &Functions::of(model));
         for tensor in &graph.initializers {

@@ -111,9 +111,11 @@ impl Notes {
                 None | Some(&"None") => return Some(Argument::Nothing),
                 Some(word) => declared(word),
             },
+            "Gemm" if target.contains("addmm") => declared(tensors.get(2 * (slot % 2))?),
+            "Conv" | "ConvTranspose" | "Gemm" | "PRelu" => declared(tensors.get(slot)?),
             "Add" => tensors.iter().rev().find_map(declared),
-            "Conv" | "ConvTranspose" | "Gemm" if slot == 2 => declared(tensors.get(2)?),
-            _ => tensors.iter().find_map(declared),
+            "Mul" | "Sub" | "Div" | "MatMul" | "Gather" => tensors.iter().find_map(declared),
+            _ => None,
         };
         name.map(|name| Argument::Named(name))
     }

@@ -23,6 +23,7 @@ pub fn untie(graph: &mut proto::Graph, storage: &Storage, notes: &mut Notes) -> 
         notes,
     };
     let mut uses = uses(graph);
+    let mut merged = FxHashSet::default();
     for tensor in &graph.initializers {
         let uses = uses.remove(&tensor.name).unwrap_or_default();
         let mut first = None;
@@ -42,15 +43,19 @@ pub fn untie(graph: &mut proto::Graph, storage: &Storage, notes: &mut Notes) -> 
                 ..Default::default()
             };
             untier.share_out(&copy, &uses, &mut graph.nodes);
+            merged.insert(tensor.name.clone());
         }
     }
     graph.initializers.extend(untier.copies);
     let mut indices = 0..;
     graph.nodes.retain(|_| indices.next().is_some_and(|index| !untier.aliases.contains(&index)));
+    let read = proto::names_read(&graph.nodes);
+    graph.initializers.retain(|own| read.contains(&own.name) || !merged.contains(&own.name));
     Ok(())
 }
 
-fn names(graph: &proto::Graph) -> impl Iterator<Item = &String> {
+/// Every name that the graph defines.
+pub fn names(graph: &proto::Graph) -> impl Iterator<Item = &String> {
     let inputs = graph.inputs.iter().map(|input| &input.name);
     let initializers = graph.initializers.iter().map(|tensor| &tensor.name);
     inputs.chain(initializers).chain(graph.nodes.iter().flat_map(|node| &node.outputs))
@@ -89,6 +94,7 @@ impl Untier<'_> {
     fn share_out(&mut self, tensor: &proto::Tensor, uses: &[Use], nodes: &mut [proto::Node]) {
         // The names that this tensor goes by so far. Two uses that the module gave the same
         // parameter stay tied.
+        let source = self.notes.source(&tensor.name);
         let mut own = FxHashSet::from_iter([tensor.name.clone()]);
         let mut is_claimed = uses.iter().any(|&(index, slot)| {
             let argument = self.notes.argument(&nodes[index], slot);
@@ -102,12 +108,16 @@ impl Untier<'_> {
                 continue;
             }
             let name = match self.notes.argument(node, slot) {
+                // Constants may stay merged. Running statistics are no parameters either, but move.
+                _ if source == Source::NoParameter && !node.operator.ends_with("Normalization") => {
+                    continue;
+                }
                 Some(Argument::Named(name)) if own.contains(name) || !self.taken.contains(name) => {
                     name.to_owned()
                 }
                 Some(Argument::Nothing) => self.new_name(tensor, node, slot, Source::NoParameter),
                 _ if !std::mem::replace(&mut is_claimed, true) => continue,
-                _ => self.new_name(tensor, node, slot, self.notes.source(&tensor.name)),
+                _ => self.new_name(tensor, node, slot, source),
             };
             if own.insert(name.clone()) {
                 self.taken.insert(name.clone());
