@@ -19,6 +19,7 @@ mod weights;
 
 pub use import::Imported;
 pub use model::{Model, Port};
+pub use operators::supported_operators;
 pub use outline::FileNode;
 pub use runner::Runner;
 pub use training::{Loss, Score, Step, Task, Trainer};

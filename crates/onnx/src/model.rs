@@ -43,7 +43,7 @@ pub struct Port {
 
 impl Port {
     pub(crate) fn of(info: &proto::ValueInfo) -> Port {
-        let tensor = info.ty.as_ref().and_then(|ty| ty.tensor.as_ref());
+        let tensor = info.tensor();
         let dim = |(axis, dim): (usize, &proto::Dimension)| match (dim.value, dim.name.as_deref()) {
             (Some(size @ 0..), _) => Dim::from(size),
             // Converters write these for any free size, and not for one that all such axes share.

@@ -259,6 +259,14 @@ pub fn standard_opset(opsets: &[Opset]) -> Option<i64> {
     opsets.iter().find(|opset| is_standard(&opset.domain)).map(|opset| opset.version)
 }
 
+impl ValueInfo {
+    /// Its type, if it is a tensor or an optional one.
+    pub fn tensor(&self) -> Option<&TensorType> {
+        let ty = self.ty.as_ref()?;
+        ty.optional.as_ref().map_or(Some(ty), |optional| optional.element.as_ref())?.tensor.as_ref()
+    }
+}
+
 impl Node {
     /// The graphs among its attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {

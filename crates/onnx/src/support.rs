@@ -46,7 +46,7 @@ pub(crate) fn check(model: &proto::Model, graph: &proto::Graph) -> Check<()> {
     let mut survey = Survey { functions: Functions::of(model), missing: BTreeSet::new(), nodes: 0 };
     survey.graph(graph, proto::standard_opset(&model.opsets), 0)?;
     for port in graph.inputs.iter().chain(&graph.outputs) {
-        if port.ty.as_ref().is_some_and(|ty| ty.tensor.is_none()) {
+        if port.ty.is_some() && port.tensor().is_none() {
             survey.missing.insert(format!("`{}` is not a tensor", port.name));
         }
     }
@@ -60,11 +60,7 @@ pub(crate) fn check(model: &proto::Model, graph: &proto::Graph) -> Check<()> {
 
 impl<'m> Survey<'m> {
     fn graph(&mut self, graph: &'m proto::Graph, opset: Option<i64>, depth: usize) -> Check<()> {
-        let ports = graph
-            .inputs
-            .iter()
-            .chain(&graph.outputs)
-            .filter_map(|port| port.ty.as_ref()?.tensor.as_ref());
+        let ports = graph.inputs.iter().chain(&graph.outputs).filter_map(proto::ValueInfo::tensor);
         ports
             .map(|ty| ty.element)
             .chain(graph.initializers.iter().map(|tensor| tensor.element))

@@ -60,23 +60,45 @@ fn covered(x: Var<'_>, axis: isize, indices: Var<'_>) -> Check<Vec<Span>> {
     Ok(Span::whole(&indices.shape().with(axis, &x.shape()[axis])))
 }
 
-fn combine(n: &Node<'_, '_>) -> Check<Option<Combine>> {
-    let boolean = n.input(0)?.dtype() == DType::Bool;
-    Ok(match n.string("reduction")?.unwrap_or("none") {
+/// Scatters by the node's `reduction`.
+fn scatter<'g>(
+    n: &Node<'_, 'g>,
+    x: Var<'g>,
+    axis: isize,
+    indices: Var<'g>,
+    updates: Var<'g>,
+) -> Check<Var<'g>> {
+    let boolean = x.dtype() == DType::Bool;
+    let combine = match n.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])? {
         "none" => None,
         "add" => Some(if boolean { Combine::Max } else { Combine::Sum }),
         "mul" => Some(if boolean { Combine::Min } else { Combine::Product }),
         "max" => Some(Combine::Max),
         "min" => Some(Combine::Min),
-        other => refuse!("there is no reduction `{other}`"),
-    })
+        _ => return scatter_mean(x, axis, indices, updates),
+    };
+    Ok(x.scatter_with(combine, axis, indices, updates))
+}
+
+/// The mean of each element and its updates. Integers round down.
+fn scatter_mean<'g>(x: Var<'g>, axis: isize, indices: Var<'g>, updates: Var<'g>) -> Check<Var<'g>> {
+    let wide = match x.dtype() {
+        DType::Bool => refuse!("booleans have no mean"),
+        DType::U64 => x,
+        dtype if dtype.is_float() => x.widened()?,
+        _ => x.cast(DType::I64),
+    };
+    let sums = wide.scatter_add(axis, indices, updates.cast(wide.dtype()));
+    let counts = wide.full_like(1).scatter_add(axis, indices, x.graph().scalar(wide.dtype(), 1));
+    let sums = if x.dtype().is_float() { sums } else { sums - modulo(sums, counts, false) };
+    Ok((sums / counts).cast(x.dtype()))
 }
 
 fn scatter_elements<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let (x, indices, axis) = (n.input(0)?, n.input(1)?, n.axis("axis", 0)?);
     let spans = covered(x, axis, indices)?;
     let part = x.apply(Slice(spans.clone()));
-    let written = part.scatter_with(combine(n)?, axis, indices, n.input(2)?);
+    let written = scatter(n, part, axis, indices, n.input(2)?)?;
     if part.shape() == x.shape() {
         return Ok(written);
     }
@@ -132,12 +154,13 @@ fn scatter_nd<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let positions = flat_positions(indices, indexed);
     let (count, width) = (positions.shape().count(), rest.iter().product::<Dim>());
     let table = x.reshape([&indexed.iter().product(), &width]);
-    let written = table.scatter_with(
-        combine(n)?,
+    let written = scatter(
+        n,
+        table,
         0,
         positions.reshape([&count, &1.into()]),
         n.input(2)?.reshape([count, width]),
-    );
+    )?;
     Ok(written.reshape(&shape))
 }
 

@@ -13,14 +13,12 @@ operators! { |n|
 }
 
 fn gemm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
-    let matrix = |index: usize, transposed: &str| {
-        let matrix = n.input(index)?;
-        ensure!(matrix.rank() == 2, "it takes matrices");
-        Ok(if n.flag(transposed, false)? { matrix.t() } else { matrix })
-    };
-    let product =
-        matrix(0, "transA")?.matmul(matrix(1, "transB")?) * n.float("alpha")?.unwrap_or(1.0);
-    Ok(match (n.optional(2)?, n.float("beta")?.unwrap_or(1.0)) {
+    let (a, b) = (n.input(0)?, n.input(1)?);
+    ensure!(b.rank() == 2 && (a.rank() == 2 || n.opset >= 29), "it takes matrices");
+    let a = if n.flag("transA", false)? && a.rank() > 1 { a.t() } else { a };
+    let b = if n.flag("transB", false)? { b.t() } else { b };
+    let product = a.matmul(b) * n.float_or("alpha", 1.0)?;
+    Ok(match (n.optional(2)?, n.float_or("beta", 1.0)?) {
         (None, _) | (_, 0.0) => product,
         (Some(bias), beta) => product + (bias * beta).broadcast_to(product.shape()),
     })

@@ -20,20 +20,13 @@ macro_rules! operators {
     };
 }
 
-mod control;
-mod elementwise;
-mod indexing;
-mod reduction;
-mod selection;
-mod sequence;
-mod shape;
-mod slicing;
-mod source;
-
 mod activation;
 mod attention;
+mod control;
 mod convolution;
 mod detection;
+mod elementwise;
+mod indexing;
 mod interpolation;
 mod linear;
 mod loss;
@@ -43,9 +36,15 @@ mod pooling;
 mod quantized;
 mod random;
 mod recurrent;
+mod reduction;
 mod resize;
 mod sampling;
+mod selection;
+mod sequence;
+mod shape;
 mod signal;
+mod slicing;
+mod source;
 mod window;
 
 const FAMILIES: &[&[Operator]] = &[
@@ -82,6 +81,11 @@ pub(crate) struct Operator {
     /// A node with any other attribute is refused at load.
     pub attributes: &'static [&'static str],
     pub import: for<'g> fn(&Node<'_, 'g>) -> Check<Outputs<'g>>,
+}
+
+/// Each operator that Seafan imports, with the attributes that it honours, by family.
+pub fn supported_operators() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+    FAMILIES.iter().copied().flatten().map(|operator| (operator.name, operator.attributes))
 }
 
 /// The importer for a node's operator, if there is one.

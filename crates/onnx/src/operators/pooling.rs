@@ -11,8 +11,7 @@ use crate::import::Node;
 
 operators! { |n|
     "MaxPool" ["auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "storage_order", "strides"] => max_pool(n)?;
-    "AveragePool" ["auto_pad", "ceil_mode", "count_include_pad", "dilations", "kernel_shape", "pads", "strides"] =>
-        n.input(0)?.apply(AveragePool { axes: windows(n)?, count_padding: n.flag("count_include_pad", false)? });
+    "AveragePool" ["auto_pad", "ceil_mode", "count_include_pad", "dilations", "kernel_shape", "pads", "strides"] => average_pool(n)?;
     "LpPool" ["auto_pad", "ceil_mode", "dilations", "kernel_shape", "p", "pads", "strides"] => {
         let sum = Pool { role: PoolRole::Sum, axes: windows(n)? };
         p_norm(n.input(0)?, n.int("p")?.unwrap_or(2), |powers| powers.apply(sum))?
@@ -39,6 +38,20 @@ fn windows(n: &Node<'_, '_>) -> Check<Vec<WindowAxis>> {
     // With `auto_pad`, ONNX's formulas for the two modes give the same sizes.
     let rounds_up = n.flag("ceil_mode", false)? && window.automatic.is_none();
     if rounds_up { pooling.round_up() } else { pooling }.over(x)
+}
+
+/// With `ceil_mode`, the last window may overhang the padding. ONNX counts the overhang as padding,
+/// and PyTorch doesn't. PyTorch's exports must be right, so ONNX's rule holds only for dilated
+/// windows, which PyTorch lacks.
+fn average_pool<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (mut axes, count_padding) = (windows(n)?, n.flag("count_include_pad", false)?);
+    if count_padding && axes.iter().any(|axis| axis.dilation > 1) {
+        for axis in &mut axes {
+            let end = (&axis.output - 1) * axis.stride + axis.reach() - &axis.pad_before;
+            axis.pad_after = axis.pad_after.greatest(end - &axis.input);
+        }
+    }
+    Ok(n.input(0)?.apply(AveragePool { axes, count_padding }))
 }
 
 /// The greatest elements, and their positions in the whole flattened input.

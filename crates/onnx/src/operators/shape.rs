@@ -94,10 +94,7 @@ fn blocks(n: &Node<'_, '_>) -> Check<([Dim; 4], Dim, bool)> {
     };
     let block = n.required("blocksize", Node::int)?;
     ensure!(block > 0, "the block size must be at least 1");
-    match n.string("mode")?.unwrap_or("DCR") {
-        mode @ ("DCR" | "CRD") => Ok((sizes, block.into(), mode == "DCR")),
-        other => refuse!("there is no mode `{other}`"),
-    }
+    Ok((sizes, block.into(), n.choice("mode", &["DCR", "CRD"])? == "DCR"))
 }
 
 fn depth_to_space<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {

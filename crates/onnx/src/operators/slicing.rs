@@ -115,26 +115,28 @@ fn pad<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         Some(value) => value.reshape([0; 0]),
         None => n.g.scalar(x.dtype(), n.float("value")?.unwrap_or(0.0)),
     };
-    pad_or_crop(x, &widths, n.string("mode")?.unwrap_or("constant"), value)
+    pad_or_crop(x, &widths, n.choice("mode", &["constant", "edge", "wrap", "reflect"])?, value)
 }
 
-/// Adds to each side of each axis, or where the width is negative, takes away first.
+/// Adds to each side of each axis, or takes away where the width is negative.
 fn pad_or_crop<'g>(
-    mut x: Var<'g>,
+    x: Var<'g>,
     widths: &[(Dim, Dim)],
     mode: &str,
     value: Var<'g>,
 ) -> Check<Var<'g>> {
-    for (axis, ((before, after), size)) in widths.iter().zip(x.shape().iter()).enumerate() {
-        x = x.slice_span(
-            axis as isize,
-            Span::new((-before).greatest(0), size + before.least(0) + after.least(0)),
-        );
-    }
+    let cropped = |x: Var<'g>| {
+        widths.iter().zip(0..).fold(x, |x, ((before, after), axis)| {
+            let len = x.dim(axis) + before.least(0) + after.least(0);
+            x.slice_span(axis, Span::new((-before).greatest(0), len))
+        })
+    };
     let widths = widths.iter().map(|(before, after)| (before.greatest(0), after.greatest(0)));
+    // A crop may reach into the constant padding of the other side. Other modes repeat what it leaves.
     if mode == "constant" {
-        return Ok(x.pad(widths, value));
+        return Ok(cropped(x.pad(widths, value)));
     }
+    let mut x = cropped(x);
     let (g, shape) = (x.graph(), x.check()?.shape());
     for (axis, ((before, after), size)) in widths
         .zip(shape.iter())
@@ -145,8 +147,7 @@ fn pad_or_crop<'g>(
         let sources = match mode {
             "edge" => positions.maximum(0).minimum(last),
             "wrap" => modulo(positions, g.size(size), false),
-            "reflect" => reflected(positions, size),
-            other => refuse!("there is no mode `{other}`"),
+            _ => reflected(positions, size),
         };
         x = x.take(axis as isize, sources);
     }
