@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-/// Control characters, and those that break lines or reorder text.
+/// Control characters, those that break lines or reorder text, and the two that XML forbids.
 fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {

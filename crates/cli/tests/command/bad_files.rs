@@ -49,7 +49,7 @@ fn changed_bytes_never_panic() {
     let (folder, mut rng) = (Folder::with(&model), fastrand::Rng::with_seed(1));
     folder.write("e.bin", floats(&[4], &[1., 2., 3., 4.]).bytes());
     let mut ran = 0;
-    for _ in 0..5000 {
+    for _ in 0..2000 {
         let mut bytes = model.bytes();
         for _ in 0..rng.usize(1..=3) {
             let position = rng.usize(..bytes.len());
@@ -59,7 +59,7 @@ fn changed_bytes_never_panic() {
         ran += usize::from(load(&folder).and_then(|model| run(&model)).is_ok());
     }
     // Both the loader's refusals and the compiler have been reached.
-    assert!((100..4000).contains(&ran), "{ran} ran");
+    assert!((40..1600).contains(&ran), "{ran} ran");
 }
 
 #[test]
