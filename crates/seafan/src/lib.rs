@@ -67,6 +67,10 @@ pub mod prelude {
 struct TrainingGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/fine-tuning.md")]
+struct FineTuningGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/graphs.md")]
 struct GraphGuide;
 

@@ -6,3 +6,4 @@ mod encode;
 mod inspect;
 mod run;
 mod support;
+mod train;

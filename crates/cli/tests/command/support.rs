@@ -67,7 +67,7 @@ impl Folder {
 
     /// Standard output and standard error, of a command that must end with `status`.
     #[track_caller]
-    fn call(&self, line: &str, status: i32) -> [String; 2] {
+    pub fn call(&self, line: &str, status: i32) -> [String; 2] {
         let done = self.command(line).output().unwrap();
         let [out, error] = [done.stdout, done.stderr].map(|text| String::from_utf8(text).unwrap());
         assert_eq!(done.status.code(), Some(status), "seafan {line}\n{error}");

@@ -7,6 +7,8 @@ mod data;
 mod loss;
 mod step;
 mod task;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

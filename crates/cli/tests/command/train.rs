@@ -1,0 +1,150 @@
+//! `seafan train`.
+
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use seafan::Tensor;
+use seafan::onnx::Model;
+use serde_json::Value;
+
+use crate::encode::floats;
+use crate::support::{Folder, linear, x};
+
+const TRAIN: &str = "train model.onnx --data data.npz --output out.onnx";
+
+/// The linear model, and 1,000 points that are labelled by the third of the circle that they lie in.
+fn circle() -> Folder {
+    let folder = Folder::with(&linear());
+    let turn = |row: usize| (row as f32 * 0.618).fract();
+    let coordinate =
+        |at: usize| ((turn(at / 2) + 0.25 * (at % 2) as f32) * std::f32::consts::TAU).sin();
+    let target = Tensor::from_fn([1000, 1], |row| (3.0 * turn(row)) as u8).unwrap();
+    folder.save(
+        "data.npz",
+        [("x", Tensor::from_fn([1000, 2], coordinate).unwrap()), ("target", target)],
+    );
+    folder
+}
+
+fn train(folder: &Folder, options: &str) -> (Value, String) {
+    let [out, error] = folder.call(&format!("{TRAIN} {options} --json"), 0);
+    (serde_json::from_str(&out).unwrap(), error)
+}
+
+fn weights(folder: &Folder) -> Vec<Vec<f32>> {
+    let model = Model::load(folder.path("out.onnx")).unwrap();
+    model.weights().iter().map(|weight| weight.state.get().unwrap().to_vec()).collect()
+}
+
+#[test]
+fn a_step_of_descent_changes_what_is_not_frozen() {
+    let folder = Folder::with(&linear());
+    // The output exceeds it by 3 in its first element, and equals it in the others.
+    folder.save(
+        "data.npz",
+        [("x", x()), ("target", floats(&[2, 3], &[-1.5, 1.5, 4., -1.5, -1.5, 1.]))],
+    );
+    for _ in 0..2 {
+        let (json, said) = train(&folder, "--loss mse --optimizer sgd --lr 0.5 --freeze w");
+        assert_eq!((&json["epochs"][0]["loss"], &json["parameters"]), (&1.5.into(), &3.into()));
+        assert!(said.contains("frozen") && json["weights"][1]["status"] == "trained", "{said}");
+        assert_eq!(weights(&folder), [vec![1., 2., 3., 4., 5., 6.], vec![0., -0.5, 1.]]);
+    }
+}
+
+#[test]
+fn it_learns_to_classify_and_scores_what_it_held_out() {
+    let (json, said) = train(&circle(), "--loss cross-entropy --lr 0.1 --epochs 8");
+    assert_eq!((&json["examples"], &json["validation_examples"]), (&950.into(), &50.into()));
+    assert!(json["epochs"][7]["validation_accuracy"].as_f64().unwrap() > 0.9, "{said}");
+}
+
+/// Starts a run that checkpoints after every step, and waits for the first checkpoint.
+fn start(folder: &Folder, options: &str) -> Child {
+    let mut command =
+        folder.command(&format!("{TRAIN} {options} --epochs 10000 --checkpoint-every 0"));
+    let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+    while !folder.path("out.onnx.checkpoint").exists() {
+        assert_eq!(child.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    child
+}
+
+#[test]
+fn a_killed_run_resumes_to_the_same_bits_and_no_other_run_takes_its_checkpoint() {
+    let (folder, options) = (circle(), "--loss cross-entropy --batch 7 --seed 3");
+    let mut child = start(&folder, options);
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    let checkpoint = std::fs::read(folder.path("out.onnx.checkpoint")).unwrap();
+    folder.fails(&format!("{TRAIN} {options} --lr 0.01"), 1, "made with other settings");
+    folder.fails(&format!("{TRAIN} {options} --holdout 0"), 1, "made with other data");
+    folder.write("other.onnx", linear().node("unused", "Relu", &["x"], "r").bytes());
+    folder.fails(
+        &format!("{TRAIN} {options}").replace("model", "other"),
+        1,
+        "made with another model",
+    );
+    assert_eq!(std::fs::read(folder.path("out.onnx.checkpoint")).unwrap(), checkpoint);
+
+    let [resumed, unbroken] = [true, false].map(|resumes| {
+        let (json, said) = train(&folder, &format!("{options} --epochs 30"));
+        assert_eq!(said.contains("Resuming"), resumes);
+        (weights(&folder), json["epochs"].as_array().unwrap().last().unwrap()["loss"].clone())
+    });
+    assert_eq!(resumed, unbroken);
+
+    folder.write("out.onnx.checkpoint", &checkpoint[..100]);
+    folder.fails(&format!("{TRAIN} {options}"), 1, "pass --restart");
+    train(&folder, &format!("{options} --restart"));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupt_ends_it_with_a_checkpoint() {
+    let folder = circle();
+    let mut child = start(&folder, "--loss cross-entropy");
+    let signal = format!("kill -INT {}", child.id());
+    assert!(std::process::Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+    assert!(folder.path("out.onnx.checkpoint").exists() && !folder.path("out.onnx").exists());
+}
+
+#[test]
+fn a_run_that_diverges_leaves_its_last_good_checkpoint() {
+    let folder = Folder::with(&linear());
+    folder.save("data.npz", [("x", x()), ("target", floats(&[2, 3], &[0.; 6]))]);
+    let line =
+        format!("{TRAIN} --loss mse --optimizer sgd --lr 1e6 --epochs 99 --checkpoint-every 0");
+    folder.fails(&line, 1, "The last good checkpoint stays");
+    let (saved, _) =
+        seafan::tensor::files::read_safetensors(folder.path("out.onnx.checkpoint")).unwrap();
+    assert!(saved["w"].to_vec::<f32>().iter().all(|own| own.is_finite()));
+    assert!(!folder.path("out.onnx").exists());
+}
+
+#[test]
+fn mistakes_are_found_before_any_training() {
+    let folder = circle();
+    for (options, status, message) in [
+        ("--output missing/out.onnx", 1, "missing/out.onnx"),
+        ("--output data.npz", 1, "would replace"),
+        ("--output out.onnx --freeze head", 1, "`head` matches none"),
+        ("--output out.onnx --freeze *", 1, "no trainable parameter"),
+        (
+            "--output out.onnx --validation in.npz",
+            1,
+            "training wants `x`: f32[batch, 2] and `target`",
+        ),
+        ("--output out.onnx --momentum 0.9", 1, "--momentum is for sgd"),
+        ("--output out.onnx --batch 0", 2, "at least 1"),
+        ("--output out.onnx --lr NaN", 2, "finite"),
+    ] {
+        let line = format!("train model.onnx --data data.npz --loss cross-entropy {options}");
+        folder.fails(&line, status, message);
+    }
+    train(&folder, "--loss cross-entropy --dry-run");
+    assert_eq!(folder.path("").read_dir().unwrap().count(), 3);
+}
