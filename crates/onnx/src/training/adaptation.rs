@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 use seafan_graph::primitives::Read;
 use seafan_graph::{Check, Random, Shape, Statistics, Var};
+use seafan_tensor::Tensor;
 
-use super::batch::Place;
+use super::batch::{Place, free_size};
 use crate::import::{Item, Node, Outputs};
 use crate::operators::Operator;
 use crate::proto;
@@ -27,6 +28,8 @@ pub(super) enum Change {
     /// The node reads a shape, and still finds this one. What the model computes from sizes then
     /// means for each example what it meant in the file.
     Pin(Shape),
+    /// The node cuts each example into so many slices, and takes those at these positions.
+    Pick { slices: usize, positions: Tensor, shape: Shape },
     /// An input holds the same for each of the file's examples, and now does for any number.
     Repeat {
         slot: usize,
@@ -53,6 +56,10 @@ impl Adaptation {
         for change in self.changes.get(&identity(proto)).into_iter().flatten() {
             match change {
                 Change::Reshape(shape) => return Ok(n.input(0)?.reshape(shape).into()),
+                Change::Pick { slices, positions, shape } => {
+                    let cut = n.input(0)?.reshape([free_size(), (*slices).into(), (-1).into()]);
+                    return Ok(cut.take(1, g.constant(positions.clone())).reshape(shape).into());
+                }
                 Change::Sizes(slot, shape) => n.set_input(*slot, g.sizes(shape)),
                 Change::Pin(shape) => n.set_input(0, g.full(n.input(0)?.dtype(), shape, 0)),
                 &Change::Repeat { slot, place, is_copied_weight } => {

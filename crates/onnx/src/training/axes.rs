@@ -156,6 +156,25 @@ impl<'g> Operation<'_, '_, 'g> {
         }
     }
 
+    /// For a gather from the first axes by constant indices: the number of slices that those axes
+    /// hold, and which of them it takes.
+    pub fn picked_slices(&self) -> Option<(usize, Vec<usize>)> {
+        let (shape, indices) = (self.input(0)?.shape().sizes()?, self.input(1)?.eval().ok()?);
+        let depth = if self.node.operator == "Gather" { 1 } else { *indices.shape().last()? };
+        let is_plain = from_start(self.int("axis", 0), shape.len()) == 0
+            && self.int("batch_dims", 0) == 0
+            && self.node.outputs.len() == 1;
+        let sizes = shape.get(..depth).filter(|_| is_plain && depth > 0)?;
+        let position = |coordinates: &[i64]| {
+            coordinates.iter().zip(sizes).try_fold(0, |position, (&index, &size)| {
+                let is_inside = (-(size as i64)..size as i64).contains(&index);
+                is_inside.then(|| position * size + from_start(index, size))
+            })
+        };
+        let positions = indices.to_vec().chunks(depth).map(position).collect::<Option<_>>()?;
+        Some((sizes.iter().product(), positions))
+    }
+
     fn einsum_axis(&self, slot: usize, axis: usize) -> Option<usize> {
         let equation = str::from_utf8(self.attribute("equation")?.string.as_deref()?).ok()?;
         let equation = equation.replace(' ', "");

@@ -3,15 +3,17 @@
 //! It follows the examples through the graph, and asks of each node that it treat them alike and
 //! apart. Equal sizes prove nothing here: a 4 in a reshape may be the batch, or four heads.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_graph::primitives::Read;
 use seafan_graph::{Check, Dim, Problem, Shape, Var, ensure, refuse};
-use seafan_tensor::{DType, Sizes};
+use seafan_tensor::{DType, Sizes, Tensor};
 
 use super::adaptation::{Change, identity};
 use super::axes::Operation;
 use crate::model::Loaded;
 use crate::{Imported, proto};
+
+const MIXES: &str = "may mix the examples";
 
 /// The number of examples in a batch, once it is free.
 pub fn free_size() -> Dim {
@@ -44,6 +46,11 @@ impl Place {
 
     fn first_example(self, x: Var<'_>) -> Var<'_> {
         self.spread(x).slice(self.axis as isize + 1, ..1)
+    }
+
+    fn is_alike_now(self, x: Var<'_>) -> Check<bool> {
+        let differences = self.spread(x).not_equal(self.first_example(x));
+        Ok(differences.cast(DType::I64).sum(..).eval()?.item::<i64>()? == 0)
     }
 
     /// The first example of `x`, once for each in a batch of the free size.
@@ -88,7 +95,7 @@ impl<'m> Trail<'m> {
         let places = model.inputs.iter().map(|port| (&*port.name, Place::ROWS)).collect();
         let trail = Trail { places, ..Trail::default() };
         let opset = proto::standard_opset(&model.proto.opsets).unwrap_or(0);
-        let mut follower = Follower { trail, built, size, producers: FxHashMap::default() };
+        let mut follower = Follower { trail, built, size, opset, producers: FxHashMap::default() };
         for node in &model.graph().nodes {
             follower.node(&Operation { node, built, opset }).map_err(|problem| {
                 let label =
@@ -117,6 +124,7 @@ struct Follower<'a, 'm, 'g> {
     trail: Trail<'m>,
     built: &'a Imported<'g>,
     size: usize,
+    opset: i64,
     producers: FxHashMap<&'m str, &'m proto::Node>,
 }
 
@@ -170,6 +178,11 @@ impl<'m> Follower<'_, 'm, '_> {
                 self.change(node, Change::Reshape(place.freed(&self.built.tensor(output).shape())));
                 self.trail.places.insert(output, place);
             }
+            ("Gather" | "GatherND", &[(0, Place { axis: 0, outer: 1, .. })])
+                if operation.output_axis(0, 0).is_none() =>
+            {
+                self.pick(operation)?
+            }
             _ => self.along_axes(operation, &batched)?,
         }
         Ok(())
@@ -204,7 +217,7 @@ impl<'m> Follower<'_, 'm, '_> {
         };
         let first = onward(&batched[0]);
         let Some(place) = first.filter(|_| batched.iter().all(|own| onward(own) == first)) else {
-            refuse!("may mix the examples")
+            refuse!("{MIXES}")
         };
         let len = place.outer * self.size * place.inner;
         for (index, name) in node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
@@ -217,14 +230,10 @@ impl<'m> Follower<'_, 'm, '_> {
             self.change(node, Change::Sizes(slot, shape));
         }
         for (slot, name) in node.inputs.iter().enumerate() {
-            if name.is_empty() || self.place(name).is_some() {
-                continue;
-            }
-            let sizes = self.sizes(name)?;
-            let meets = |&axis: &usize| operation.output_axis(slot, axis) == Some(place.axis);
-            match (0..sizes.len()).find(meets) {
-                Some(axis) if sizes[axis] == 1 && operation.broadcasts() => {}
-                Some(axis) if sizes[axis] == len => {
+            match self.axis_into(operation, slot, place.axis)? {
+                _ if self.place(name).is_some() => {}
+                Some((_, 1)) if operation.broadcasts() => {}
+                Some((axis, size)) if size == len => {
                     self.repeat(node, slot, Place { axis, ..place })?
                 }
                 Some(_) => refuse!("has a different part of `{name}` for each example"),
@@ -234,34 +243,85 @@ impl<'m> Follower<'_, 'm, '_> {
         Ok(())
     }
 
+    /// Follows a gather from the axis of the examples, in which each reads only its own part, and
+    /// all at the same positions. This is how `mask[batch_indices, key_indices]` is exported.
+    fn pick(&mut self, operation: &Operation<'_, 'm, '_>) -> Check<()> {
+        let Some((slices, positions)) = operation.picked_slices() else { refuse!("{MIXES}") };
+        let (each, len) = (slices / self.size, positions.len() / self.size);
+        let own = &positions[..len];
+        let expected = (0..self.size).flat_map(|row| own.iter().map(move |at| row * each + at));
+        ensure!(len > 0 && expected.eq(positions.iter().copied()), "{MIXES}");
+        let output = &operation.node.outputs[0];
+        let place = self.reshaped(Place::ROWS, &[self.size], &self.sizes(output)?)?;
+        let positions = Tensor::from_fn([len], |at| own[at] as i64)?;
+        let shape = place.freed(&self.built.tensor(output).shape());
+        self.change(operation.node, Change::Pick { slices: each, positions, shape });
+        self.trail.places.insert(output, place);
+        Ok(())
+    }
+
     /// Lets an input that doesn't come from the examples serve any number of them.
-    fn repeat(&mut self, node: &proto::Node, slot: usize, place: Place) -> Check<()> {
+    fn repeat(&mut self, node: &'m proto::Node, slot: usize, place: Place) -> Check<()> {
         let (name, x) = (&node.inputs[slot], self.built.tensor(&node.inputs[slot]));
-        let mut is_copied_weight = false;
-        if self.size > 1 && !self.is_expanded(name, x.rank() - place.axis) {
-            // Exporters fold the expansion of a class token, or of a learned initial state.
-            is_copied_weight = x.producer::<Read>().is_some()
-                && matches!(&*node.operator, "Concat" | "LSTM" | "GRU" | "RNN");
-            let is_constant = x.graph().function(&[], &[x], &[])?.states().next().is_none();
-            let differences = place.spread(x).not_equal(place.first_example(x));
-            ensure!(
-                (is_constant || is_copied_weight)
-                    && differences.cast(DType::I64).sum(..).eval()?.item::<i64>()? == 0,
-                "has a different part of `{name}` for each example"
-            );
-        }
+        // Exporters fold the expansion of a weight. Rows that are equal were copied, unless they
+        // are a fresh table of zeros, which a class token or an initial state can't be.
+        let is_varied = |own: Tensor| own.scalars().any(|value| Some(value) != own.get(0));
+        let is_copied_weight = self.size > 1
+            && x.producer::<Read>().is_some()
+            && (matches!(&*node.operator, "Concat" | "LSTM" | "GRU" | "RNN")
+                || is_varied(x.eval()?));
+        let is_alike = match is_copied_weight {
+            true => place.is_alike_now(x)?,
+            false => self.size == 1 || self.stays_alike(name, place)?,
+        };
+        ensure!(is_alike, "has a different part of `{name}` for each example");
         self.change(node, Change::Repeat { slot, place, is_copied_weight });
         Ok(())
     }
 
-    /// Whether a tensor repeats one slice along an axis, which is counted from 1 at the end.
-    fn is_expanded(&self, name: &str, from_end: usize) -> bool {
-        let producer = self.producers.get(name);
-        let Some(node) = producer.filter(|node| matches!(&*node.operator, "Expand" | "Tile"))
-        else {
-            return false;
-        };
-        let source = self.built.tensor(&node.inputs[0]).shape();
-        source.iter().rev().nth(from_end - 1).is_none_or(|size| size.is(1))
+    /// Whether a tensor holds the same for each example, whatever the weights become.
+    fn stays_alike(&self, name: &'m str, place: Place) -> Check<bool> {
+        let (mut pending, mut seen) = (vec![(name, place.axis)], FxHashSet::default());
+        while let Some((name, axis)) = pending.pop() {
+            let x = self.built.tensor(name);
+            if x.graph().function(&[], &[x], &[])?.states().next().is_none() {
+                match (Place { axis, ..place }).is_alike_now(x)? {
+                    true => continue,
+                    false => return Ok(false),
+                }
+            }
+            let producer = self.producers.get(name).filter(|node| node.outputs.len() == 1);
+            let Some(&node) = producer else { return Ok(false) };
+            let operation = Operation { node, built: self.built, opset: self.opset };
+            // An expansion may add the axis. Otherwise it must come from some input.
+            let mut is_explained = node.operator == "Expand";
+            let stretches = operation.broadcasts() || matches!(&*node.operator, "Expand" | "Tile");
+            for (slot, input) in node.inputs.iter().enumerate() {
+                let Some((own, size)) = self.axis_into(&operation, slot, axis)? else { continue };
+                is_explained = true;
+                match size {
+                    1 if stretches => {}
+                    _ if x.shape()[axis].size() != Some(size) => return Ok(false),
+                    _ => pending.extend(seen.insert((input, own)).then_some((&**input, own))),
+                }
+            }
+            if !is_explained {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The axis of an input that runs along this axis of the result, and its size.
+    fn axis_into(
+        &self,
+        operation: &Operation<'_, 'm, '_>,
+        slot: usize,
+        axis: usize,
+    ) -> Check<Option<(usize, usize)>> {
+        let name = &operation.node.inputs[slot];
+        let sizes = if name.is_empty() { Sizes::default() } else { self.sizes(name)? };
+        let mut axes = sizes.into_iter().enumerate();
+        Ok(axes.find(|&(own, _)| operation.output_axis(slot, own) == Some(axis)))
     }
 }

@@ -37,10 +37,22 @@ fn recurrent(size: i64) -> File {
         )
 }
 
+/// BERT's start: an embedding of token types that are all 0, and a lookup by example and position.
+fn lookups(size: i64) -> File {
+    let pairs = Tensor::from_fn([size as usize, 2, 2], |at| [at / 4, 1, at / 4, 0][at % 4] as i64);
+    File::taking(&[size, 2, 4])
+        .with("w", varied(&[3, 4]))
+        .with("types", Tensor::from_fn([size as usize, 2], |_| 0i64).unwrap())
+        .with("pairs", pairs.unwrap())
+        .nodes("e = Gather w types; s = Add x e; p = GatherND s pairs; y = Flatten p")
+}
+
 #[test]
 fn a_freed_model_trains_as_one_that_was_exported_at_the_new_size() {
     let x = varied(&[5, 2, 4]);
-    for (file, width) in [(attention as fn(i64) -> File, 8), (recurrent, 8), (class_token, 12)] {
+    for (file, width) in
+        [(attention as fn(i64) -> File, 8), (recurrent, 8), (lookups, 8), (class_token, 12)]
+    {
         let (reference, target) = (file(5).load(), varied(&[5, width]));
         let g = seafan_graph::Graph::new();
         let built = reference.build_with(&g, &[("x", g.constant(x.clone()))]);
@@ -65,12 +77,18 @@ fn a_freed_model_trains_as_one_that_was_exported_at_the_new_size() {
 #[test]
 fn a_model_that_tells_its_examples_apart_keeps_its_size() {
     let base = File::taking(&[4, 4]).with("w", varied(&[4])).with("table", varied(&[4, 4]));
-    let base = base.ints("zero", &[0]).ints("odd", &[2, 8]).ints("even", &[4, 4]);
+    let base = base
+        .ints("zero", &[0])
+        .ints("swapped", &[1, 0, 2, 3])
+        .ints("odd", &[2, 8])
+        .ints("even", &[4, 4]);
     let base =
         base.ints("last", &[-1]).ints("beyond", &[-9]).ints("four", &[4]).nodes("h = Mul x w");
     for nodes in [
         "y = Add h table",
         "y = Softmax h axis=0",
+        "y = Gather h swapped",
+        "e = Gather table swapped; y = Add h e",
         "y = MatMul table h",
         "t = Transpose h; y = Add h t",
         "m = ReduceMean h zero; y = Sub h m",
