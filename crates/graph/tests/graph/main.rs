@@ -1,9 +1,11 @@
 //! The graph's tests, as one binary.
 
+mod composites;
 mod control;
 mod derivatives;
 mod errors;
 mod finite_differences;
+mod ordered;
 mod programs;
 mod quantized;
 mod random;
