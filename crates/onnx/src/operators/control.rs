@@ -1,5 +1,7 @@
 //! Branches and loops.
 
+use std::cell::Cell;
+
 use seafan_graph::{Axes, Check, Dim, Var, ensure, refuse};
 use seafan_tensor::DType;
 
@@ -69,6 +71,9 @@ struct Loop<'a, 'n, 'g> {
     condition: Option<Var<'g>>,
     /// The number of the body's outputs.
     outputs: usize,
+    /// Whether the body was seen to make a carried value steadily larger or smaller. With named
+    /// sizes, a compiled loop would find that out only when it runs.
+    resizes: Cell<bool>,
 }
 
 fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
@@ -79,6 +84,7 @@ fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
         limit: n.optional(0)?.map(scalar),
         condition: n.optional(1)?.map(scalar),
         outputs,
+        resizes: false.into(),
     };
     ensure!(
         this.limit.or(this.condition).is_some(),
@@ -90,7 +96,7 @@ fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
         .collect::<Check<Vec<_>>>()
         .and_then(|first| this.compiled(&first))
     {
-        Ok(results) if are_sound(&results) => Ok(items(&results)),
+        Ok(results) if are_sound(&results) && !this.resizes.get() => Ok(items(&results)),
         failed => this
             .unrolled(first.to_vec())
             .or_else(|problem| failed.map(|results| items(&results)).map_err(|_| problem)),
@@ -99,12 +105,20 @@ fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
 
 impl<'g> Loop<'_, '_, 'g> {
     fn body(&self, round: Var<'g>, carried: &[Var<'g>]) -> Vec<Var<'g>> {
-        tensors_of(
+        let next = tensors_of(
             self.n,
             "body",
             &[&[round, self.n.g.scalar(DType::Bool, true)], carried].concat(),
             self.outputs,
-        )
+        );
+        let drifts = |(old, new): (&Dim, &Dim)| {
+            let (least, greatest) = (new - old).bounds();
+            (least >= 0) != (greatest <= 0)
+        };
+        let mut pairs = carried.iter().zip(&next[1..]);
+        self.resizes
+            .set(pairs.any(|(old, new)| old.shape().iter().zip(new.shape().iter()).any(drifts)));
+        next
     }
 
     /// A scan, which has a derivative, if the number of rounds can be known first.

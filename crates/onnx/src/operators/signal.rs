@@ -34,11 +34,11 @@ struct Complex<'g> {
 
 impl<'g> Complex<'g> {
     /// From a last axis of one or two parts.
-    fn of(x: Var<'g>) -> Check<Self> {
-        let Some(count @ (1 | 2)) = x.dim(-1).size() else {
+    fn of(n: &Node<'_, 'g>, x: Var<'g>) -> Check<Self> {
+        let count @ (1 | 2) = n.value(n.g.size(x.dim(-1)))?.item::<i64>()? else {
             refuse!("the last size must be 1, for real numbers, or 2, for complex ones")
         };
-        let parts = x.widened()?.split(-1, vec![1; count]);
+        let parts = x.widened()?.split(-1, vec![1; count as usize]);
         Ok(Complex {
             real: parts[0].squeeze(-1),
             imaginary: parts.get(1).map(|part| part.squeeze(-1)),
@@ -115,7 +115,7 @@ fn dft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         None => n.axis("axis", if n.opset < 20 { 1 } else { -2 })?,
     })? as isize;
     ensure!(axis + 1 < x.rank() as isize, "the last axis holds the parts of complex numbers");
-    let signal = Complex::of(x)?.map(|part| part.transpose(axis, -1));
+    let signal = Complex::of(n, x)?.map(|part| part.transpose(axis, -1));
     let given = x.dim(axis);
     let len = size(n, 1)?.unwrap_or(if inverse && one_sided { (given - 1) * 2 } else { given });
     let back = |spectrum: Complex<'g>| spectrum.transform(&len, 1.0).map(|part| part / len.clone());
@@ -143,7 +143,7 @@ fn stft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let len = size(n, 3)?.or(window.map(|window| window.dim(0))).unwrap_or(x.dim(1));
     let starts = n.g.arange((x.dim(1) - &len) / &step + 1) * step;
     let window = window.map(|window| window.reshape([&len]).widened()).transpose()?;
-    let frames = Complex::of(x)?
+    let frames = Complex::of(n, x)?
         .map(|part| part.take(1, starts.unsqueeze(1) + n.g.arange(&len)))
         .map(|part| window.map_or(part, |window| part * window));
     Ok(frames.spectrum(n.flag("onesided", true)?)?.stacked().cast(x.dtype()))

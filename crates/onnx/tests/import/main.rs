@@ -1,0 +1,11 @@
+//! The importer's tests, as one binary. Each builds its own small model.
+
+mod control;
+mod layers;
+mod models;
+#[allow(dead_code)]
+#[path = "../../src/proto.rs"]
+mod proto;
+mod refusals;
+mod sizes;
+mod support;
