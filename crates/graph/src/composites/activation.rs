@@ -137,11 +137,8 @@ impl Operation for Clamp {
 
     fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
         let ([x, least, greatest], d) = (exactly(at.operands)?, at.gradient(0));
-        let chosen = [
-            x.equal(at.results[0]) & least.less_equal(greatest),
-            x.less(least) & least.less_equal(greatest),
-            greatest.less(x) | greatest.less(least),
-        ];
+        let (low, high) = (x.less_equal(least), greatest.less_equal(x.maximum(least)));
+        let chosen = [!(low | high), low & !high, high];
         let share = |(chosen, operand): (Var<'g>, &Var<'g>)| {
             Some(chosen.select(d, 0).sum_to(operand.shape()))
         };
@@ -210,7 +207,7 @@ impl<'g> Var<'g> {
         self.apply(Activation::HardSwish)
     }
 
-    /// This, held between two bounds. An element that equals a bound gets the whole gradient.
+    /// This, held between two bounds. At a bound, the gradient goes to the bound and not to this.
     #[track_caller]
     pub fn clamp(self, least: impl Operand<'g>, greatest: impl Operand<'g>) -> Var<'g> {
         self.graph().apply(Clamp, &[self, least.beside(self), greatest.beside(self)]).get(0)

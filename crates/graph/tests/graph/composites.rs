@@ -52,7 +52,7 @@ fn gradients_at_kinks() {
         (x.elu(2.), [2. * (-3f64).exp(), 2., 1.]),
         (x.hard_sigmoid(1. / 6., 0.5), [0., 1. / 6., 0.]),
         (x.hard_swish(), [0., 0.5, 1.]),
-        (x.clamp(0, 3), [0., 1., 1.]),
+        (x.clamp(-3, 3), [0., 1., 0.]),
     ];
     for (y, slopes) in cases {
         assert_is(y.sum(..).grad([x])[0], &[3], &slopes);
