@@ -263,8 +263,8 @@ impl<'m> Follower<'_, 'm, '_> {
     /// Lets an input that doesn't come from the examples serve any number of them.
     fn repeat(&mut self, node: &'m proto::Node, slot: usize, place: Place) -> Check<()> {
         let (name, x) = (&node.inputs[slot], self.built.tensor(&node.inputs[slot]));
-        // Exporters fold the expansion of a weight. Rows that are equal were copied, unless they
-        // are a fresh table of zeros, which a class token or an initial state can't be.
+        // Exporters fold the expansion of a weight. Equal rows show that, but a fresh table of
+        // zeros has them too, so it counts only where a class token or an initial state stands.
         let is_varied = |own: Tensor| own.scalars().any(|value| Some(value) != own.get(0));
         let is_copied_weight = self.size > 1
             && x.producer::<Read>().is_some()

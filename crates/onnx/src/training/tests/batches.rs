@@ -78,6 +78,7 @@ fn a_freed_model_trains_as_one_that_was_exported_at_the_new_size() {
 fn a_model_that_tells_its_examples_apart_keeps_its_size() {
     let base = File::taking(&[4, 4]).with("w", varied(&[4])).with("table", varied(&[4, 4]));
     let base = base
+        .with("fresh", filled(&[4, 4], 0.0))
         .ints("zero", &[0])
         .ints("swapped", &[1, 0, 2, 3])
         .ints("odd", &[2, 8])
@@ -86,6 +87,7 @@ fn a_model_that_tells_its_examples_apart_keeps_its_size() {
         base.ints("last", &[-1]).ints("beyond", &[-9]).ints("four", &[4]).nodes("h = Mul x w");
     for nodes in [
         "y = Add h table",
+        "y = Add h fresh",
         "y = Softmax h axis=0",
         "y = Gather h swapped",
         "e = Gather table swapped; y = Add h e",
