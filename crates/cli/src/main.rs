@@ -51,17 +51,12 @@ fn main() -> ExitCode {
         Command::Check(command) => command.execute(),
     };
     match outcome {
-        Err(error) if !is_closed_pipe(&error) => {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             let message = terminal::printable_lines(&format!("{error:#}"));
             // If standard error is closed too, the status must do.
             let _ = writeln!(io::stderr(), "error: {message}");
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     }
-}
-
-/// Whether the reader of standard output, such as `head`, has seen all that it wants.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -16,20 +16,37 @@ use crate::output;
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
+    job: Job,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<()> {
+        self.job.execute(|model, inputs, device| {
+            Ok(named_outputs(model, compile(model, inputs, device)?.run_named(inputs)?))
+        })
+    }
+}
+
+// The options of a subcommand that makes a file of tensors from a model and its inputs.
+#[derive(Args)]
+pub struct Job {
+    #[command(flatten)]
     source: ModelAndInputs,
-    /// Where the outputs go: a .npz or .safetensors file, or .npy if there is only one
+    /// Where the results go, under the model's names: .npz, .safetensors, or .npy for just one
     #[arg(short, long, value_name = "FILE", value_parser = output::tensor_file)]
     output: PathBuf,
     #[command(flatten)]
     device: DeviceOptions,
 }
 
-impl Run {
-    pub fn execute(self) -> Result<()> {
+impl Job {
+    pub fn execute(
+        self,
+        compute: fn(&Model, &Tensors, &dyn Device) -> Result<Tensors>,
+    ) -> Result<()> {
         let (model, inputs) = self.source.load()?;
         output::protect(&self.output, &model, self.source.paths())?;
-        let mut program = compile(&model, &inputs, &*self.device.open()?)?;
-        Ok(files::save(&self.output, &named_outputs(&model, program.run_named(&inputs)?))?)
+        Ok(files::save(&self.output, &compute(&model, &inputs, &*self.device.open()?)?)?)
     }
 }
 
