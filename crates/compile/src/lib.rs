@@ -12,6 +12,7 @@ mod layout;
 mod lower;
 mod memory;
 mod order;
+mod prologue;
 mod roots;
 mod schedule;
 mod target;
@@ -19,7 +20,8 @@ mod widen;
 
 pub use group::{Expr, Group, Instruction, Store};
 pub use hoist::{Hoisted, hoist, is_fixed};
-pub use memory::MemoryPlan;
+pub use memory::{Arena, MemoryPlan};
+pub use prologue::{Prologues, Sources};
 pub use schedule::{Buffer, Call, Home, Schedule, Step, View, Work};
 pub use target::{Demands, Order, Target};
 pub use widen::widen_halves;

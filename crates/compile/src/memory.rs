@@ -11,39 +11,61 @@ use crate::{Home, Schedule};
 pub struct MemoryPlan {
     /// Each buffer's offset in bytes. It means nothing for one with another home.
     pub offsets: Vec<usize>,
+    /// The offset of each step's scratch space.
+    pub scratch: Vec<usize>,
     /// The size of the arena.
     pub bytes: usize,
 }
 
+/// What a device wants of its arena.
+#[derive(Clone, Copy, Debug)]
+pub struct Arena<'a> {
+    /// Offsets are multiples of this.
+    pub alignment: usize,
+    /// The scratch bytes of each step, if they are to be part of the plan.
+    pub scratch: &'a [usize],
+    /// For how many further steps a dead buffer of up to [`Arena::LINGERING_BYTES`] stays
+    /// reserved. Steps that share no memory can overlap in time.
+    pub linger: usize,
+}
+
+impl Arena<'_> {
+    /// A step on a larger buffer keeps a device busy by itself.
+    pub const LINGERING_BYTES: usize = 16 << 20;
+}
+
 impl MemoryPlan {
     /// Walks the steps, giving each buffer the tightest free gap when it is first written, and
-    /// freeing that after its last use. Offsets are multiples of `alignment`.
-    pub fn new(schedule: &Schedule, alignment: usize) -> Result<MemoryPlan> {
-        let mut last_use = vec![0; schedule.buffers.len()];
+    /// freeing that after its last use.
+    pub fn new(schedule: &Schedule, arena: Arena<'_>) -> Result<MemoryPlan> {
+        let (buffers, steps) = (&schedule.buffers, schedule.steps.len());
+        let mut last_use = vec![0; buffers.len()];
         for (index, step) in schedule.steps.iter().enumerate() {
             step.reads().chain(step.writes()).for_each(|view| last_use[view.buffer] = index);
         }
-        let size = |buffer: usize| schedule.buffers[buffer].bytes.next_multiple_of(alignment);
-        let (mut offsets, mut live, mut gaps) =
-            (vec![0; last_use.len()], vec![false; last_use.len()], Gaps::default());
+        let (mut offsets, mut scratch) = (vec![None; buffers.len()], Vec::with_capacity(steps));
+        let (mut gaps, mut freed_after) = (Gaps::default(), vec![Vec::new(); steps + arena.linger]);
         for (index, step) in schedule.steps.iter().enumerate() {
+            let mut reserve = |bytes: usize, last: usize| {
+                let size = bytes.next_multiple_of(arena.alignment);
+                let offset = if size == 0 { Some(0) } else { gaps.take(size) };
+                let offset = offset.ok_or_else(|| {
+                    Error::Device("the program needs more memory than can be addressed".into())
+                })?;
+                let linger = if size <= Arena::LINGERING_BYTES { arena.linger } else { 0 };
+                freed_after[last + linger].extend((size > 0).then_some((offset, size)));
+                Result::<usize>::Ok(offset)
+            };
             for buffer in step.writes().map(|view| view.buffer) {
-                if schedule.buffers[buffer].home == Home::Arena
-                    && size(buffer) > 0
-                    && !std::mem::replace(&mut live[buffer], true)
-                {
-                    offsets[buffer] = gaps.take(size(buffer)).ok_or_else(|| {
-                        Error::Device("the program needs more memory than can be addressed".into())
-                    })?;
+                if buffers[buffer].home == Home::Arena && offsets[buffer].is_none() {
+                    offsets[buffer] = Some(reserve(buffers[buffer].bytes, last_use[buffer])?);
                 }
             }
-            for buffer in step.reads().chain(step.writes()).map(|view| view.buffer) {
-                if last_use[buffer] == index && std::mem::take(&mut live[buffer]) {
-                    gaps.release(offsets[buffer], size(buffer));
-                }
-            }
+            scratch.push(reserve(arena.scratch.get(index).copied().unwrap_or(0), index)?);
+            freed_after[index].drain(..).for_each(|(offset, size)| gaps.release(offset, size));
         }
-        Ok(MemoryPlan { offsets, bytes: gaps.end })
+        let offsets = offsets.into_iter().map(Option::unwrap_or_default).collect();
+        Ok(MemoryPlan { offsets, scratch, bytes: gaps.end })
     }
 }
 

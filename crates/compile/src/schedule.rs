@@ -1,9 +1,11 @@
 //! Steps over buffers: what the passes work on, and what a device turns into its tape.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
-use seafan_graph::{Node, Origin, State};
+use seafan_graph::primitives::Control;
+use seafan_graph::{Function, Node, Origin, State, Type};
 use seafan_tensor::{DType, Layout, Tensor};
 
 use crate::Group;
@@ -86,8 +88,59 @@ pub struct Call {
     pub epilogue: Option<Group>,
 }
 
+impl Call {
+    /// Lays a loop's carried values out side by side. Gives each one's bytes, with whether its last
+    /// value is read, and the size of them all.
+    pub fn carried_places(
+        &self,
+        control: &Control,
+        alignment: usize,
+    ) -> (Vec<(Range<usize>, bool)>, usize) {
+        let mut total = 0;
+        let place = |(view, result): (&View, &Option<View>)| {
+            let bytes = total..total + view.bytes().len();
+            total = bytes.end.next_multiple_of(alignment);
+            (bytes, result.is_some())
+        };
+        (
+            self.operands[..control.carried(self.operands.len())]
+                .iter()
+                .zip(&self.results)
+                .map(place)
+                .collect(),
+            total,
+        )
+    }
+
+    /// The bodies of its branch or loop, each returning only what is read: a loop's carried
+    /// values, and the results that the call has.
+    pub fn pruned_bodies(&self, control: &Control) -> Vec<Function> {
+        let wanted = |index: usize| {
+            index < control.carried(self.operands.len())
+                || self.results.get(index).is_none_or(Option::is_some)
+        };
+        let pruned = |body: &Arc<Function>| {
+            let outputs = body.outputs().iter().enumerate().filter(|(index, _)| wanted(*index));
+            body.returning(&outputs.map(|(_, &output)| output).collect::<Vec<_>>())
+        };
+        control.bodies.iter().map(pruned).collect()
+    }
+}
+
 impl View {
-    pub(crate) fn with(&self, layout: Layout) -> View {
+    /// Its type.
+    pub fn ty(&self) -> Type {
+        Type::new(self.dtype, &self.layout.shape[..])
+    }
+
+    /// The bytes of its buffer from its first element to its last.
+    pub fn bytes(&self) -> Range<usize> {
+        let (span, size) = (self.layout.span().unwrap_or(0..0), self.dtype.size());
+        span.start * size..span.end * size
+    }
+
+    /// Other elements of the same buffer.
+    pub fn with(&self, layout: Layout) -> View {
         View { layout, ..*self }
     }
 }

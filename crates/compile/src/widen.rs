@@ -1,6 +1,6 @@
 //! Makes `f16` and `bf16` storage types: arithmetic on them happens in `f32`.
 
-use seafan_graph::primitives::{Conv, Elementwise, MatMul, Pool, Reduce, Scatter};
+use seafan_graph::primitives::{Conv, Cumulative, Elementwise, MatMul, Pool, Reduce, Scatter};
 use seafan_graph::{Function, Result, Var};
 use seafan_tensor::DType;
 
@@ -14,6 +14,7 @@ pub fn widen_halves(function: &Function) -> Result<Function> {
         let half = operands.iter().map(|operand| operand.dtype()).find(|&dtype| is_half(dtype))?;
         let computes = op.is::<Elementwise>()
             || op.is::<Reduce>()
+            || op.is::<Cumulative>()
             || op.is::<Scatter>()
             || op.is::<MatMul>()
             || op.is::<Conv>()

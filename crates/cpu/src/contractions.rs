@@ -194,8 +194,7 @@ pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
             }
         }
     } else if let Some(conv) = op.get::<Conv>() {
-        let types = [&operands[0], &operands[1], result]
-            .map(|view| Type::new(view.dtype, &view.layout.shape[..]));
+        let types = [&operands[0], &operands[1], result].map(View::ty);
         (convolution(conv, &types).filter_gradient(level), dense())
     } else {
         let (matmul, operands) = oriented(call, result);

@@ -26,27 +26,10 @@ pub(crate) struct Nested {
 impl Nested {
     pub fn compile(control: &Control, call: &Call, machine: &Machine) -> Result<Nested> {
         let own = control.split(&call.operands).0;
-        let count = match control.flow {
-            Flow::Cond => 0,
-            Flow::Scan { carried, .. } => carried,
-            Flow::While => own.len(),
-        };
-        let (mut carried, mut set_bytes) = (Vec::new(), 0);
-        for (view, result) in own[..count].iter().zip(&call.results) {
-            let end = set_bytes + view.layout.len() * view.dtype.size();
-            carried.push((set_bytes..end, result.is_some()));
-            set_bytes = end.next_multiple_of(ALIGNMENT);
-        }
-        let tape = |body: &std::sync::Arc<seafan_graph::Function>| {
-            let wanted = body.outputs().iter().enumerate().filter(|&(index, _)| {
-                index < count || call.results.get(index).is_none_or(Option::is_some)
-            });
-            Tape::compile(
-                &body.returning(&wanted.map(|(_, &output)| output).collect::<Vec<_>>()),
-                machine,
-            )
-        };
-        let tapes = control.bodies.iter().map(tape).collect::<Result<_>>()?;
+        let (carried, set_bytes) = call.carried_places(control, ALIGNMENT);
+        let bodies = call.pruned_bodies(control);
+        let tapes =
+            bodies.iter().map(|body| Tape::compile(body, machine)).collect::<Result<_>>()?;
         Ok(Nested { flow: control.flow.clone(), tapes, own: own.len(), carried, set_bytes })
     }
 

@@ -30,8 +30,7 @@ impl Piece {
 
     /// Just the bytes of a dense view.
     pub fn dense(view: &View) -> Piece {
-        let (span, size) = (view.layout.span().unwrap_or(0..0), view.dtype.size());
-        Piece { buffer: view.buffer, bytes: Some(span.start * size..span.end * size) }
+        Piece { buffer: view.buffer, bytes: Some(view.bytes()) }
     }
 }
 
@@ -111,11 +110,7 @@ pub(crate) fn choose(step: &Step, machine: &Machine) -> Result<Chosen> {
     } else if let Some(control) = op.get::<Control>() {
         Chosen::dense(control::Nested::compile(control, call, machine)?, call)
     } else {
-        let operands = call
-            .operands
-            .iter()
-            .map(|view| Type::new(view.dtype, &view.layout.shape[..]))
-            .collect();
+        let operands = call.operands.iter().map(View::ty).collect();
         let used = call.results.iter().map(Option::is_some).collect();
         Chosen::dense(Interpreted { node: call.node.clone(), operands, used }, call)
     })
@@ -135,8 +130,7 @@ fn indexing(call: &Call, level: Level) -> Option<Chosen> {
                 number(size),
                 *negative_from_end,
             );
-            let check =
-                Some((call.node.clone(), Type::new(indices.dtype, &indices.layout.shape[..])));
+            let check = Some((call.node.clone(), indices.ty()));
             Some(Chosen {
                 action: Box::new(Compiled { kernel, check }),
                 reads: vec![Piece::whole(indices)],

@@ -1,11 +1,10 @@
 //! The plans of one program, and what they share.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
-use seafan_compile::{Hoisted, hoist, widen_halves};
-use seafan_graph::{Compiler, Function, LockedStates, Plan, Report, Result, StepReport};
+use seafan_compile::{Hoisted, Prologues, hoist, widen_halves};
+use seafan_graph::{Compiler, Function, LockedStates, Plan, Report, Result};
 use seafan_tensor::{DType, Tensor, TensorView, TensorViewMut};
 
 use crate::contractions::pack_weights;
@@ -17,22 +16,12 @@ pub(crate) struct CpuCompiler {
     machine: Machine,
     /// As large as the largest plan that has run needs.
     arena: Arc<Mutex<Option<Tensor>>>,
-    /// Each lives as long as some plan needs it.
-    prologues: FxHashMap<Function, Weak<Mutex<Prologue>>>,
+    prologues: Prologues<Prologue>,
 }
 
 impl CpuCompiler {
     pub fn new(machine: Machine) -> CpuCompiler {
-        CpuCompiler { machine, arena: Arc::default(), prologues: FxHashMap::default() }
-    }
-
-    fn prologue(&mut self, function: Function) -> Result<Arc<Mutex<Prologue>>> {
-        if let Some(shared) = self.prologues.get(&function).and_then(Weak::upgrade) {
-            return Ok(shared);
-        }
-        let prologue = Arc::new(Mutex::new(Prologue::compile(&function, &self.machine)?));
-        self.prologues.insert(function, Arc::downgrade(&prologue));
-        Ok(prologue)
+        CpuCompiler { machine, arena: Arc::default(), prologues: Prologues::default() }
     }
 }
 
@@ -40,9 +29,9 @@ impl Compiler for CpuCompiler {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
         let plain = widen_halves(&function.expand(&|_, _| false)?)?;
         let Hoisted { prologues, main } = hoist(&pack_weights(&plain, self.machine.level)?);
-        self.prologues.retain(|_, prologue| prologue.strong_count() > 0);
-        let prologues: Vec<_> =
-            prologues.into_iter().map(|function| self.prologue(function)).collect::<Result<_>>()?;
+        let prologues = self
+            .prologues
+            .share(prologues, |function| Prologue::compile(function, &self.machine))?;
         let tape = Tape::compile(&main, &self.machine)?;
         Ok(Box::new(CpuPlan {
             arena_bytes: prologues
@@ -119,13 +108,8 @@ impl Plan for CpuPlan {
         };
         for prologue in &self.prologues {
             let prologue = prologue.lock();
-            let once = |step: StepReport| StepReport {
-                description: format!("once: {}", step.description),
-                ..step
-            };
-            report.steps.extend(prologue.tape.report().into_iter().map(once));
-            report.derived_bytes +=
-                prologue.results.iter().map(|result| result.bytes().len()).sum::<usize>();
+            let derived = prologue.results.iter().map(|result| result.bytes().len()).sum();
+            report.add_prologue(prologue.tape.report(), prologue.tape.arena_bytes, derived);
         }
         report.steps.extend(self.tape.report());
         report

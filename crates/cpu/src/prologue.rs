@@ -1,6 +1,7 @@
 //! What is derived from weights alone, and kept until one of them changes.
 
-use seafan_graph::{Function, LockedStates, Result, State};
+use seafan_compile::Sources;
+use seafan_graph::{Function, LockedStates, Result};
 use seafan_kernels::Threads;
 use seafan_tensor::Tensor;
 
@@ -10,9 +11,7 @@ use crate::tape::Tape;
 pub(crate) struct Prologue {
     pub tape: Tape,
     pub results: Vec<Tensor>,
-    /// The states that it reads, each with the version that the results come from.
-    sources: Vec<(State, u64)>,
-    computed: bool,
+    sources: Sources,
 }
 
 impl Prologue {
@@ -24,8 +23,7 @@ impl Prologue {
             results: types
                 .map(|ty| Tensor::zeros(ty.dtype, ty.shape.sizes().unwrap_or_default()))
                 .collect::<Result<_, _>>()?,
-            sources: function.states().map(|state| (state.clone(), 0)).collect(),
-            computed: false,
+            sources: Sources::of(function),
         })
     }
 
@@ -36,19 +34,9 @@ impl Prologue {
         arena: &mut [u8],
         threads: &Threads,
     ) -> Result<()> {
-        for (state, version) in &mut self.sources {
-            self.computed &= std::mem::replace(version, states.read(state).version()) == *version;
-        }
-        if !self.computed {
-            self.tape.run(
-                [].into_iter(),
-                self.results.iter_mut().map(Tensor::bytes_mut),
-                Some(states),
-                arena,
-                threads,
-            )?;
-            self.computed = true;
-        }
-        Ok(())
+        let results = self.results.iter_mut().map(Tensor::bytes_mut);
+        self.sources.refresh(states, |states| {
+            self.tape.run([].into_iter(), results, Some(states), arena, threads)
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use seafan_compile::{Home, MemoryPlan, Schedule};
+use seafan_compile::{Arena, Home, MemoryPlan, Schedule};
 use seafan_graph::{Access, Function, LockedStates, Origin, Result, State, StepReport};
 use seafan_kernels::{Operands, Threads};
 use seafan_tensor::Tensor;
@@ -64,7 +64,8 @@ impl Tape {
         let scratch =
             |chosen: &kernels::Chosen| chosen.action.scratch_bytes(machine.threads.count());
         let reserved = actions.iter().map(scratch).max().unwrap_or(0).next_multiple_of(ALIGNMENT);
-        let memory = MemoryPlan::new(&schedule, ALIGNMENT)?;
+        let memory =
+            MemoryPlan::new(&schedule, Arena { alignment: ALIGNMENT, scratch: &[], linger: 0 })?;
 
         let (mut states, mut constants) = (FxHashMap::default(), Vec::new());
         let first_output = 1 + function.inputs().len();

@@ -72,6 +72,23 @@ pub struct StepReport {
 }
 
 impl Report {
+    /// Adds steps that run only when a weight has changed, and keep `derived_bytes` of results.
+    pub fn add_prologue(
+        &mut self,
+        steps: Vec<StepReport>,
+        arena_bytes: usize,
+        derived_bytes: usize,
+    ) {
+        let once = |step: StepReport| StepReport {
+            description: format!("once: {}", step.description),
+            flops: 0,
+            ..step
+        };
+        self.steps.extend(steps.into_iter().map(once));
+        self.arena_bytes = self.arena_bytes.max(arena_bytes);
+        self.derived_bytes += derived_bytes;
+    }
+
     /// How many steps run on the reference interpreter.
     pub fn interpreted_steps(&self) -> usize {
         self.steps.iter().filter(|step| step.interpreted).count()

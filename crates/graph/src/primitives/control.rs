@@ -54,6 +54,15 @@ impl Control {
         operands.split_at(operands.len().saturating_sub(self.captured))
     }
 
+    /// How many of its first operands a loop carries from round to round, out of so many in all.
+    pub fn carried(&self, operands: usize) -> usize {
+        match self.flow {
+            Flow::Cond => 0,
+            Flow::Scan { carried, .. } => carried,
+            Flow::While => operands.saturating_sub(self.captured),
+        }
+    }
+
     /// The types of the inputs that the bodies take before the captured ones.
     pub(crate) fn parameter_types(flow: &Flow, own: &[Type]) -> Check<Vec<Type>> {
         match flow {

@@ -216,7 +216,7 @@ fn integer_power(base: i128, exponent: i128) -> i128 {
 
 /// The plain formulas give `0 * ∞` at a zero base or exponent, where the limits are zero.
 fn power_gradients<'g>(base: Var<'g>, exponent: Var<'g>, y: Var<'g>, d: Var<'g>) -> [Var<'g>; 2] {
-    let lowered = exponent.equal(0).select(1, exponent - 1);
+    let lowered = exponent.equal(0).select(base.equal(0).select(1, exponent - 1), exponent - 1);
     [d * exponent * base.pow(lowered), d * y * base.equal(0).select(1, base).log()]
 }
 

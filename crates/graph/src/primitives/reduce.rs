@@ -211,7 +211,9 @@ impl<'g> Var<'g> {
             let &[axis] = axes else { refuse!("it takes one axis") };
             ensure!(!self.shape()[axis].is(0), "axis {axis} is empty");
             let found = self.equal(self.reduce(extreme, Keep(axis))) | self.is_nan();
-            Ok(found.select(self.positions(axis as isize), i64::MAX).min(Keep(axis)))
+            // Taking the last position fails, as it should, if a named size turns out to be 0.
+            let positions = self.positions(axis as isize);
+            Ok(found.select(positions, positions.slice(axis as isize, -1..)).min(Keep(axis)))
         })
     }
 }
