@@ -1,0 +1,196 @@
+//! Chooses what runs each step.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use seafan_compile::{Call, Demands, Home, Order, Schedule, Step, Target, View, Work};
+use seafan_graph::primitives::{
+    ArgSort, Bitcast, CheckIndex, Control, Conv, Cumulative, Elementwise,
+};
+use seafan_graph::primitives::{Gather, MatMul, Pool, Scatter};
+use seafan_graph::{Node, Problem, Result, Type};
+
+use crate::backend::{ALIGNMENT, Routine};
+use crate::convolution::Convolution;
+use crate::generate::{self, Kernel, SCRATCH};
+use crate::product::{Product, bias_of};
+use crate::tape::Context;
+
+/// Up to this many multiplications, a product is quicker as a plain reduction than in cuBLASLt.
+const SMALL_PRODUCT: usize = 1 << 21;
+
+pub(crate) struct CudaTarget;
+
+impl Target for CudaTarget {
+    fn fuses(&self, _: Elementwise) -> bool {
+        true
+    }
+
+    fn demands(&self, node: &Node, _: &[Type]) -> Demands {
+        let (op, strided) = (&node.op, Demands::new(Order::Any, Order::RowMajor));
+        match () {
+            _ if op.is::<MatMul>() => Demands::new(Order::Any, Order::Matrices),
+            _ if op.is::<Conv>() => Demands::new(Order::RowMajor, Order::RowMajor),
+            _ if op.is::<Control>() => Demands::new(Order::RowMajor, Order::RowMajor).fallible(),
+            _ if op.is::<CheckIndex>() => strided.fallible(),
+            _ => strided,
+        }
+    }
+
+    fn epilogue_columns(&self, call: &Call) -> Option<usize> {
+        let result = &call.results[0].as_ref()?.layout;
+        result
+            .shape
+            .last()
+            .copied()
+            .filter(|_| call.node.op.is::<MatMul>() && result.is_contiguous())
+    }
+}
+
+/// One argument of a launch.
+pub(crate) struct Argument {
+    pub buffer: usize,
+    /// The bytes of it that the routine touches. It gets the address of the first.
+    pub bytes: Option<Range<usize>>,
+    pub written: bool,
+}
+
+impl Argument {
+    pub fn of(view: &View, written: bool) -> Argument {
+        Argument { buffer: view.buffer, bytes: Some(view.bytes()), written }
+    }
+}
+
+/// Part of a step.
+pub(crate) enum Launch {
+    Generated(Kernel),
+    Library(Arc<dyn Routine>, Vec<Argument>),
+}
+
+/// What a step launches, and what the tape says of it.
+pub(crate) struct Chosen {
+    pub launches: Vec<Launch>,
+    pub description: String,
+    pub flops: u64,
+}
+
+fn generated(kernels: impl IntoIterator<Item = Kernel>, description: String) -> Chosen {
+    Chosen { launches: kernels.into_iter().map(Launch::Generated).collect(), description, flops: 0 }
+}
+
+/// The launches of any step but a branch or a loop.
+pub(crate) fn choose(
+    step: &Step,
+    schedule: &Schedule,
+    context: &mut Context<'_>,
+) -> Result<Chosen> {
+    let call = match &step.work {
+        Work::Group(group) => return Ok(generated(generate::group(group), group.to_string())),
+        Work::Copy(from, to) => {
+            return Ok(generated(generate::copy(from, to), format!("copy {}", to.ty())));
+        }
+        Work::Call(call) => call,
+    };
+    let (op, result) =
+        (&call.node.op, call.results[0].as_ref().expect("a call has its first result"));
+    let one = |kernel| Ok(generated([kernel], format!("{} {}", op.name(), result.ty())));
+    let operands = &call.operands;
+    if op.is::<MatMul>() {
+        product(call, result, schedule, context)
+    } else if let Some(conv) = op.get::<Conv>() {
+        let [x, _, y] = conv.arrange([&operands[0], &operands[1]], result);
+        let convolution =
+            Convolution::of(conv, result.dtype, &x.layout.shape, &y.layout.shape, context.tf32);
+        let launch = Launch::Library(
+            context.backend.convolution(&convolution)?,
+            library_arguments([&operands[0], &operands[1]], result),
+        );
+        Ok(Chosen {
+            launches: vec![launch],
+            description: format!("cuDNN {} {}", op.name(), result.ty()),
+            flops: convolution.flops(),
+        })
+    } else if let Some(pool) = op.get::<Pool>() {
+        let taps = operands.get(1).or(call.results.get(1).and_then(Option::as_ref));
+        one(generate::pool(pool, &operands[0], taps, result))
+    } else if let Some(CheckIndex { size, negative_from_end, .. }) = op.get() {
+        context.checks.push((call.node.clone(), operands[0].ty()));
+        one(generate::check_indices(
+            &operands[0],
+            result,
+            size.size().unwrap_or(0),
+            *negative_from_end,
+            context.checks.len(),
+        ))
+    } else if let Some(&Gather(axis)) = op.get() {
+        one(generate::gather(axis, &operands[0], &operands[1], result))
+    } else if let Some(&Scatter { axis, combine }) = op.get() {
+        one(generate::scatter(axis, combine, result, &operands[1], &operands[2]))
+    } else if let Some(&Cumulative { axis, combine }) = op.get() {
+        one(generate::cumulative(axis, combine, &operands[0], result))
+    } else if let Some(sort) = op.get::<ArgSort>() {
+        one(generate::argsort(sort, &operands[0], result))
+    } else if op.is::<Bitcast>() {
+        Ok(generated(
+            generate::copy(&View { dtype: result.dtype, ..operands[0].clone() }, result),
+            format!("copy {}", result.ty()),
+        ))
+    } else {
+        let problem = Problem("it has no kernel for the GPU: run this program on the CPU".into());
+        Err(problem.at(&step.origin, operands.iter().map(View::ty).collect()))
+    }
+}
+
+fn library_arguments([first, second]: [&View; 2], result: &View) -> Vec<Argument> {
+    let workspace = Argument { buffer: SCRATCH, bytes: None, written: true };
+    vec![
+        Argument::of(first, false),
+        Argument::of(second, false),
+        Argument::of(result, true),
+        workspace,
+    ]
+}
+
+fn product(call: &Call, c: &View, schedule: &Schedule, context: &Context<'_>) -> Result<Chosen> {
+    let (views, epilogue) = ([&call.operands[0], &call.operands[1], c], call.epilogue.as_ref());
+    let terms = views[0].layout.shape[c.layout.shape.len() - 1];
+    let multiplications = c.layout.len() * terms;
+    // In a loop's body, inputs and outputs are slices of sequences, and only as aligned as their size.
+    let alignment = |view: &View| {
+        let buffer = &schedule.buffers[view.buffer];
+        let sliced =
+            if matches!(buffer.home, Home::Input(_) | Home::Output(_)) { buffer.bytes } else { 0 };
+        1 << (ALIGNMENT | sliced | view.bytes().start).trailing_zeros()
+    };
+    let (kind, launches) = match Product::of(views, &alignment, context.tf32) {
+        _ if multiplications <= SMALL_PRODUCT => (
+            "small",
+            generate::small_product(views, epilogue).into_iter().map(Launch::Generated).collect(),
+        ),
+        None => ("tiled", vec![Launch::Generated(generate::tiled_product(views, epilogue))]),
+        Some((product, operands)) => {
+            let row_major = std::ptr::eq(operands[0], views[1]) && product.batch == 1;
+            let bias = epilogue
+                .and_then(|group| bias_of(group, c))
+                .filter(|bias| row_major && alignment(bias) >= 16);
+            let mut arguments = library_arguments(operands, c);
+            arguments.extend(bias.map(|bias| Argument::of(bias, false)));
+            let library = Launch::Library(
+                context.backend.product(&Product { bias: bias.is_some(), ..product })?,
+                arguments,
+            );
+            let rest = epilogue
+                .filter(|_| bias.is_none())
+                .into_iter()
+                .flat_map(generate::group)
+                .map(Launch::Generated);
+            ("cuBLASLt", [library].into_iter().chain(rest).collect())
+        }
+    };
+    let then = epilogue.map(|group| format!(", then {group}")).unwrap_or_default();
+    Ok(Chosen {
+        launches,
+        description: format!("{kind} product {} over {terms}{then}", c.ty()),
+        flops: 2 * multiplications as u64,
+    })
+}

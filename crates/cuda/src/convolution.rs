@@ -1,0 +1,174 @@
+//! The arguments of a convolution for cuDNN.
+
+use seafan_graph::primitives::{Conv, ConvRole, Slice, Span, WindowAxis};
+use seafan_graph::{Dim, Function, Operation, Result, Shape};
+use seafan_tensor::DType;
+
+/// One spatial axis, in numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Window {
+    pub input: usize,
+    pub output: usize,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub pad_before: usize,
+}
+
+impl Window {
+    pub fn of(axis: &WindowAxis) -> Window {
+        let number = |size: &Dim| size.size().expect("sizes are bound before a device sees them");
+        let [input, output, taps, pad_before] =
+            [&axis.input, &axis.output, &axis.taps, &axis.pad_before].map(number);
+        Window { input, output, taps, stride: axis.stride, dilation: axis.dilation, pad_before }
+    }
+
+    fn reach(self) -> usize {
+        (self.taps - 1) * self.dilation + 1
+    }
+
+    /// Whether padding both sides alike, as cuDNN does, gives this many outputs, and each of them
+    /// touches the image.
+    fn is_symmetric(self) -> bool {
+        let outputs = (self.input + 2 * self.pad_before)
+            .checked_sub(self.reach())
+            .map(|room| room / self.stride + 1);
+        outputs == Some(self.output) && self.pad_before < self.reach()
+    }
+}
+
+/// One of a convolution's roles, on row-major tensors with two or three spatial axes. Without
+/// tensor cores, cuDNN's fast kernels are for that order and not for channels-last.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Convolution {
+    pub dtype: DType,
+    pub role: ConvRole,
+    pub batch: usize,
+    pub groups: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+    pub axes: Vec<Window>,
+    /// Whether tensor cores may round `f32` operands to 10 bits.
+    pub tf32: bool,
+}
+
+impl Convolution {
+    /// `x` and `y` are the shapes of the two images.
+    pub fn of(conv: &Conv, dtype: DType, x: &[usize], y: &[usize], tf32: bool) -> Convolution {
+        let unit = Window { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, pad_before: 0 };
+        let axes = (conv.axes.len() == 1)
+            .then_some(unit)
+            .into_iter()
+            .chain(conv.axes.iter().map(Window::of))
+            .collect();
+        Convolution {
+            dtype,
+            role: conv.role,
+            batch: x[0],
+            groups: conv.groups,
+            inputs: x[1],
+            outputs: y[1],
+            axes,
+            tf32,
+        }
+    }
+
+    /// The shapes of the image, the filter and the convolved image.
+    pub fn shapes(&self) -> [Vec<usize>; 3] {
+        let shape = |first, second, size: fn(&Window) -> usize| {
+            [first, second].into_iter().chain(self.axes.iter().map(size)).collect()
+        };
+        [
+            shape(self.batch, self.inputs, |axis| axis.input),
+            shape(self.outputs, self.inputs / self.groups, |axis| axis.taps),
+            shape(self.batch, self.outputs, |axis| axis.output),
+        ]
+    }
+
+    /// The shapes of its two operands and its result.
+    pub fn argument_shapes(&self) -> [Vec<usize>; 3] {
+        let [x, w, y] = self.shapes();
+        match self.role {
+            ConvRole::Forward => [x, w, y],
+            ConvRole::InputGradient => [y, w, x],
+            ConvRole::FilterGradient => [x, y, w],
+        }
+    }
+
+    pub fn flops(&self) -> u64 {
+        let [_, filter, y] = self.shapes();
+        2 * y.iter().chain(&filter[1..]).map(|&size| size as u64).product::<u64>()
+    }
+}
+
+/// Rewrites the convolutions that cuDNN can't express: an empty one gives zeros, and one with
+/// uneven padding gets an image that is padded beforehand.
+pub(crate) fn make_regular(function: &Function) -> Result<Function> {
+    function.rewrite(&mut |g, op, operands| {
+        let conv: &Conv = op.get()?;
+        let result = conv.types(&[&operands[0].ty(), &operands[1].ty()]).ok()?.pop()?;
+        if operands.iter().any(|operand| operand.ty().count() == Some(0)) {
+            return Some(vec![g.full(result.dtype, result.shape, 0)]);
+        }
+        if conv.axes.iter().all(|axis| Window::of(axis).is_symmetric()) {
+            return None;
+        }
+        let image =
+            if conv.role == ConvRole::InputGradient { result.shape } else { operands[0].shape() };
+        let (mut padded, mut spans, mut axes) =
+            (image.to_vec(), Span::whole(&image), conv.axes.clone());
+        for ((size, span), axis) in padded[2..].iter_mut().zip(&mut spans[2..]).zip(&mut axes) {
+            let read = (&axis.output - 1) * axis.stride + axis.reach();
+            (span.start, *size) =
+                (axis.pad_before.clone(), read.greatest(&axis.pad_before + &axis.input));
+            (axis.input, axis.pad_before, axis.pad_after) = (read, 0.into(), 0.into());
+        }
+        // The windows may stop short of the padded image's end.
+        let read: Shape = image[..2].iter().chain(axes.iter().map(|axis| &axis.input)).collect();
+        let convolve =
+            |first| g.apply(Conv { axes: axes.clone(), ..*conv }, &[first, operands[1]]).get(0);
+        Some(vec![match conv.role {
+            ConvRole::InputGradient => {
+                convolve(operands[0]).place(Span::whole(&read), padded, 0).apply(Slice(spans))
+            }
+            _ => convolve(operands[0].place(spans, padded, 0).apply(Slice(Span::whole(&read)))),
+        }])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_even_padding_goes_to_the_library_as_it_is() {
+        let window = |input, output, taps, stride, pad_before| Window {
+            input,
+            output,
+            taps,
+            stride,
+            dilation: 1,
+            pad_before,
+        };
+        assert!(window(8, 8, 3, 1, 1).is_symmetric());
+        // The padding after the image is never read, so it may be there.
+        assert!(window(8, 4, 3, 2, 1).is_symmetric());
+        assert!(!window(8, 4, 3, 2, 0).is_symmetric());
+        assert!(!window(8, 8, 4, 1, 1).is_symmetric());
+    }
+
+    #[test]
+    fn one_spatial_axis_becomes_two() {
+        let [input, output, taps, pad_before, pad_after] = [9, 7, 3, 0, 0].map(Dim::from);
+        let axes =
+            vec![WindowAxis { input, output, taps, stride: 1, dilation: 1, pad_before, pad_after }];
+        let conv = Convolution::of(
+            &Conv { role: ConvRole::Forward, groups: 2, axes },
+            DType::F32,
+            &[5, 4, 9],
+            &[5, 6, 7],
+            false,
+        );
+        assert_eq!(conv.shapes(), [[5, 4, 1, 9], [6, 2, 1, 3], [5, 6, 1, 7]]);
+    }
+}

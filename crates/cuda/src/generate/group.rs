@@ -1,0 +1,284 @@
+//! Fused groups.
+//!
+//! A reduction's threads form a grid: some side by side along the kept axes, and some along the
+//! reduced ones, with whichever is innermost in memory varying fastest. Each sums its share, and the
+//! shares meet in a fixed order, through warp shuffles and then shared memory. No atomics are used,
+//! so a run gives the same bits each time.
+
+use seafan_compile::{Expr, Group, Instruction, Store, View};
+use seafan_tensor::Layout;
+
+use super::walk::{Walk, memory_order};
+use super::{BLOCK, Kernel, SCRATCH, expressions, line};
+
+/// Enough threads to fill a large GPU.
+const BUSY_THREADS: usize = 1 << 17;
+
+/// A thread combines about this many elements, where there are more threads to be had.
+const SHARE: usize = 4;
+
+/// Past this many elements for each thread, a reduction is split over blocks, and a second
+/// kernel joins their results.
+const LONGEST_SHARE: usize = 16;
+
+pub(crate) fn copy(from: &View, to: &View) -> Vec<Kernel> {
+    let instructions = vec![Instruction { dtype: from.dtype, expr: Expr::Load(from.clone()) }];
+    let stores = vec![Store { value: 0, view: to.clone(), combine: None }];
+    group(&Group { shape: to.layout.shape.clone(), reduced: Vec::new(), instructions, stores })
+}
+
+pub(crate) fn group(group: &Group) -> Vec<Kernel> {
+    if group.reduces() {
+        return reduction(group, &memory_order(fullest(group)), None);
+    }
+    let mut kernel = Kernel::for_each(group.shape.iter().product());
+    elementwise(&mut kernel, group, "i", memory_order(&group.stores[0].view.layout));
+    vec![kernel]
+}
+
+fn layouts(group: &Group) -> Vec<&Layout> {
+    let sources = group.instructions.iter().filter_map(|instruction| match &instruction.expr {
+        Expr::Load(View { layout, .. }) | Expr::Position(layout) => Some(layout),
+        _ => None,
+    });
+    sources.chain(group.stores.iter().map(|store| &store.view.layout)).collect()
+}
+
+/// The layout that repeats the fewest elements.
+fn fullest(group: &Group) -> &Layout {
+    let distinct = |layout: &&Layout| {
+        layout
+            .shape
+            .iter()
+            .zip(&layout.strides)
+            .filter(|(_, stride)| **stride != 0)
+            .map(|(size, _)| size)
+            .product::<usize>()
+    };
+    layouts(group).into_iter().rev().max_by_key(distinct).expect("a group stores something")
+}
+
+/// Writes a group that doesn't reduce, for the element `index` of its axes in `order`.
+pub(super) fn elementwise(kernel: &mut Kernel, group: &Group, index: &str, order: Vec<usize>) {
+    let walk = Walk::new(index, &group.shape, order, &layouts(group));
+    kernel.push("{");
+    walk.declare(kernel);
+    body(kernel, group, &|layout| walk.position(layout));
+    kernel.push("}");
+}
+
+/// The instructions, as variables `v0`, `v1`, …, and then the stores that don't reduce.
+fn body(kernel: &mut Kernel, group: &Group, position: &dyn Fn(&Layout) -> String) {
+    let dtype_of = |value: usize| group.instructions[value].dtype;
+    for (number, Instruction { dtype, expr }) in group.instructions.iter().enumerate() {
+        let value = match expr {
+            Expr::Load(view) => kernel.read(view, &position(&view.layout)),
+            Expr::Constant(value) => expressions::literal(*dtype, *value),
+            Expr::Position(layout) => {
+                kernel.reaches(layout);
+                format!("(I)({})", position(layout))
+            }
+            Expr::Apply(function, operands) => {
+                let names: Vec<String> =
+                    operands.iter().map(|operand| format!("v{operand}")).collect();
+                expressions::apply(*function, dtype_of(operands[operands.len() - 1]), &names)
+            }
+            Expr::Cast(operand) => {
+                expressions::cast(dtype_of(*operand), *dtype, &format!("v{operand}"))
+            }
+        };
+        line!(kernel, "{dtype} v{number} = ({dtype})({value});");
+    }
+    for Store { value, view, .. } in group.stores.iter().filter(|store| store.combine.is_none()) {
+        let target = kernel.write(view, &position(&view.layout));
+        line!(kernel, "{target} = v{value};");
+    }
+}
+
+/// How a reduction's threads are arranged.
+struct Grid {
+    /// The threads of a block along the kept axes, and along the reduced ones. Powers of two.
+    kept: usize,
+    reduced: usize,
+    reduced_is_inner: bool,
+    /// The blocks that share each result.
+    splits: usize,
+}
+
+impl Grid {
+    fn new(results: usize, terms: usize, reduced_is_inner: bool, may_split: bool) -> Grid {
+        // Eight neighbours make one transaction with memory.
+        let least_kept = if reduced_is_inner { 1 } else { results.next_power_of_two().min(8) };
+        let least_reduced = if reduced_is_inner { terms.next_power_of_two().min(32) } else { 1 };
+        let useful = terms.div_ceil(SHARE).min(BUSY_THREADS.div_ceil(results)).next_power_of_two();
+        let reduced = useful.clamp(least_reduced, 4 * BLOCK / least_kept);
+        let kept =
+            (BLOCK / reduced).min(results.next_power_of_two()).max(least_kept).max(32 / reduced);
+        let share = terms.div_ceil(reduced);
+        let splits = if may_split && share > LONGEST_SHARE {
+            share.div_ceil(SHARE).min((2 * BUSY_THREADS).div_ceil(results * reduced))
+        } else {
+            1
+        };
+        Grid { kept, reduced, reduced_is_inner, splits }
+    }
+}
+
+/// Walks the axes in `order`. There are too few splits for their joining to be split in turn. If there is a `finish`, the thread that has a total runs that on it,
+/// with the kept axes as one row-major index.
+pub(super) fn reduction(group: &Group, order: &[usize], finish: Option<&Group>) -> Vec<Kernel> {
+    let layouts = layouts(group);
+    let is_reduced = |axis: &usize| group.reduced.contains(axis);
+    let kept = Walk::new(
+        "k",
+        &group.shape,
+        order.iter().copied().filter(|axis| !is_reduced(axis)),
+        &layouts,
+    );
+    let reduced = Walk::new("r", &group.shape, order.iter().copied().filter(is_reduced), &layouts);
+    let (results, terms) = (kept.len(), reduced.len());
+    let grid = Grid::new(
+        results,
+        terms,
+        order.iter().rfind(|&&axis| group.shape[axis] > 1).is_some_and(is_reduced),
+        finish.is_none(),
+    );
+    let totals: Vec<_> = group
+        .stores
+        .iter()
+        .filter_map(|store| Some((store, store.combine?, store.view.dtype)))
+        .collect();
+
+    let (threads, splits) = (grid.kept * grid.reduced, grid.splits);
+    let mut kernel = Kernel::new(results.div_ceil(grid.kept) * splits, threads);
+    let (kept_step, reduced_step) =
+        if grid.reduced_is_inner { (grid.reduced, 1) } else { (1, grid.kept) };
+    line!(
+        kernel,
+        "I split = blockIdx.x % {splits}u, lane = threadIdx.x / {reduced_step}u % {}u;",
+        grid.reduced
+    );
+    line!(
+        kernel,
+        "I k = (I)(blockIdx.x / {splits}u) * {}u + threadIdx.x / {kept_step}u % {}u;",
+        grid.kept,
+        grid.kept
+    );
+    kept.declare(&mut kernel);
+    for (number, (_, combine, dtype)) in totals.iter().enumerate() {
+        line!(
+            kernel,
+            "{dtype} t{number} = {};",
+            expressions::literal(*dtype, combine.identity(*dtype))
+        );
+    }
+    line!(kernel, "if (k < {results}u) {{\n#pragma unroll 4");
+    line!(
+        kernel,
+        "for (I r = split * {}u + lane; r < {terms}u; r += {}u) {{",
+        grid.reduced,
+        grid.reduced * splits
+    );
+    reduced.declare(&mut kernel);
+    body(&mut kernel, group, &|layout| {
+        format!("{}{}", kept.position(layout), reduced.terms(layout))
+    });
+    for (number, (store, combine, dtype)) in totals.iter().enumerate() {
+        line!(
+            kernel,
+            "t{number} = {};",
+            expressions::combine(
+                *combine,
+                *dtype,
+                &format!("t{number}"),
+                &format!("v{}", store.value)
+            )
+        );
+    }
+    kernel.push("}}");
+
+    let end = reduced_step * grid.reduced;
+    for (number, (_, combine, dtype)) in totals.iter().enumerate() {
+        let join = format!(
+            "t{number} = {};",
+            expressions::combine(*combine, *dtype, &format!("t{number}"), "other")
+        );
+        line!(
+            kernel,
+            "for (int mask = {reduced_step}; mask < {}; mask *= 2) {{ {dtype} other = from_lane(t{number}, mask); {join} }}",
+            end.min(32)
+        );
+        let warp_step = reduced_step.max(32);
+        if warp_step < end {
+            line!(
+                kernel,
+                "__shared__ {dtype} s{number}[{threads}];\ns{number}[threadIdx.x] = t{number};\n__syncthreads();"
+            );
+            line!(
+                kernel,
+                "if (lane == 0) for (int step = {warp_step}; step < {end}; step += {warp_step}) {{ {dtype} other = s{number}[threadIdx.x + step]; {join} }}"
+            );
+        }
+    }
+
+    line!(kernel, "if (lane == 0 && k < {results}u) {{");
+    let mut joining = Group {
+        shape: Default::default(),
+        reduced: Vec::new(),
+        instructions: Vec::new(),
+        stores: Vec::new(),
+    };
+    for (number, &(store, ..)) in totals.iter().enumerate() {
+        let target = match splits {
+            1 => kernel.write(&store.view, &kept.position(&store.view.layout)),
+            _ => {
+                let partial = partials(&mut kernel, &mut joining, group, order, store, splits);
+                kernel
+                    .write(&partial, &format!("{} + k * {splits}u + split", partial.layout.offset))
+            }
+        };
+        line!(kernel, "{target} = t{number};");
+    }
+    if let Some(finish) = finish {
+        line!(kernel, "I e = k;");
+        elementwise(&mut kernel, finish, "e", vec![0, 1]);
+    }
+    kernel.push("}");
+    let order: Vec<usize> = (0..joining.shape.len()).collect();
+    let second = (splits > 1).then(|| reduction(&joining, &order, None));
+    [kernel].into_iter().chain(second.into_iter().flatten()).collect()
+}
+
+/// Finds room in the scratch space for one store's partial results, and has `joining` reduce them.
+fn partials(
+    kernel: &mut Kernel,
+    joining: &mut Group,
+    group: &Group,
+    order: &[usize],
+    store: &Store,
+    splits: usize,
+) -> View {
+    let kept: Vec<usize> =
+        order.iter().copied().filter(|axis| !group.reduced.contains(axis)).collect();
+    let mut result = store.view.layout.permuted(&kept);
+    result.shape.push(splits);
+    result.strides.push(0);
+    let dtype = store.view.dtype;
+    let view = View {
+        buffer: SCRATCH,
+        dtype,
+        layout: Layout {
+            offset: kernel.scratch_bytes / dtype.size(),
+            ..Layout::contiguous(&result.shape)
+        },
+    };
+    kernel.scratch_bytes = view.bytes().end.next_multiple_of(size_of::<u64>());
+    (joining.shape, joining.reduced) = (result.shape.clone(), vec![kept.len()]);
+    joining.stores.push(Store {
+        value: joining.instructions.len(),
+        view: store.view.with(result),
+        combine: store.combine,
+    });
+    joining.instructions.push(Instruction { dtype, expr: Expr::Load(view.clone()) });
+    view
+}
