@@ -1,8 +1,8 @@
 //! The options that choose a device.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum, value_parser};
-use seafan::prelude::{Cpu, Device, Interpreter};
+use seafan::prelude::{Cpu, Cuda, Device, Interpreter};
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -13,12 +13,17 @@ pub struct DeviceOptions {
     /// How many threads the processor uses [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    /// Lets the GPU round operands of large products and convolutions to 10 bits, which is faster
+    #[arg(long)]
+    tf32: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Kind {
     /// Compiled, on this machine's processor
     Cpu,
+    /// The first NVIDIA GPU that CUDA_VISIBLE_DEVICES shows
+    Cuda,
     /// The reference interpreter, which is plain and slow
     Interpreter,
 }
@@ -26,6 +31,8 @@ enum Kind {
 impl DeviceOptions {
     pub fn open(&self) -> Result<Box<dyn Device>> {
         Ok(match (self.device, self.threads) {
+            (Kind::Cuda, _) => Box::new(Cuda::new(0)?.tf32(self.tf32)),
+            _ if self.tf32 => bail!("--tf32 is for --device cuda"),
             (Kind::Cpu, None) => Box::new(Cpu::default()),
             (Kind::Cpu, Some(count)) => Box::new(Cpu::default().threads(count.into())),
             (Kind::Interpreter, _) => Box::new(Interpreter),

@@ -1,6 +1,8 @@
 // Lets a generated kernel compile and run on the host. Blocks run one after another. If a kernel
 // has barriers, each of a block's threads is a fibre, and a barrier passes control to the next.
 
+#undef _FORTIFY_SOURCE
+#include <setjmp.h>
 #include <stdlib.h>
 #include <ucontext.h>
 
@@ -39,12 +41,14 @@ template <class T> T atomicCAS(T* place, T expected, T value) {
 }
 
 static thread_local struct { unsigned x; } threadIdx, blockIdx;
-static thread_local ucontext_t scheduler, *fibres;
+static thread_local jmp_buf scheduler, *fibres;
 static thread_local void (*body)(char**);
 static thread_local char** arguments;
 static thread_local unsigned finished;
 
-static void __syncthreads() { swapcontext(&fibres[threadIdx.x], &scheduler); }
+// `swapcontext` makes a system call, so it only starts the fibres, and these jumps switch them.
+static void pass(jmp_buf from, jmp_buf to) { if (!_setjmp(from)) _longjmp(to, 1); }
+static void __syncthreads() { pass(fibres[threadIdx.x], scheduler); }
 
 template <class T> T __shfl_xor_sync(unsigned, T x, int mask) {
     static thread_local T shared[1024];
@@ -58,20 +62,20 @@ template <class T> T __shfl_xor_sync(unsigned, T x, int mask) {
 static void run(void (*kernel)(char**), char** given, unsigned blocks, unsigned threads, bool barriers) {
     const unsigned stack_bytes = 32768;
     char* stacks = (char*)malloc(barriers * threads * stack_bytes);
-    fibres = (ucontext_t*)malloc(barriers * threads * sizeof(ucontext_t));
+    fibres = (jmp_buf*)malloc(barriers * threads * sizeof(jmp_buf));
     body = kernel, arguments = given;
+    for (threadIdx.x = 0; barriers && threadIdx.x < threads; threadIdx.x++) {
+        ucontext_t fibre;
+        getcontext(&fibre);
+        fibre.uc_stack = {stacks + threadIdx.x * stack_bytes, 0, stack_bytes};
+        makecontext(&fibre, [] { for (;; finished++) __syncthreads(), body(arguments); }, 0);
+        if (!_setjmp(scheduler)) setcontext(&fibre);
+    }
     // The last block goes first, to show up a kernel that counts on their order.
     for (blockIdx.x = blocks; blockIdx.x--;) {
-        for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) {
-            if (!barriers) { kernel(given); continue; }
-            ucontext_t* fibre = &fibres[threadIdx.x];
-            getcontext(fibre);
-            fibre->uc_stack = {stacks + threadIdx.x * stack_bytes, 0, stack_bytes};
-            fibre->uc_link = &scheduler;
-            makecontext(fibre, [] { body(arguments), finished++; }, 0);
-        }
-        for (finished = 0; barriers && finished < threads;) {
-            for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) swapcontext(&scheduler, &fibres[threadIdx.x]);
+        for (finished = 0; finished < threads;) {
+            for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++)
+                if (barriers) pass(scheduler, fibres[threadIdx.x]); else kernel(given), finished++;
             // On a GPU, a barrier that only some threads reach would hang.
             if (finished % threads) abort();
         }

@@ -40,6 +40,9 @@
 #![forbid(unsafe_code)]
 
 pub use seafan_cpu::Cpu;
+#[cfg(feature = "cuda")]
+#[doc(inline)]
+pub use seafan_cuda::{self as cuda, Cuda};
 pub use seafan_graph::{Error, Graph, Program, Result, Var, shape};
 #[cfg(feature = "onnx")]
 #[doc(inline)]
@@ -51,6 +54,8 @@ pub use {seafan_cpu as cpu, seafan_graph as graph, seafan_nn as nn, seafan_tenso
 /// What most programs need: `use seafan::prelude::*`.
 pub mod prelude {
     pub use crate::cpu::Cpu;
+    #[cfg(feature = "cuda")]
+    pub use crate::cuda::Cuda;
     pub use crate::graph::{Convolution, Keep, Padding, Pooling, shape};
     pub use crate::graph::{Device, Graph, Interpreter, Program, Result, State, Updates, Var};
     pub use crate::nn::{Adam, AdamW, Optimizer, Sgd};
