@@ -208,7 +208,7 @@ impl Operation for Control {
                     .collect())
             }
             Flow::Scan { carried, reverse, .. } => {
-                super::scan::backward(self, carried, reverse, at)
+                super::scan_gradient::backward(self, carried, reverse, at)
             }
             Flow::While => {
                 refuse!("a `while_loop` has no derivative: use `scan`, whose length is known")

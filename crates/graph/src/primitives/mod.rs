@@ -13,6 +13,7 @@ mod ordered;
 mod pooling;
 mod reduce;
 mod scan;
+mod scan_gradient;
 mod slicing;
 mod window;
 

@@ -1,10 +1,11 @@
-//! The loop over sequences, and its derivative.
+//! The loop over sequences.
 
+use rustc_hash::FxHashSet;
 use seafan_tensor::Tensor;
 
 use super::control::OpenBody;
-use super::{Control, Flow};
-use crate::{Backward, Check, Dim, Error, Graph, Result, Type, Value, Var};
+use super::{Control, Conv, Flow, MatMul};
+use crate::{Dim, Error, Graph, Node, Result, Type, Var};
 
 /// The next carried values, and one element of each output.
 type Step<'g> = (Vec<Var<'g>>, Vec<Var<'g>>);
@@ -38,7 +39,7 @@ impl Graph {
     }
 
     #[track_caller]
-    fn scan_in<'g>(
+    pub(super) fn scan_in<'g>(
         &'g self,
         reverse: bool,
         first: &[Var<'g>],
@@ -70,14 +71,25 @@ impl Graph {
             return (vec![rounds; carried], vec![rounds; outputs.len()]);
         }
 
-        let (mut returned, mut outputs) = (0, 0);
+        let (mut returned, mut places) = (0, Vec::new());
         let body = OpenBody::build(self, &types, |all| {
             let (next, elements) = self
                 .iterating(all[given.len()], || step(&all[..carried], &all[carried..given.len()]));
-            (returned, outputs) = (next.len(), elements.len());
-            // The carried values of every round go out too. Devices drop them unless a gradient
-            // reads them.
-            [&next, &elements, &all[..carried]].concat()
+            returned = next.len();
+            // Each round's carried values and products go out too. Devices drop them unless a
+            // gradient reads them.
+            let kept =
+                [&all[..carried], &products_between(all[0], [&next[..], &elements].concat())]
+                    .concat();
+            let mut distinct: Vec<Var<'g>> = Vec::new();
+            for &output in elements.iter().chain(&kept) {
+                let place =
+                    distinct.iter().position(|&other| other == output).unwrap_or(distinct.len());
+                distinct.extend((place == distinct.len()).then_some(output));
+                places.push(carried + place);
+            }
+            places.truncate(elements.len());
+            [next, distinct].concat()
         });
         let rounds = self.try_call("scan", &given, || {
             ensure!(
@@ -86,11 +98,29 @@ impl Graph {
             );
             Ok(rounds)
         });
-        let mut last =
-            self.control(flow, &[&given[..], &[rounds]].concat(), &[body]).take(carried + outputs);
-        let stacked = last.split_off(carried);
-        (last, stacked)
+        let results = self.control(flow, &[&given[..], &[rounds]].concat(), &[body]);
+        (results.take(carried), places.into_iter().map(|place| results.get(place)).collect())
     }
+}
+
+/// Whether a node costs so much that a gradient would rather recall its result than repeat it.
+pub(super) fn is_costly(node: &Node) -> bool {
+    node.op.is::<MatMul>() || node.op.is::<Conv>()
+}
+
+/// The costly results, made after `first`, that `pending` need.
+fn products_between<'g>(first: Var<'g>, mut pending: Vec<Var<'g>>) -> Vec<Var<'g>> {
+    let (mut seen, mut products) = (FxHashSet::default(), Vec::new());
+    while let Some(var) = pending.pop() {
+        if std::ptr::eq(var.graph(), first.graph())
+            && var.value() > first.value()
+            && seen.insert(var.value())
+        {
+            products.extend(is_costly(&var.node()).then_some(var));
+            pending.extend(var.operands());
+        }
+    }
+    products
 }
 
 pub(super) fn interpret(
@@ -118,67 +148,4 @@ pub(super) fn interpret(
         }
     }
     Ok([values, stacked].concat())
-}
-
-/// Walks the other way, differentiating the body at each round's carried values. It carries the
-/// gradients of those, and the running sums of the captured values' gradients.
-pub(super) fn backward<'g>(
-    scan: &Control,
-    carried: usize,
-    reverse: bool,
-    at: &Backward<'_, 'g>,
-) -> Check<Vec<Option<Var<'g>>>> {
-    let (g, body, (own, captured)) = (at.graph(), &scan.bodies[0], scan.split(at.operands));
-    let history = |index: usize| {
-        let output =
-            body.outputs().iter().skip(carried).position(|&output| output == Value::new(index, 0));
-        output.map(|output| at.results[carried + output])
-    };
-    let Some(histories) = (0..carried).map(history).collect::<Option<Vec<_>>>() else {
-        refuse!("the loop doesn't keep its carried values")
-    };
-
-    // Each list holds places among the body's inputs, or among its outputs.
-    let floats: Vec<usize> = (0..carried).filter(|&index| own[index].dtype().is_float()).collect();
-    let stacked: Vec<usize> = (carried..own.len()).filter(|&index| at.wanted[index]).collect();
-    let summed: Vec<usize> =
-        (own.len()..at.operands.len()).filter(|&index| at.wanted[index]).collect();
-    let seeded: Vec<usize> =
-        (carried..at.results.len()).filter(|&index| at.gradients[index].is_some()).collect();
-    let wanted: Vec<bool> =
-        (0..at.operands.len()).map(|index| at.wanted[index] || floats.contains(&index)).collect();
-
-    let zeros = summed.iter().map(|&index| at.operands[index].full_like(0));
-    let first: Vec<_> = floats.iter().map(|&index| at.gradient(index)).chain(zeros).collect();
-    let sequences = [
-        &histories,
-        &own[carried..],
-        &seeded.iter().map(|&index| at.gradient(index)).collect::<Vec<_>>(),
-    ]
-    .concat();
-    let (last, outputs) = g.scan_in(!reverse, &first, &sequences, |running, elements| {
-        let (parameters, output_seeds) = elements.split_at(own.len());
-        let mut seeds = vec![None; at.results.len()];
-        floats
-            .iter()
-            .zip(running)
-            .chain(seeded.iter().zip(output_seeds))
-            .for_each(|(&index, &seed)| seeds[index] = Some(seed));
-        let inputs = [parameters, captured].concat();
-        let gradients =
-            g.pullback_through(&inputs, &wanted, &seeds, |inputs| body.inline(g, inputs));
-        let gradient =
-            |&index: &usize| gradients[index].unwrap_or_else(|| inputs[index].full_like(0));
-        let sums =
-            summed.iter().zip(&running[floats.len()..]).map(|(index, &sum)| sum + gradient(index));
-        (floats.iter().map(gradient).chain(sums).collect(), stacked.iter().map(gradient).collect())
-    });
-
-    let mut gradients = vec![None; at.operands.len()];
-    for (&index, gradient) in
-        [floats, summed, stacked].concat().iter().zip([last, outputs].concat())
-    {
-        gradients[index] = Some(gradient);
-    }
-    Ok(gradients)
 }

@@ -11,6 +11,7 @@ mod numerical;
 mod passes;
 mod replay;
 mod sizes;
+mod sparse;
 
 pub use replay::Rule;
 
@@ -33,7 +34,9 @@ pub(crate) fn shortcut<'g>(
         return None;
     }
     let rewritten = || {
-        algebra::simplify(op, operands, &types[0]).or_else(|| numerical::stabilize(op, operands))
+        algebra::simplify(op, operands, &types[0])
+            .or_else(|| numerical::stabilize(op, operands))
+            .or_else(|| sparse::compact(op, operands))
     };
     rewritten().map(|simpler| vec![simpler]).or_else(|| fold::constants(g, op, operands, types))
 }

@@ -36,6 +36,16 @@ impl Function {
         self.replay(g, arguments, &mut |_, _, _| None).outputs
     }
 
+    /// Like [`Function::inline`], with each value passed through `after` once it is built.
+    pub(crate) fn inline_through<'g>(
+        &self,
+        g: &'g Graph,
+        arguments: &[Var<'g>],
+        after: &dyn Fn(Value, Var<'g>) -> Var<'g>,
+    ) -> Vec<Var<'g>> {
+        self.replay_through(g, arguments, &mut |_, _, _| None, after).outputs
+    }
+
     /// The function with `rule` applied to each node, simplified.
     pub fn rewrite(&self, rule: &mut Rule<'_>) -> Result<Function> {
         self.rewrite_for(self.inputs().map(|input| input.ty.clone()).collect(), rule)
@@ -64,6 +74,16 @@ impl Function {
         arguments: &[Var<'g>],
         rule: &mut Rule<'_>,
     ) -> Replayed<'g> {
+        self.replay_through(g, arguments, rule, &|_, var| var)
+    }
+
+    fn replay_through<'g>(
+        &self,
+        g: &'g Graph,
+        arguments: &[Var<'g>],
+        rule: &mut Rule<'_>,
+        after: &dyn Fn(Value, Var<'g>) -> Var<'g>,
+    ) -> Replayed<'g> {
         let mut results: Vec<SmallVec<[Var<'g>; 2]>> =
             arguments.iter().map(|&argument| [argument].into_iter().collect()).collect();
         let follow = |results: &[SmallVec<[Var<'g>; 2]>], value: Value| {
@@ -84,7 +104,14 @@ impl Function {
                 }),
             };
             // A rule that fails may not know how many results to poison.
-            results.push((0..count).map(|result| built[result.min(built.len() - 1)]).collect());
+            let index = results.len();
+            results.push(
+                (0..count)
+                    .map(|result| {
+                        after(Value::new(index, result), built[result.min(built.len() - 1)])
+                    })
+                    .collect(),
+            );
         }
         Replayed {
             outputs: self.outputs().iter().map(|&value| follow(&results, value)).collect(),

@@ -1,0 +1,200 @@
+//! The derivative of a scan.
+//!
+//! It walks the other way, differentiating the body at each round's carried values, and carries the
+//! gradients of those. A captured value's gradient is a sum over the rounds. Where each term is a
+//! matrix product, as for a recurrent layer's weights, the loop only keeps the factors, and one
+//! large product afterwards does the sum.
+
+use super::control::OpenBody;
+use super::scan::is_costly;
+use super::{Control, Elementwise, Marker, MatMul, Transpose};
+use crate::{Backward, Check, Function, Operation, Type, Value, Var};
+
+/// Its second operand, which the forward pass kept, in place of its first, which is the same value
+/// computed again. Only derivatives look at the first, so it is never computed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Recalled;
+
+impl Operation for Recalled {
+    fn name(&self) -> &str {
+        "recalled"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        Some(vec![operands[1]])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        Ok(vec![at.gradients[0]])
+    }
+}
+
+/// One round of the backward walk. Each list holds places among the body's inputs or outputs.
+struct Round<'a, 'g> {
+    body: &'a Function,
+    captured: &'a [Var<'g>],
+    wanted: Vec<bool>,
+    /// The carried values that have gradients.
+    floats: Vec<usize>,
+    /// The stacked outputs that have gradients, and those that hold costly results.
+    seeded: Vec<usize>,
+    recalled: Vec<usize>,
+}
+
+impl<'g> Round<'_, 'g> {
+    /// The gradient of each of the body's inputs. `elements` are its parameters, and then one for
+    /// each of `seeded` and `recalled`.
+    fn gradients(&self, running: &[Var<'g>], elements: &[Var<'g>]) -> Vec<Var<'g>> {
+        let (parameters, rest) = elements.split_at(self.wanted.len() - self.captured.len());
+        let (g, (output_seeds, kept)) = (elements[0].graph(), rest.split_at(self.seeded.len()));
+        let mut seeds = vec![None; self.body.outputs().len()];
+        for (&index, &seed) in
+            self.floats.iter().zip(running).chain(self.seeded.iter().zip(output_seeds))
+        {
+            seeds[index] = Some(seed);
+        }
+        let recall = |value: Value, again: Var<'g>| {
+            let place =
+                self.recalled.iter().position(|&output| self.body.outputs()[output] == value);
+            place.map_or(again, |place| g.apply(Recalled, &[again, kept[place]]).get(0))
+        };
+        let inputs = [parameters, self.captured].concat();
+        let gradients = g.pullback_through(&inputs, &self.wanted, &seeds, |inputs| {
+            self.body.inline_through(g, inputs, &recall)
+        });
+        gradients
+            .into_iter()
+            .zip(inputs)
+            .map(|(gradient, input)| gradient.unwrap_or_else(|| input.full_like(0)))
+            .collect()
+    }
+}
+
+/// The pairs `[a, b]` for which a matrix is the sum of `aᵀ × b`, if that is how it is made.
+fn factors(sum: Var<'_>) -> Option<Vec<[Var<'_>; 2]>> {
+    let (mut pending, mut pairs) = (vec![sum], Vec::new());
+    while let Some(term) = pending.pop() {
+        if let Some((Elementwise::Add, operands)) = term.producer() {
+            pending.extend(operands);
+            continue;
+        }
+        let (MatMul, operands) =
+            term.producer().filter(|_| term.rank() == 2 && pairs.len() < 16)?;
+        let left = operands[0]
+            .producer::<Transpose>()
+            .map_or_else(|| operands[0].t(), |(_, source)| source[0]);
+        pairs.push(
+            [left, operands[1]]
+                .map(|factor| factor.producer::<Marker>().map_or(factor, |(_, source)| source[0])),
+        );
+    }
+    Some(pairs)
+}
+
+pub(super) fn backward<'g>(
+    scan: &Control,
+    carried: usize,
+    reverse: bool,
+    at: &Backward<'_, 'g>,
+) -> Check<Vec<Option<Var<'g>>>> {
+    let (g, body, (own, captured)) = (at.graph(), &*scan.bodies[0], scan.split(at.operands));
+    let outputs = || carried..at.results.len();
+    let history = |index: usize| {
+        outputs()
+            .find(|&output| body.outputs()[output] == Value::new(index, 0))
+            .map(|output| at.results[output])
+    };
+    let Some(histories) = (0..carried).map(history).collect::<Option<Vec<_>>>() else {
+        refuse!("the loop doesn't keep its carried values")
+    };
+    let floats: Vec<usize> = (0..carried).filter(|&index| own[index].dtype().is_float()).collect();
+    let round = Round {
+        body,
+        captured,
+        wanted: (0..at.operands.len())
+            .map(|index| at.wanted[index] || floats.contains(&index))
+            .collect(),
+        seeded: outputs().filter(|&output| at.gradients[output].is_some()).collect(),
+        recalled: outputs()
+            .filter(|&output| is_costly(&body.nodes()[body.outputs()[output].node()]))
+            .collect(),
+        floats,
+    };
+    let seeds = round.seeded.iter().map(|&output| at.gradient(output));
+    let kept = round.recalled.iter().map(|&output| at.results[output]);
+    let sequences: Vec<_> = histories
+        .into_iter()
+        .chain(own[carried..].iter().copied())
+        .chain(seeds)
+        .chain(kept)
+        .collect();
+    let mut first: Vec<_> = round.floats.iter().map(|&index| at.gradient(index)).collect();
+
+    // A trial round shows which sums can wait until after the loop.
+    let element = |sequence: &Var<'g>| Type {
+        shape: sequence.shape().get(1..).unwrap_or_default().into(),
+        ..sequence.ty()
+    };
+    let types: Vec<Type> =
+        first.iter().map(|var| var.ty()).chain(sequences.iter().map(element)).collect();
+    let trial =
+        OpenBody::build(g, &types, |all| round.gradients(&all[..first.len()], &all[first.len()..]))
+            .outputs;
+    let mut stacked: Vec<usize> = (carried..own.len()).filter(|&index| at.wanted[index]).collect();
+    let (sequence_count, mut multiplied, mut summed) = (stacked.len(), Vec::new(), Vec::new());
+    for index in (own.len()..at.operands.len()).filter(|&index| at.wanted[index]) {
+        match factors(trial[index]) {
+            Some(pairs) => multiplied.push((index, pairs.len())),
+            None if stacked.iter().any(|&other| trial[other] == trial[index]) => {
+                stacked.push(index)
+            }
+            None => summed.push(index),
+        }
+    }
+
+    first.extend(summed.iter().map(|&index| at.operands[index].full_like(0)));
+    // For each factor, the sequence that already holds it, if one does.
+    let mut holders = Vec::new();
+    let (last, outputs) = g.scan_in(!reverse, &first, &sequences, |running, elements| {
+        let gradients = round.gradients(running, elements);
+        let sums = summed
+            .iter()
+            .zip(&running[round.floats.len()..])
+            .map(|(&index, &sum)| sum + gradients[index]);
+        let all_factors: Vec<_> = multiplied
+            .iter()
+            .flat_map(|&(index, _)| factors(gradients[index]))
+            .flatten()
+            .flatten()
+            .collect();
+        holders.extend(
+            all_factors.iter().map(|factor| elements.iter().position(|element| element == factor)),
+        );
+        (
+            round.floats.iter().map(|&index| gradients[index]).chain(sums).collect(),
+            stacked.iter().map(|&index| gradients[index]).chain(all_factors).collect(),
+        )
+    });
+
+    let mut gradients = vec![None; at.operands.len()];
+    round
+        .floats
+        .iter()
+        .chain(&summed)
+        .zip(last)
+        .for_each(|(&index, gradient)| gradients[index] = Some(gradient));
+    for (place, (&index, &all)) in stacked.iter().zip(&outputs).enumerate() {
+        gradients[index] = Some(if place < sequence_count { all } else { all.sum(0) });
+    }
+    let rows = |all: Var<'g>| all.reshape([all.dim(0) * all.dim(1), all.dim(2)]);
+    let tall: Vec<_> = outputs[stacked.len()..]
+        .iter()
+        .zip(holders)
+        .map(|(&all, holder)| rows(holder.map_or(all, |holder| sequences[holder])))
+        .collect();
+    let mut products = tall.chunks_exact(2).map(|pair| pair[0].t().matmul(pair[1]));
+    for (index, count) in multiplied {
+        gradients[index] = products.by_ref().take(count).reduce(|sum, term| sum + term);
+    }
+    Ok(gradients)
+}
