@@ -2,8 +2,8 @@
 //! that it runs once and not at every step.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use seafan_graph::primitives::{Cast, Elementwise, Input, Iota, Read};
-use seafan_graph::{Function, Node, State, Value, Var};
+use seafan_graph::primitives::{Cast, CheckIndex, Control, Elementwise, Input, Iota, Read};
+use seafan_graph::{Function, Graph, Node, State, Value, Var};
 
 use crate::fuse::Sets;
 use crate::target::is_view;
@@ -85,17 +85,53 @@ pub fn hoist(function: &Function) -> Hoisted {
     }
 }
 
-/// Whether `var` follows, in a few nodes, from constants and from state that `updated` lacks.
-pub fn is_fixed(var: Var<'_>, updated: &FxHashSet<State>) -> bool {
+/// Whether `var` follows, in a few nodes, from leaves none of which `varies`.
+pub fn is_fixed(var: Var<'_>, varies: &dyn Fn(Var<'_>) -> bool) -> bool {
     let mut pending = vec![var];
     for _ in 0..64 {
-        let Some(var) = pending.pop() else { return true };
-        let node = var.node();
-        if node.op.is::<Input>() || node.op.get().is_some_and(|Read(state)| updated.contains(state))
-        {
-            return false;
+        match pending.pop() {
+            None => return true,
+            Some(var) if varies(var) => return false,
+            Some(var) => pending.extend(var.operands()),
         }
-        pending.extend(var.operands());
     }
     false
+}
+
+/// Builds a scan with another `body`, less what that computes from captured values alone, which is
+/// computed before the loop.
+pub fn hoist_from_scan<'g>(
+    g: &'g Graph,
+    scan: &Control,
+    operands: &[Var<'g>],
+    body: &Function,
+) -> Vec<Var<'g>> {
+    let (nodes, (own, captured)) = (body.nodes(), scan.split(operands));
+    let mut invariant: Vec<bool> = (0..operands.len()).map(|input| input >= own.len()).collect();
+    for node in &nodes[operands.len()..] {
+        // A check must not fail in a loop that runs no round.
+        invariant.push(
+            !node.op.is::<CheckIndex>()
+                && node.operands.iter().all(|operand| invariant[operand.node()]),
+        );
+    }
+    let read = nodes
+        .iter()
+        .zip(&invariant)
+        .filter(|(_, invariant)| !**invariant)
+        .flat_map(|(node, _)| &node.operands);
+    let computed = |value: &Value| {
+        invariant[value.node()]
+            && !nodes[value.node()].operands.is_empty()
+            && !is_view(&nodes[value.node()])
+    };
+    let mut hoisted: Vec<Value> = read.copied().filter(computed).collect();
+    hoisted.sort_unstable();
+    hoisted.dedup();
+
+    let inputs: Vec<Value> = (0..operands.len()).map(|input| Value::new(input, 0)).collect();
+    let values = body.cut(&inputs[own.len()..], &hoisted, Vec::new()).inline(g, captured);
+    let bodies = vec![body.cut(&[inputs, hoisted].concat(), body.outputs(), Vec::new()).into()];
+    let scan = Control { flow: scan.flow.clone(), bodies, captured: captured.len() + values.len() };
+    g.apply(scan, &[operands, &values].concat()).all()
 }

@@ -19,7 +19,7 @@ mod target;
 mod widen;
 
 pub use group::{Expr, Group, Instruction, Store};
-pub use hoist::{Hoisted, hoist, is_fixed};
+pub use hoist::{Hoisted, hoist, hoist_from_scan, is_fixed};
 pub use memory::{Arena, MemoryPlan};
 pub use prologue::{Prologues, Sources};
 pub use schedule::{Buffer, Call, Home, Schedule, Step, View, Work};

@@ -6,8 +6,8 @@
 use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHashSet;
-use seafan_compile::{Call, Demands, Order, View, is_fixed};
-use seafan_graph::primitives::{Conv, ConvRole, MatMul};
+use seafan_compile::{Call, Demands, Order, View, hoist_from_scan, is_fixed};
+use seafan_graph::primitives::{Control, Conv, ConvRole, Flow, Input, MatMul, Read};
 use seafan_graph::{Check, Function, Node, Operation, Result, Type, Var};
 use seafan_kernels::Level;
 use seafan_kernels::contraction::{Convolution, Matmul, Packer};
@@ -101,13 +101,38 @@ fn convolution(conv: &Conv, [first, second, result]: &[Type; 3]) -> Convolution 
     }
 }
 
-/// Packs every filter, and the right operand of each product if no step changes that.
+/// Packs every filter, and the right operand of each product if no step changes that, or in a loop
+/// no round.
 pub(crate) fn pack_weights(function: &Function, level: Level) -> Result<Function> {
-    let updated: FxHashSet<_> = function.updates().iter().map(|(state, _)| state.clone()).collect();
+    let updated: FxHashSet<_> = function.updates().iter().map(|(state, _)| state).collect();
+    let varies = |var: Var<'_>| {
+        var.node().op.is::<Input>()
+            || var.node().op.get().is_some_and(|Read(state)| updated.contains(state))
+    };
+    let packed = pack_unless(function, level, &varies)?;
+    // One more pass drops the captures that the loops no longer read.
+    if packed.nodes().iter().any(|node| node.op.is::<Control>()) {
+        packed.rewrite(&mut |_, _, _| None)
+    } else {
+        Ok(packed)
+    }
+}
+
+fn pack_unless(
+    function: &Function,
+    level: Level,
+    varies: &dyn Fn(Var<'_>) -> bool,
+) -> Result<Function> {
     function.rewrite(&mut |g, op, operands| {
+        if let Some(scan @ Control { flow: Flow::Scan { .. }, .. }) = op.get() {
+            // A body's own inputs are its first nodes.
+            let own = scan.split(operands).0.len();
+            let body = pack_unless(&scan.bodies[0], level, &|var| var.value().node() < own).ok()?;
+            return Some(hoist_from_scan(g, scan, operands, &body));
+        }
         let &[a, b] = operands else { return None };
         let conv = op.get::<Conv>().filter(|conv| conv.role != ConvRole::FilterGradient).cloned();
-        let fixed = |var: Var<'_>| is_fixed(var, &updated);
+        let fixed = |var: Var<'_>| is_fixed(var, varies);
         if !has_kernels(a.dtype())
             || !(conv.is_some() || op.is::<MatMul>() && b.rank() == 2 && fixed(b) && !fixed(a))
         {

@@ -112,7 +112,7 @@ impl Tape {
         Ok(Tape { steps, regions, states, constants, arena_bytes: reserved + memory.bytes })
     }
 
-    /// Runs the steps. The body of a branch or a loop has no `states`.
+    /// Runs the steps. A prologue, or the body of a branch or a loop, has no `states`.
     pub fn run<'i, 'o>(
         &mut self,
         inputs: impl Iterator<Item = &'i [u8]>,
