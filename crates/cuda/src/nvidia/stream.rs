@@ -207,11 +207,9 @@ impl Queue for Stream {
         let graph = self.capture(|| {
             let mut tails: Vec<Vec<sys::CUgraphNode>> = Vec::new();
             for (index, awaited) in dependencies(commands).into_iter().enumerate() {
-                if std::env::var_os("SEAFAN_SERIAL").is_none() {
-                    self.follow(
-                        awaited.into_iter().flat_map(|earlier| tails[earlier].clone()).collect(),
-                    )?;
-                }
+                self.follow(
+                    awaited.into_iter().flat_map(|earlier| tails[earlier].clone()).collect(),
+                )?;
                 commands.get(index).map(|command| self.enqueue(command)).transpose()?;
                 tails.push(self.tails()?);
             }

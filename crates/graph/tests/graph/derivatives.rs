@@ -232,3 +232,28 @@ fn a_missing_rule_is_an_error() {
     assert_says(x.grad([x])[0].check(), &["only a scalar"]);
     assert_says(x.sum(..).grad([x.cast(I32)])[0].check(), &["only floats", "i32[2]"]);
 }
+
+#[test]
+fn gradients_that_are_rewritten_to_skip_zeros() {
+    for pooling in [Pooling::new(2), Pooling::new(3).stride(2).padding(1)] {
+        check(&[&[2, 2, 4, 4], &[2]], |x| {
+            (x[0] + x[1].along_channels(x[0]) - 0.5).relu().max_pool(pooling.clone())
+        });
+    }
+    check(&[&[2, 7]], |x| {
+        let parts = x[0].split(1, [2, 2, 1, 2]);
+        parts[0] * parts[1].sin() + parts[3] * parts[2]
+    });
+}
+
+#[test]
+fn a_recurrent_layer_whose_weights_are_summed_after_the_loop() {
+    check(&[&[3, 2, 2], &[2, 2], &[2, 2], &[2]], |x| {
+        let (_, states) = x[0].graph().scan(&[x[1]], &[x[0]], |h, input| {
+            let inner = (input[0] + h[0].matmul(x[2].t()) + x[3]).tanh();
+            let next = inner.matmul(x[2].t()).sin() + h[0].matmul(x[2]);
+            (vec![next], vec![next])
+        });
+        states[0]
+    });
+}
