@@ -38,7 +38,7 @@ pub use operators::Operand;
 pub use primitives::{Convolution, Padding, PerAxis, Pooling};
 pub use program::{AsView, Program, ProgramBuilder, Updates};
 pub use rewrite::Rule;
-pub use size::{Bindings, Dim, Shape};
+pub use size::{Bindings, Dim, Formula, Shape};
 pub use state::{Access, Contents, LockedStates, Remote, State};
 pub use types::Type;
 pub use var::Var;

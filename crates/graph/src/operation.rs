@@ -90,6 +90,11 @@ impl Op {
     pub fn is<T: Operation>(&self) -> bool {
         self.get::<T>().is_some()
     }
+
+    /// Builds a composite's body. If its floats are of one 16-bit type, that computes in `f32`.
+    pub fn expand<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        body::build(&**self, operands)
+    }
 }
 
 impl<T: Operation> From<T> for Op {

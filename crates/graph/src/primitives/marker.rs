@@ -25,7 +25,7 @@ pub(crate) struct Effect {
 
 /// Gives a name to the value of an `i64` scalar, so that shapes can use it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct DefineSize(pub String);
+pub struct DefineSize(pub String);
 
 /// Says what a tensor's integer codes stand for, or that they are plain integers again.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

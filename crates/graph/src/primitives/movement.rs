@@ -156,7 +156,18 @@ impl Operation for SumTo {
 
     fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
         let x = operands[0];
-        Some(vec![x.sum(Keep(self.axes(&x.shape()).0)).reshape(&self.0)])
+        let summed = x.sum(Keep(self.axes(&x.shape()).0));
+        // A named size is 1 or the whole axis. Either way the axis is so many copies of it.
+        let fold = |x: Var<'g>, (axis, size): (usize, &Dim)| {
+            let shape = x.shape();
+            if size.number().is_some() || shape[axis] == *size {
+                return x;
+            }
+            let copies = [&shape[axis] / size, size.clone()];
+            x.reshape([&shape[..axis], &copies, &shape[axis + 1..]].concat()).sum(axis)
+        };
+        let axes = (x.rank() - self.0.len()..).zip(self.0.iter());
+        Some(vec![axes.fold(summed, fold).reshape(&self.0)])
     }
 
     fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {

@@ -2,7 +2,6 @@
 
 use seafan_tensor::DType;
 
-use crate::composites::body;
 use crate::primitives::{Annotate, DefineSize, StopGradient, Training};
 use crate::{Bindings, Function, Op, Result, Type};
 
@@ -27,7 +26,7 @@ impl Function {
 
     /// The function as a device needs it: composites give way to their bodies, unless the device
     /// will `keep` them for operands of these types, and what only guides differentiation or
-    /// typing goes.
+    /// typing goes. The definitions of sizes go too, unless they are kept.
     pub fn expand(&self, keep: &dyn Fn(&Op, &[Type]) -> bool) -> Result<Function> {
         let plain = |ty: &Type| Type::new(ty.dtype, &ty.shape);
         let mut function = self.clone();
@@ -37,12 +36,13 @@ impl Function {
             function = function.rewrite_for(
                 function.inputs().map(|input| plain(&input.ty)).collect(),
                 &mut |_, op, operands| {
-                    if op.is::<StopGradient>() || op.is::<Annotate>() || op.is::<DefineSize>() {
-                        return Some(operands.to_vec());
-                    }
                     let kept =
                         keep(op, &operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>());
-                    let results = if kept { None } else { body::build(&**op, operands) };
+                    let guides = op.is::<StopGradient>() || op.is::<Annotate>();
+                    if guides || op.is::<DefineSize>() && !kept {
+                        return Some(operands.to_vec());
+                    }
+                    let results = if kept { None } else { op.expand(operands) };
                     expanded |= results.is_some();
                     results
                 },

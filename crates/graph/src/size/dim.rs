@@ -21,7 +21,50 @@ pub(super) enum Form {
     Expression(Arc<Expression>),
 }
 
+/// The outermost operation of a size, and its operands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Formula<'a> {
+    /// A number.
+    Number(i64),
+    /// A bare name.
+    Name(&'a str),
+    /// `a + b`.
+    Add(Dim, Dim),
+    /// `a * b`.
+    Mul(Dim, Dim),
+    /// `a / b`, rounded down, or 0 if `b` is.
+    Div(Dim, Dim),
+    /// [`Dim::least`].
+    Min(Dim, Dim),
+    /// [`Dim::greatest`].
+    Max(Dim, Dim),
+    /// [`Dim::broadcast`].
+    Broadcast(Dim, Dim),
+}
+
 impl Dim {
+    /// One step of its computation, from which a file format can spell it out.
+    pub fn formula(&self) -> Formula<'_> {
+        let terms = match &self.0 {
+            Form::Number(number) => return Formula::Number(*number),
+            Form::Expression(expression) => &expression.terms,
+        };
+        match (self.atom(), &terms[..]) {
+            (Some(Atom::Name(name)), _) => Formula::Name(name),
+            (Some(Atom::Apply(operator, a, b)), _) => (match operator {
+                Operator::Div => Formula::Div,
+                Operator::Min => Formula::Min,
+                Operator::Max => Formula::Max,
+                Operator::Broadcast => Formula::Broadcast,
+            })(a.clone(), b.clone()),
+            (None, [Term { atoms, coefficient }]) => {
+                let rest = Term { atoms: atoms[1..].to_vec(), coefficient: *coefficient };
+                Formula::Mul(Dim::of(atoms[0].clone()), Dim::sum(vec![rest]))
+            }
+            (None, _) => Formula::Add(Dim::sum(terms[1..].to_vec()), Dim::sum(terms[..1].to_vec())),
+        }
+    }
+
     /// The value, if it is a number.
     pub fn number(&self) -> Option<i64> {
         match self.0 {

@@ -6,5 +6,5 @@ mod expression;
 mod shape;
 
 pub use bindings::Bindings;
-pub use dim::Dim;
+pub use dim::{Dim, Formula};
 pub use shape::Shape;
