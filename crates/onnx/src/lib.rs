@@ -2,7 +2,6 @@
 //! over the primitives: this crate does no arithmetic of its own.
 #![deny(unsafe_code)]
 
-#[allow(dead_code)]
 mod export;
 mod file;
 mod import;
@@ -17,6 +16,7 @@ mod tensors;
 mod training;
 mod weights;
 
+pub use export::{save, to_bytes};
 pub use import::Imported;
 pub use model::{Model, Port};
 pub use operators::supported_operators;

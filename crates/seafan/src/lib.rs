@@ -79,6 +79,10 @@ struct FineTuningGuide;
 #[doc = include_str!("../../../docs/graphs.md")]
 struct GraphGuide;
 
+#[cfg(all(doctest, feature = "onnx"))]
+#[doc = include_str!("../../../docs/onnx.md")]
+struct OnnxGuide;
+
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;

@@ -1,3 +1,105 @@
 //! Graphs to ONNX files.
+//!
+//! Rewrites turn each operation into ONNX's [operators](operator), or into simpler operations for
+//! the next round, until none is left. Then [`emit`] gives each value a name.
 
+mod composites;
+mod elementwise;
+mod emit;
+mod empty;
+mod fusion;
+mod kernels;
+mod movement;
+mod operator;
+mod reductions;
+mod unfold;
+mod windows;
 pub(crate) mod write;
+
+use std::path::Path;
+
+use seafan_graph::{Error, Function, Op, Result, Var};
+
+use crate::proto;
+
+/// The version of ONNX's operators that is written, and that of the format which came with it.
+const OPSET: i64 = 23;
+const IR_VERSION: i64 = 11;
+
+/// Writes the graph from `inputs` to the named `outputs` as an ONNX file, in evaluation mode.
+///
+/// Inputs keep their names and free sizes, and each state becomes an initializer under its own
+/// name. The file appears whole or not at all. If it would pass 2 GB, the weights go into a second
+/// file beside it. What ONNX can't express is refused, in one error that lists it all.
+pub fn save<'g>(
+    path: impl AsRef<Path>,
+    inputs: impl IntoIterator<Item = Var<'g>>,
+    outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
+) -> Result<()> {
+    let model = model(inputs.into_iter().collect(), owned(outputs))?;
+    write::write(path.as_ref(), model, write::MOST_BYTES)
+}
+
+/// Like [`save`], but gives the file's bytes, of which there may be 2 GB at most.
+pub fn to_bytes<'g>(
+    inputs: impl IntoIterator<Item = Var<'g>>,
+    outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
+) -> Result<Vec<u8>> {
+    write::to_bytes(&model(inputs.into_iter().collect(), owned(outputs))?, write::MOST_BYTES)
+}
+
+fn owned<'g>(
+    outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
+) -> (Vec<String>, Vec<Var<'g>>) {
+    outputs.into_iter().map(|(name, var)| (name.as_ref().to_owned(), var)).unzip()
+}
+
+fn model<'g>(
+    inputs: Vec<Var<'g>>,
+    (names, outputs): (Vec<String>, Vec<Var<'g>>),
+) -> Result<proto::Model> {
+    let Some(first) = outputs.first() else {
+        return Err(Error::Invalid("a model needs at least one output".into()));
+    };
+    let function = first.graph().compile(inputs, outputs).training(false).function()?;
+    Ok(proto::Model {
+        ir_version: IR_VERSION,
+        producer_name: "seafan".into(),
+        producer_version: env!("CARGO_PKG_VERSION").into(),
+        graph: Some(emit::main_graph(&lower(&function)?, &names)?),
+        opsets: vec![proto::Opset { domain: String::new(), version: OPSET }],
+        ..Default::default()
+    })
+}
+
+/// The function in ONNX's operators, as far as they can express it.
+fn lower(function: &Function) -> Result<Function> {
+    let (mut function, mut changed) = (function.expand(&|_, _| true)?, true);
+    while std::mem::take(&mut changed) {
+        function = function.rewrite(&mut |_, op, operands| only(fusion::fuse(op, operands)))?;
+        function = function.rewrite(&mut |g, op, operands| {
+            let lowered = empty::constants(g, op, operands)
+                .or_else(|| kernels::in_wider_type(op, operands))
+                .or_else(|| lower_one(op, operands));
+            changed |= lowered.is_some();
+            lowered
+        })?;
+    }
+    function.rewrite(&mut empty::guard_scan)?.rewrite(&mut |g, op, operands| {
+        empty::constants(g, op, operands).or_else(|| only(movement::view(g, op, operands)))
+    })
+}
+
+fn only(result: Option<Var<'_>>) -> Option<Vec<Var<'_>>> {
+    result.map(|result| vec![result])
+}
+
+fn lower_one<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+    let single = elementwise::lower(op, operands)
+        .or_else(|| reductions::lower(op, operands))
+        .or_else(|| movement::lower(op, operands));
+    only(single)
+        .or_else(|| windows::lower(op, operands))
+        .or_else(|| composites::by_name(op, operands))
+        .or_else(|| op.expand(operands))
+}

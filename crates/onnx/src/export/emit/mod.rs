@@ -1,0 +1,231 @@
+//! Writes a function that is in ONNX's operators as a graph, and names its values.
+
+mod control;
+mod sizes;
+
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use seafan_graph::primitives::{Constant, DefineSize, Read};
+use seafan_graph::{
+    Check, Dim, Error, Function, Graph, Node, Problem, Result, State, Type, Value, refuse,
+};
+use seafan_tensor::Tensor;
+
+use self::sizes::Source;
+use super::operator::{Operator, operator};
+use crate::{proto, tensors};
+
+#[derive(Default)]
+struct Emitter {
+    /// The nodes of the main graph, and then those of each subgraph that is being written.
+    nodes: Vec<Vec<proto::Node>>,
+    initializers: Vec<proto::Tensor>,
+    /// Every name so far, with the last number that was added to it to make another.
+    names: FxHashMap<String, usize>,
+    states: FxHashMap<State, String>,
+    constants: FxHashMap<Constant, String>,
+    sizes: FxHashMap<Dim, Source>,
+    /// The names of the inputs' free sizes.
+    free: FxHashSet<String>,
+    /// What can't be expressed.
+    problems: BTreeSet<String>,
+}
+
+pub(super) fn main_graph(function: &Function, outputs: &[String]) -> Result<proto::Graph> {
+    let mut emitter = Emitter { nodes: vec![Vec::new()], ..Emitter::default() };
+    let inputs: Vec<String> = function.inputs().map(|input| input.name.clone()).collect();
+    for name in inputs.iter().chain(outputs) {
+        if name.is_empty() || emitter.names.insert(name.clone(), 0).is_some() {
+            return Err(Error::Invalid(format!(
+                "each input and output needs a name of its own, which `{name}` is not"
+            )));
+        }
+    }
+    for input in function.inputs() {
+        for (axis, size) in input.ty.shape.iter().enumerate() {
+            emitter.sizes.entry(size.clone()).or_insert(Source::Axis(input.name.clone(), axis));
+            emitter.free.extend(size.name().map(String::from));
+        }
+    }
+    // An update that no output can see, such as that of a random source, is no loss.
+    let (g, types) = (Graph::new(), function.inputs().map(|input| input.ty.clone()));
+    let arguments: Vec<_> =
+        inputs.iter().zip(types).map(|(name, ty)| g.input_of(name, ty)).collect();
+    let pure = g.function(&arguments, &function.inline(&g, &arguments), &[])?;
+    emitter.add_states(&pure)?;
+    for (state, next) in
+        function.updates().iter().filter(|(state, _)| emitter.states.contains_key(state))
+    {
+        let problem = Problem(format!("it updates `{}`, and a model has no state", state.name()));
+        let node = &function.nodes()[next.node()];
+        emitter.problems.insert(problem.at(&node.origin, function.operand_types(node)).to_string());
+    }
+    emitter.function(&pure, &inputs, outputs);
+    if !emitter.problems.is_empty() {
+        let problems = Vec::from_iter(emitter.problems).join("\n").replace('\n', "\n  ");
+        return Err(Error::Invalid(format!("ONNX can't express this graph:\n  {problems}")));
+    }
+    let input_types = function.inputs().map(|input| &input.ty);
+    let output_types = function.outputs().iter().map(|&output| function.ty(output));
+    let mut graph =
+        emitter.close("main", inputs.iter().zip(input_types), outputs.iter().zip(output_types));
+    graph.initializers = emitter.initializers;
+    Ok(graph)
+}
+
+impl Emitter {
+    /// A name that nothing else has: this one, if it is free.
+    fn fresh(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        while name.is_empty() || self.names.contains_key(&name) {
+            let number = self.names.entry(wanted.to_owned()).or_default();
+            *number += 1;
+            name = format!("{wanted}_{number}");
+        }
+        self.names.insert(name.clone(), 0);
+        name
+    }
+
+    fn add_states(&mut self, function: &Function) -> Result<()> {
+        let states: Vec<State> = function.states().cloned().collect();
+        let mut values: Vec<_> = states.iter().zip(State::get_all(&states)?).collect();
+        // Those whose names clash go last, so that a new name takes no other state's own.
+        let mut taken: FxHashSet<String> = self.names.keys().cloned().collect();
+        values.sort_by_cached_key(|(state, _)| !taken.insert(state.name().into()));
+        for (state, value) in values {
+            let name = self.fresh(state.name());
+            self.initializers.push(tensors::encode(&name, &value));
+            self.states.insert(state.clone(), name);
+        }
+        Ok(())
+    }
+
+    fn constant(&mut self, tensor: &Tensor) -> String {
+        let constant = Constant(tensor.clone());
+        if let Some(name) = self.constants.get(&constant) {
+            return name.clone();
+        }
+        let name = self.fresh("constant");
+        self.initializers.push(tensors::encode(&name, tensor));
+        self.constants.insert(constant, name.clone());
+        name
+    }
+
+    /// Adds a node to the main graph, where all the others can see it. Gives its result's name.
+    fn size_node(&mut self, step: Operator, operands: Vec<String>) -> String {
+        let name = self.fresh("size");
+        self.nodes[0].push(encode(&step, operands, vec![name.clone()]));
+        name
+    }
+
+    fn push(&mut self, node: proto::Node) {
+        self.nodes.last_mut().expect("a graph is open").push(node);
+    }
+
+    /// Writes the function's nodes into the open graph, from and to tensors with these names.
+    fn function(&mut self, function: &Function, inputs: &[String], outputs: &[String]) {
+        let used: FxHashSet<Value> = function
+            .nodes()
+            .iter()
+            .flat_map(|node| &node.operands)
+            .chain(function.outputs())
+            .copied()
+            .collect();
+        let wanted: FxHashMap<Value, &String> =
+            function.outputs().iter().copied().zip(outputs).collect();
+        let mut names: Vec<Vec<String>> = inputs.iter().map(|name| vec![name.clone()]).collect();
+        for (index, node) in function.nodes().iter().enumerate().skip(inputs.len()) {
+            let operands = node.operands.iter().map(|own| names[own.node()][own.result()].clone());
+            let values = || (0..node.types.len()).map(|result| Value::new(index, result));
+            let results: Vec<Option<String>> =
+                values().map(|value| wanted.get(&value).map(|&name| name.clone())).collect();
+            let used: Vec<bool> = values().map(|value| used.contains(&value)).collect();
+            let written = self.node(node, operands.collect(), results, &used);
+            names.push(written.unwrap_or_else(|problem| {
+                let error = problem.at(&node.origin, function.operand_types(node));
+                self.problems.insert(error.to_string());
+                vec![String::new(); node.types.len()]
+            }));
+        }
+        for (value, output) in function.outputs().iter().zip(outputs) {
+            let name = &names[value.node()][value.result()];
+            if name != output {
+                self.push(encode(&operator("Identity"), vec![name.clone()], vec![output.clone()]));
+            }
+        }
+    }
+
+    /// Writes one node, and gives its results' names. Some may be `wanted` under certain ones.
+    fn node(
+        &mut self,
+        node: &Node,
+        operands: Vec<String>,
+        wanted: Vec<Option<String>>,
+        used: &[bool],
+    ) -> Check<Vec<String>> {
+        if let Some(Read(state)) = node.op.get() {
+            return Ok(vec![self.states[state].clone()]);
+        } else if let Some(Constant(tensor)) = node.op.get() {
+            return Ok(vec![self.constant(tensor)]);
+        } else if let Some(DefineSize(name)) = node.op.get() {
+            self.sizes.insert(name.as_str().into(), Source::Scalar(operands[0].clone()));
+            return Ok(operands);
+        }
+        let stem = format!("{}/{}", node.origin, node.op.name());
+        let results: Vec<String> =
+            wanted.into_iter().map(|name| name.unwrap_or_else(|| self.fresh(&stem))).collect();
+        let written = if let Some(operator) = node.op.get() {
+            encode(operator, operands, results.clone())
+        } else if let Some(sizes) = node.op.get() {
+            let (operator, operands) = self.size_values(sizes)?;
+            encode(&operator, operands, results.clone())
+        } else if let Some(control) = node.op.get() {
+            self.control(control, &operands, &results, used)
+        } else {
+            refuse!("no operator does what `{}` does here", node.op.name())
+        };
+        self.push(written);
+        Ok(results)
+    }
+
+    /// Takes the open graph's nodes, and gives that graph.
+    fn close<'a>(
+        &mut self,
+        name: &str,
+        inputs: impl Iterator<Item = (&'a String, &'a Type)>,
+        outputs: impl Iterator<Item = (&'a String, &'a Type)>,
+    ) -> proto::Graph {
+        proto::Graph {
+            name: name.into(),
+            inputs: inputs.map(|(name, ty)| self.port(name, ty)).collect(),
+            outputs: outputs.map(|(name, ty)| self.port(name, ty)).collect(),
+            nodes: self.nodes.pop().unwrap_or_default(),
+            ..Default::default()
+        }
+    }
+
+    /// A size that is an expression, or that comes from data, is free and has no name.
+    fn port(&self, name: &str, ty: &Type) -> proto::ValueInfo {
+        let dimension = |size: &Dim| proto::Dimension {
+            value: size.number(),
+            name: size.name().filter(|&name| self.free.contains(name)).map(String::from),
+        };
+        let shape = Some(proto::Shape { dims: ty.shape.iter().map(dimension).collect() });
+        let tensor = Some(proto::TensorType { element: tensors::element(ty.dtype), shape });
+        let ty = Some(proto::Type { tensor, ..Default::default() });
+        proto::ValueInfo { name: name.into(), ty, ..Default::default() }
+    }
+}
+
+/// A node, which takes the name of its first result.
+fn encode(operator: &Operator, inputs: Vec<String>, outputs: Vec<String>) -> proto::Node {
+    proto::Node {
+        name: outputs[0].clone(),
+        operator: operator.name.into(),
+        attributes: operator.attributes.iter().filter_map(|(name, own)| own.encode(name)).collect(),
+        inputs,
+        outputs,
+        ..Default::default()
+    }
+}

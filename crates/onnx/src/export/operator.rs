@@ -1,0 +1,160 @@
+//! One of ONNX's operators, as a node of our graph.
+
+use seafan_graph::primitives::Broadcast;
+use seafan_graph::{Check, Dim, Op, Operation, Real, Shape, Type, Var};
+use seafan_tensor::DType;
+
+use crate::proto::{self, kind};
+use crate::tensors;
+
+/// A node that means what ONNX says. It has no value here, so no rewrite touches it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Operator {
+    pub name: &'static str,
+    pub attributes: Vec<(&'static str, Attribute)>,
+    results: Vec<Type>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Attribute {
+    Int(i64),
+    Ints(Vec<i64>),
+    Float(Real),
+    Text(&'static str),
+    /// Keeps apart nodes that look alike, and is not written.
+    Identity(usize),
+}
+
+macro_rules! attributes {
+    ($($T:ty: |$value:ident| $attribute:expr;)*) => {$(
+        impl From<$T> for Attribute {
+            fn from($value: $T) -> Attribute {
+                $attribute
+            }
+        }
+    )*};
+}
+
+attributes! {
+    usize: |value| Attribute::Int(value as i64);
+    bool: |value| Attribute::Int(value.into());
+    DType: |value| Attribute::Int(tensors::element(value).into());
+    Vec<usize>: |values| Attribute::Ints(values.into_iter().map(|value| value as i64).collect());
+    Real: |value| Attribute::Float(value);
+    &'static str: |value| Attribute::Text(value);
+}
+
+impl Attribute {
+    pub fn encode(&self, name: &str) -> Option<proto::Attribute> {
+        let named = |kind| proto::Attribute { name: name.into(), kind, ..Default::default() };
+        Some(match self {
+            Attribute::Int(value) => proto::Attribute { int: Some(*value), ..named(kind::INT) },
+            Attribute::Ints(ints) => proto::Attribute { ints: ints.clone(), ..named(kind::INTS) },
+            Attribute::Float(value) => {
+                proto::Attribute { float: Some(value.get() as f32), ..named(kind::FLOAT) }
+            }
+            Attribute::Text(text) => {
+                proto::Attribute { string: Some(text.as_bytes().into()), ..named(kind::STRING) }
+            }
+            Attribute::Identity(_) => return None,
+        })
+    }
+}
+
+pub(super) fn operator(name: &'static str) -> Operator {
+    Operator { name, attributes: Vec::new(), results: Vec::new() }
+}
+
+impl Operator {
+    pub fn with(mut self, name: &'static str, value: impl Into<Attribute>) -> Operator {
+        self.attributes.push((name, value.into()));
+        self
+    }
+
+    /// Applies it, and gives results of these types.
+    pub fn giving<'g>(self, results: Vec<Type>, operands: &[Var<'g>]) -> Vec<Var<'g>> {
+        let count = results.len();
+        operands[0].graph().apply(Operator { results, ..self }, operands).take(count)
+    }
+
+    /// Applies it, and gives a result of this shape and of the first operand's element type.
+    pub fn shaped<'g>(self, shape: impl Into<Shape>, operands: &[Var<'g>]) -> Var<'g> {
+        self.giving(vec![Type::new(operands[0].dtype(), shape)], operands)[0]
+    }
+
+    /// Applies it, and gives a result of the first operand's type.
+    pub fn of<'g>(self, operands: &[Var<'g>]) -> Var<'g> {
+        self.shaped(operands[0].shape(), operands)
+    }
+
+    /// Applies one that broadcasts its operands, which have one shape, and gives `dtype`.
+    pub fn broadcasting<'g>(self, dtype: DType, operands: &[Var<'g>]) -> Var<'g> {
+        let result = Type::new(dtype, operands[0].shape());
+        self.giving(vec![result], &before_broadcast(operands, 0))[0]
+    }
+}
+
+impl Operation for Operator {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+        Ok(self.results.clone())
+    }
+
+    fn map_sizes(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
+        let results = self.results.iter().map(|ty| ty.map_sizes(&mut *map)).collect();
+        Some(Operator { results, ..self.clone() }.into())
+    }
+}
+
+/// What `var` is a broadcast of, or else itself.
+pub(super) fn source(mut var: Var<'_>) -> Var<'_> {
+    while let Some((_, operands)) = var.producer::<Broadcast>() {
+        var = operands[0];
+    }
+    var
+}
+
+/// The operands without those broadcasts that an operator would make by itself. It leaves the last
+/// `core` axes of each alone.
+pub(super) fn before_broadcast<'g>(operands: &[Var<'g>], core: usize) -> Vec<Var<'g>> {
+    let common = |vars: &[Var<'g>]| {
+        vars.iter().try_fold(Shape::default(), |common, var| {
+            common.broadcast(&var.shape()[..var.rank() - core].into()).ok()
+        })
+    };
+    let last = |var: Var<'g>| Some(var.shape()[var.rank().checked_sub(core)?..].to_vec());
+    let (wanted, mut narrow) = (common(operands), operands.to_vec());
+    for (index, &operand) in operands.iter().enumerate() {
+        narrow[index] = source(operand);
+        if last(narrow[index]) != last(operand) || common(&narrow) != wanted {
+            narrow[index] = operand;
+        }
+    }
+    narrow
+}
+
+/// The type of the first result of one of our operations.
+pub(super) fn result_type(op: &dyn Operation, operands: &[Var<'_>]) -> Option<Type> {
+    result_types(op, operands)?.into_iter().next()
+}
+
+pub(super) fn result_types(op: &dyn Operation, operands: &[Var<'_>]) -> Option<Vec<Type>> {
+    let types: Vec<Type> = operands.iter().map(|operand| operand.ty()).collect();
+    op.types(&types.iter().collect::<Vec<_>>()).ok()
+}
+
+/// Numbers or sizes as an `i64` vector in the graph of `neighbour`.
+pub(super) fn list<'g>(
+    neighbour: Var<'g>,
+    sizes: impl IntoIterator<Item = impl Into<Dim>>,
+) -> Var<'g> {
+    neighbour.graph().sizes(&sizes.into_iter().map(Into::into).collect::<Vec<_>>())
+}
+
+/// Whether it has no elements, whatever its named sizes are.
+pub(super) fn is_empty(shape: &Shape) -> bool {
+    shape.iter().any(|size| size.is(0))
+}

@@ -1,0 +1,7 @@
+//! Graphs that are exported and imported again compute what they did.
+
+mod files;
+mod free_sizes;
+mod round_trip;
+
+seafan_suite::tests!([round_trip::RoundTrip]);
