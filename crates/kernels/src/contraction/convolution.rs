@@ -9,6 +9,7 @@ use super::implicit::{Implicit, Role};
 use super::pack::{Matrix, Packer, Stacks};
 use super::tile::Form;
 use super::tiling::Tiling;
+use super::winograd::{self, Winograd, WinogradGradient};
 use crate::fused::Epilogue;
 use crate::{Kernel, Level, WindowAxis};
 
@@ -16,6 +17,9 @@ use crate::{Kernel, Level, WindowAxis};
 ///
 /// A filter's shape is `[outputs, inputs / groups, taps..]`. Padding is never multiplied, so it
 /// contributes nothing even against an infinite weight.
+///
+/// An `F32` convolution with 3×3 taps, no stride or dilation, one group and at least 32 channels on
+/// each side may use Winograd's method, whose error is up to about 10⁻⁵ of the largest result nearby.
 ///
 /// Its methods panic if the type is not `F32` or `F64`, the groups don't divide the channels, or
 /// a filter has another shape.
@@ -43,8 +47,7 @@ impl Convolution {
 
     /// Reads `[x, packed filter]` and writes `[y]`, each followed by the epilogue's buffers.
     pub fn forward(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
-        let role = self.role(level, Sorting::Outputs);
-        self.with_inputs_repeated(Box::new(Implicit::new(self, role, epilogue)))
+        self.with_inputs_repeated(self.kernel(self.role(level, Sorting::Outputs), epilogue))
     }
 
     /// Packs a filter for [`Convolution::input_gradient`].
@@ -55,7 +58,7 @@ impl Convolution {
     /// Reads `[dy, packed filter]` and writes `[dx]`, each followed by the epilogue's buffers.
     /// This is also the transposed convolution.
     pub fn input_gradient(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
-        let kernel = Box::new(Implicit::new(self, self.role(level, Sorting::Inputs), epilogue));
+        let kernel = self.kernel(self.role(level, Sorting::Inputs), epilogue);
         let Some(copies) = self.multiplier().filter(|&copies| copies > 1) else { return kernel };
         // The terms of one input's sum come to lie in one lane of successive vectors.
         let order = (0..self.outputs).map(|to| to % self.inputs * copies + to / self.inputs);
@@ -68,7 +71,19 @@ impl Convolution {
         if role.tiling.form == Form::Dot {
             role.tiling = Tiling::new(level, self.dtype, Form::Outer, role.columns);
         }
-        self.with_inputs_repeated(Box::new(FilterGradient::new(self, role)))
+        let direct = self.with_inputs_repeated(Box::new(FilterGradient::new(self, role)));
+        match winograd::pays_for_filter_gradient(self) {
+            true => Box::new(WinogradGradient::new(self, role.tiling, direct)),
+            false => direct,
+        }
+    }
+
+    /// The faster method for a convolution or its input gradient. Both read the same packed filter.
+    fn kernel(&self, role: Role, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
+        match winograd::pays(self) {
+            true => Box::new(Winograd::new(self, role, epilogue)),
+            false => Box::new(Implicit::new(self, role, epilogue)),
+        }
     }
 
     /// The outputs for each input, if the convolution is depthwise.

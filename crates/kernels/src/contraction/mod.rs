@@ -9,7 +9,8 @@
 //! - `pack` lays the right operand out in panels;
 //! - `product` plans a matrix product;
 //! - `cover` sorts an image's pixels by the taps that reach them, and from that `implicit` plans
-//!   a convolution or its input gradient, and `filter_gradient` the other.
+//!   a convolution or its input gradient, and `filter_gradient` the other;
+//! - `winograd` does a 3×3 convolution with fewer multiplications, where that pays.
 
 mod blocking;
 mod buffers;
@@ -24,6 +25,7 @@ mod product;
 mod tile;
 mod tiling;
 mod vector;
+mod winograd;
 
 pub use convolution::Convolution;
 pub use matmul::Matmul;

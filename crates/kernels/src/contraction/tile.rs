@@ -119,6 +119,7 @@ macro_rules! each_row {
         })*
     };
 }
+pub(super) use each_row;
 
 /// The rows in a tile of the greatest width.
 pub(super) const WIDE_ROWS: usize = 6;

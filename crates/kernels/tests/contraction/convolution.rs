@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use seafan_kernels::contraction::Convolution;
-use seafan_kernels::{Level, WindowAxis};
+use seafan_kernels::{Kernel, Level, WindowAxis};
 use seafan_tensor::{DType, Layout};
 
 use crate::harness::{
@@ -58,11 +58,16 @@ fn definition(convolution: &Convolution, x: &[f64], w: &[f64], dy: &[f64]) -> [V
 }
 
 fn check(rng: &mut Rng, convolution: Convolution) {
+    check_on(rng, convolution, integers)
+}
+
+/// Checks every role, on images that `draw` makes.
+fn check_on(rng: &mut Rng, convolution: Convolution, draw: fn(&mut Rng, usize) -> Vec<f64>) {
     let pixels = |of: fn(&WindowAxis) -> usize| {
         convolution.batch * convolution.axes.iter().map(of).product::<usize>()
     };
-    let x = integers(rng, pixels(|axis| axis.input) * convolution.inputs);
-    let dy = integers(rng, pixels(|axis| axis.output) * convolution.outputs);
+    let x = draw(rng, pixels(|axis| axis.input) * convolution.inputs);
+    let dy = draw(rng, pixels(|axis| axis.output) * convolution.outputs);
     let filter = random_layout(rng, &filter_shape(&convolution));
     let mut stored = fill(rng, &filter);
     if let Some(at) = filter.positions().nth(rng.usize(..=3 * filter.len())) {
@@ -74,24 +79,37 @@ fn check(rng: &mut Rng, convolution: Convolution) {
         let of = Convolution { dtype, ..convolution.clone() };
         let forward = pack(&of.forward_packer(level, &filter), dtype, &stored);
         let backward = pack(&of.input_gradient_packer(level, &filter), dtype, &stored);
-        let fused =
-            of.forward(level, addition(level, dtype, [pixels(|axis| axis.output), of.outputs]));
-        check_addition(&*fused, dtype, [&x, &forward], &y);
-        let fused = of
-            .input_gradient(level, addition(level, dtype, [pixels(|axis| axis.input), of.inputs]));
-        check_addition(&*fused, dtype, [&dy, &backward], &dx);
+        let fused = |pixels, channels| addition(level, dtype, [pixels, channels]);
+        let fused_y = of.forward(level, fused(pixels(|axis| axis.output), of.outputs));
+        let fused_dx = of.input_gradient(level, fused(pixels(|axis| axis.input), of.inputs));
         let roles = [
-            (of.forward(level, None), &x, &forward, &y),
-            (of.input_gradient(level, None), &dy, &backward, &dx),
-            (of.filter_gradient(level), &x, &dy, &dw),
+            (of.forward(level, None), Some(fused_y), &x, &forward, &y),
+            (of.input_gradient(level, None), Some(fused_dx), &dy, &backward, &dx),
+            (of.filter_gradient(level), None, &x, &dy, &dw),
         ];
-        for (kernel, left, right, expected) in roles {
+        for (kernel, fused, left, right, expected) in roles {
             let actual = run(&*kernel, dtype, &[left, right], expected.len());
+            if let Some(fused) = fused {
+                check_addition(&*fused, dtype, [left, right], &actual);
+            }
             let name = kernel.describe();
+            let actual = if is_winograd(&*kernel) { forgive(actual, expected) } else { actual };
             assert_eq!(difference(&actual, expected), None, "{level} {name} {of:?} {filter:?}");
             run(&*kernel, dtype, &[&inexact(left), right], expected.len());
         }
     }
+}
+
+fn is_winograd(kernel: &dyn Kernel) -> bool {
+    kernel.describe().starts_with("Winograd")
+}
+
+/// Replaces each value that is within Winograd's stated error by the expected one.
+fn forgive(actual: Vec<f64>, expected: &[f64]) -> Vec<f64> {
+    let finite = expected.iter().filter(|value| value.is_finite());
+    let error = 1e-5 * finite.fold(0.0, |largest, value| value.abs().max(largest));
+    let pairs = actual.into_iter().zip(expected);
+    pairs.map(|(got, &wanted)| if (got - wanted).abs() <= error { wanted } else { got }).collect()
 }
 
 /// Any window, including ones that miss the image or leave part of it unread.
@@ -147,6 +165,42 @@ fn layers_beyond_one_block() {
         [2, 12, 128, 128, 32, 3, 1],
     ];
     layers.into_iter().for_each(|sizes| check(&mut rng, layer(sizes)));
+}
+
+/// Small integers, with a few that are not finite.
+fn spoiled(rng: &mut Rng, len: usize) -> Vec<f64> {
+    let mut values = integers(rng, len);
+    for value in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY] {
+        values[rng.usize(..len)] = value;
+    }
+    values
+}
+
+#[test]
+fn winograd_keeps_its_error_and_spreads_no_infinity() {
+    let mut rng = Rng::with_seed(3);
+    // Batch, height, width, inputs, outputs, and the padding before and after.
+    let cases = [
+        [1, 14, 14, 100, 130, 1, 1],
+        [2, 23, 30, 33, 47, 1, 1],
+        [3, 19, 17, 40, 70, 0, 0],
+        [17, 8, 8, 64, 64, 1, 1],
+        [1, 30, 33, 34, 80, 2, 0],
+        [2, 26, 21, 32, 35, 4, 3],
+        [70, 3, 11, 36, 32, 1, 1],
+    ];
+    for [batch, height, width, inputs, outputs, pad_before, pad_after] in cases {
+        let axis = |input| {
+            let output = pad_before + input + pad_after - 2;
+            WindowAxis { input, output, taps: 3, stride: 1, dilation: 1, pad_before }
+        };
+        let axes = vec![axis(height), axis(width)];
+        let layer = Convolution { dtype: DType::F32, batch, groups: 1, inputs, outputs, axes };
+        let kernels = [layer.forward(Level::best(), None), layer.filter_gradient(Level::best())];
+        assert!(kernels.iter().all(|kernel| is_winograd(&**kernel)), "{layer:?}");
+        check(&mut rng, layer.clone());
+        check_on(&mut rng, layer, spoiled);
+    }
 }
 
 #[test]

@@ -119,7 +119,9 @@ pub fn addition(level: Level, dtype: DType, shape: [usize; 2]) -> Option<Epilogu
 /// Checks a kernel whose epilogue is [`addition`] against what it gives without.
 pub fn check_addition(kernel: &dyn Kernel, dtype: DType, [a, b]: [&[f64]; 2], plain: &[f64]) {
     let addend: Vec<_> = (0..plain.len()).map(|at| (at % 101 + 1) as f64).collect();
-    let expected: Vec<_> = plain.iter().zip(&addend).map(|(x, y)| x + y).collect();
+    let add =
+        |(x, y): (&f64, &f64)| if dtype == DType::F32 { (x + y) as f32 as f64 } else { x + y };
+    let expected: Vec<_> = plain.iter().zip(&addend).map(add).collect();
     let actual = run(kernel, dtype, &[a, b, &addend], plain.len());
     assert_eq!(difference(&actual, &expected), None, "{}", kernel.describe());
 }

@@ -1,0 +1,373 @@
+//! A convolution or its input gradient.
+//!
+//! The smaller operand is transformed first, for all tasks to share. A task then transforms its
+//! own part of the larger, multiplies, and transforms the sums back, all within the cache.
+
+use std::ops::Range;
+
+use super::squares::{Images, Place, Squares};
+use super::transform::{Filter, Grid, Square, Transform, Window};
+use super::{POINTS, SIDE, SIZE, SPAN, TAPS, point_step};
+use crate::contraction::blocking::{CACHE_BYTES, blocks, nth_block, nth_share};
+use crate::contraction::buffers::{Extent, Output, describe, epilogue_bytes};
+use crate::contraction::convolution::Convolution;
+use crate::contraction::implicit::Role;
+use crate::contraction::tile::{Ahead, Block, Row, Segment, WIDE_ROWS};
+use crate::contraction::tiling::Tiling;
+use crate::fused::Epilogue;
+use crate::{Fault, Kernel, Operands, Threads};
+
+/// The elements in a cache line.
+const LINE: usize = 64 / SIZE;
+
+/// The operand that is transformed first.
+#[derive(Clone, Copy, PartialEq)]
+enum Shared {
+    /// A task has a block of squares, and every panel.
+    Filter,
+    /// A task has a block of squares and one panel, which it transforms a chunk at a time.
+    Windows,
+}
+
+pub(in crate::contraction) struct Winograd {
+    description: String,
+    flops: u64,
+    tiling: Tiling,
+    squares: Squares,
+    shared: Shared,
+    /// The blocks of squares.
+    blocks: usize,
+    /// The source channels in a chunk, and the number of chunks.
+    depth: usize,
+    chunks: usize,
+    panels: usize,
+    /// The squares of any one block.
+    rows: Vec<Row>,
+    /// The bytes at one point: of a block's windows and a panel's filter in one chunk, and of sums.
+    window_step: usize,
+    filter_step: usize,
+    sum_step: usize,
+    extents: [Extent; 3],
+    epilogue: Option<Epilogue>,
+}
+
+struct Buffers<'a> {
+    source: &'a [u8],
+    filter: &'a [u8],
+    result: Output<'a>,
+}
+
+impl Winograd {
+    /// It reads the filter as it is packed for the direct method in this `role`.
+    pub fn new(convolution: &Convolution, role: Role, epilogue: Option<Epilogue>) -> Winograd {
+        let Role { tiling, depth: channels, columns, .. } = role;
+        let squares = Squares::new(convolution, role.sorting);
+        // In elements at each point.
+        let cache = *CACHE_BYTES / (POINTS * SIZE);
+        // Every block reads all of a shared filter, so that must at least stay in the last cache.
+        let share_filter = squares.count >= columns && channels * columns <= 4 * cache;
+        let (shared, depth, height) = if share_filter {
+            let depth = tiling.padded(channels);
+            (Shared::Filter, depth, cache / 2 / (depth + tiling.width))
+        } else {
+            let depth = (cache * 3 / 8 / tiling.width).clamp(2 * LINE, 8 * LINE) / LINE * LINE;
+            (Shared::Windows, depth, cache / 2 / tiling.width)
+        };
+        // An even number of tasks keeps a pair of threads busy to the end.
+        let blocks = match squares.count.div_ceil(height.max(2 * WIDE_ROWS)) {
+            1 if shared == Shared::Windows => 1,
+            blocks => blocks.next_multiple_of(2),
+        };
+        let height = squares.count.div_ceil(blocks);
+        let row =
+            |row| Row { a: (row * depth * SIZE) as isize, c: (row * tiling.width * SIZE) as isize };
+        let dense = |of: Images| {
+            Extent::dense(&[convolution.batch, of.shape[0], of.shape[1], of.channels], SIZE)
+        };
+        let name = if squares.flipped { "Winograd input gradient" } else { "Winograd convolution" };
+        Winograd {
+            description: convolution.describe(name),
+            flops: convolution.flops(),
+            chunks: channels.div_ceil(depth),
+            panels: columns.div_ceil(tiling.width),
+            rows: (0..height).map(row).collect(),
+            window_step: point_step(height, depth),
+            filter_step: point_step(depth, tiling.width),
+            sum_step: point_step(height, tiling.width),
+            extents: [
+                dense(squares.source),
+                Extent::dense(&[TAPS, channels, tiling.padded(columns)], SIZE),
+                dense(squares.result),
+            ],
+            tiling,
+            squares,
+            shared,
+            blocks,
+            depth,
+            epilogue,
+        }
+    }
+
+    /// The bytes that all tasks share, and those of the other operand that each has to itself.
+    fn operand_bytes(&self) -> [usize; 2] {
+        match self.shared {
+            Shared::Filter => [self.panels * self.filter_step, self.window_step],
+            Shared::Windows => [self.blocks * self.chunks * self.window_step, self.filter_step],
+        }
+        .map(|step| POINTS * step)
+    }
+
+    fn thread_bytes(&self) -> usize {
+        self.operand_bytes()[1] + POINTS * self.sum_step + epilogue_bytes(&self.epilogue)
+    }
+
+    /// A thread's scratch, as its own operand, its sums, and what is left for the epilogue.
+    fn divide<'a>(&self, scratch: &'a mut [u8]) -> (*mut u8, *mut u8, &'a mut [u8]) {
+        let (own, scratch) = scratch.split_at_mut(self.operand_bytes()[1]);
+        let (sums, scratch) = scratch.split_at_mut(POINTS * self.sum_step);
+        (own.as_mut_ptr(), sums.as_mut_ptr(), scratch)
+    }
+
+    fn block(&self, block: usize) -> Range<usize> {
+        nth_share(block, self.blocks, self.squares.count)
+    }
+
+    fn chunk(&self, chunk: usize) -> Range<usize> {
+        nth_block(chunk, self.depth, self.squares.source.channels)
+    }
+
+    fn columns(&self, panel: usize) -> Range<usize> {
+        nth_block(panel, self.tiling.width, self.squares.result.channels)
+    }
+
+    /// The taps of a panel in the order of a window, from `channel` on, and the panel's width.
+    fn taps(&self, filter: &[u8], panel: usize, channel: usize) -> (Grid, usize) {
+        let (channels, columns) = (self.squares.source.channels, self.columns(panel));
+        let width = self.tiling.padded(columns.len());
+        let start = self.tiling.packed(filter.as_ptr(), TAPS * channels, columns.start).start;
+        let step = (channels * width * SIZE) as isize;
+        let taps = Grid::dense(start, 3, step).skip(channel * width);
+        (if self.squares.flipped { Grid::dense(taps.at(2, 2), 3, -step) } else { taps }, width)
+    }
+
+    /// Transforms some source channels of a panel.
+    ///
+    /// # Safety
+    ///
+    /// The filter must have been checked, and `to` be writable for those rows at every point.
+    unsafe fn transform_filter(
+        &self,
+        filter: &[u8],
+        panel: usize,
+        channels: Range<usize>,
+        to: *mut u8,
+    ) {
+        let (taps, width) = self.taps(filter, panel, channels.start);
+        let to = Grid::dense(to, SPAN, self.filter_step as isize)
+            .skip(channels.start % self.depth * width);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { Filter::apply(self.tiling.level, taps, to, channels.len() * width) };
+    }
+
+    /// Transforms one chunk of a block's windows.
+    ///
+    /// # Safety
+    ///
+    /// The source must have been checked, and `to` be writable for a chunk at every point.
+    unsafe fn transform_windows(&self, source: &[u8], block: usize, chunk: usize, to: *mut u8) {
+        let (channels, to) = (self.chunk(chunk), Grid::dense(to, SPAN, self.window_step as isize));
+        for (row, place) in self.squares.places(self.block(block)).enumerate() {
+            let window = self.squares.source.grid(source.as_ptr(), place).skip(channels.start);
+            // SAFETY: a grid has only the cells that lie in the image.
+            unsafe {
+                Window::apply(self.tiling.level, window, to.skip(row * self.depth), channels.len())
+            };
+        }
+    }
+
+    /// Multiplies one chunk at every point, and meanwhile asks for the filter that is needed next.
+    ///
+    /// # Safety
+    ///
+    /// The operands must hold this chunk, and `sums` be writable for a block at every point.
+    unsafe fn multiply(
+        &self,
+        buffers: &Buffers,
+        [block, panel, chunk]: [usize; 3],
+        [windows, filter, sums]: [*mut u8; 3],
+    ) {
+        let (rows, terms) = (&self.rows[..self.block(block).len()], self.chunk(chunk).len());
+        let next = panel * self.chunks + chunk + 1;
+        let (taps, _) =
+            self.taps(buffers.filter, next / self.chunks, next % self.chunks * self.depth);
+        let share = POINTS / TAPS;
+        for (tap, points) in blocks(0..POINTS, share).enumerate() {
+            let ahead = &match self.shared {
+                Shared::Filter => self
+                    .tiling
+                    .ahead(filter.wrapping_add((points.start + 1) * self.filter_step), rows.len()),
+                Shared::Windows => self.tiling.ahead(taps.at(tap / 3, tap % 3), share * rows.len()),
+            };
+            for point in points {
+                let block = Block {
+                    a: windows.wrapping_add(point * self.window_step),
+                    a_step: SIZE as isize,
+                    b: self.tiling.packed(filter.wrapping_add(point * self.filter_step), terms, 0),
+                    c: sums.wrapping_add(point * self.sum_step),
+                    c_step: SIZE as isize,
+                    columns: self.columns(panel).len(),
+                    segments: &[Segment { a: 0, b: 0, len: terms }],
+                    accumulate: chunk > 0,
+                    ahead,
+                };
+                // SAFETY: the caller keeps the same contract.
+                unsafe { self.tiling.multiply(&block, rows) }
+            }
+        }
+    }
+
+    /// Transforms a block's sums for one panel into the result, and runs the epilogue on them.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must have been checked, and no other thread may have this block and panel.
+    unsafe fn emit(
+        &self,
+        buffers: &Buffers,
+        [block, panel]: [usize; 2],
+        sums: *const u8,
+        scratch: &mut [u8],
+    ) {
+        let (columns, sums) =
+            (self.columns(panel), Grid::dense(sums, SPAN, self.sum_step as isize));
+        for (row, place) in self.squares.places(self.block(block)).enumerate() {
+            let square =
+                self.squares.result.grid(buffers.result.start(), place).skip(columns.start);
+            // SAFETY: a grid has only the cells that lie in the image, and these are the caller's.
+            unsafe {
+                if !Square::apply(
+                    self.tiling.level,
+                    sums.skip(row * self.tiling.width),
+                    square,
+                    columns.len(),
+                ) {
+                    self.compute_directly(buffers, place, panel, square);
+                }
+            }
+        }
+        // SAFETY: these are the pixels just written.
+        self.squares.each_run(self.block(block), |pixels| unsafe {
+            buffers.result.finish(pixels, columns.clone(), scratch)
+        });
+    }
+
+    /// Computes one panel of the `square` at `place` by the definition.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must have been checked, and the square be the caller's alone.
+    #[cold]
+    unsafe fn compute_directly(&self, buffers: &Buffers, place: Place, panel: usize, square: Grid) {
+        let window = self.squares.source.grid(buffers.source.as_ptr(), place);
+        let channels = self.squares.source.channels;
+        let b =
+            self.tiling.packed(buffers.filter.as_ptr(), TAPS * channels, self.columns(panel).start);
+        let pixels = (0..SIDE * SIDE).map(|pixel| (pixel / SIDE, pixel % SIDE));
+        for (row, column) in pixels.filter(|&(row, column)| square.has(row, column)) {
+            let segments: [Segment; TAPS] = std::array::from_fn(|tap| Segment {
+                a: (tap / 3) as isize * window.steps[0] + (tap % 3) as isize * window.steps[1],
+                b: (if self.squares.flipped { TAPS - 1 - tap } else { tap } * channels) as isize,
+                len: if window.has(row + tap / 3, column + tap % 3) { channels } else { 0 },
+            });
+            let block = Block {
+                a: window.at(row, column),
+                a_step: SIZE as isize,
+                b,
+                c: square.at(row, column).cast_mut(),
+                c_step: SIZE as isize,
+                columns: self.columns(panel).len(),
+                segments: &segments,
+                accumulate: false,
+                ahead: &Ahead::nothing(b.start),
+            };
+            // SAFETY: taps outside the image have no terms.
+            unsafe { self.tiling.multiply(&block, &[Row { a: 0, c: 0 }]) }
+        }
+    }
+}
+
+impl Kernel for Winograd {
+    fn describe(&self) -> String {
+        describe(&self.description, &self.epilogue)
+    }
+
+    fn flops(&self) -> u64 {
+        self.flops
+    }
+
+    fn scratch_bytes(&self, threads: usize) -> usize {
+        self.operand_bytes()[0] + threads * self.thread_bytes()
+    }
+
+    fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
+        let Operands { reads, writes, scratch } = operands;
+        let (source, filter) = (reads[0], reads[1]);
+        self.extents[0].read(source);
+        self.extents[1].read(filter);
+        let result = Output::new(self.extents[2], &self.epilogue, reads, writes);
+        let buffers = &Buffers { source, filter, result };
+        let ([shared_bytes, _], bytes) = (self.operand_bytes(), self.thread_bytes());
+        let (shared, scratch) = scratch.split_at_mut(shared_bytes);
+        let shared = Extent::scratch(shared_bytes).write(shared);
+        let nth = |index: usize, step: usize| shared.as_ptr().wrapping_add(index * POINTS * step);
+        // SAFETY: the buffers are checked, and each task writes its own piece of the shared operand
+        // in the first round, and its own squares and columns of the result in the second.
+        unsafe {
+            if self.shared == Shared::Filter {
+                let channels = self.squares.source.channels;
+                let bands = channels.div_ceil(LINE);
+                threads.run(self.panels * bands, &|task, _| {
+                    let (panel, band) = (task / bands, nth_block(task % bands, LINE, channels));
+                    self.transform_filter(filter, panel, band, nth(panel, self.filter_step));
+                });
+                threads.run_with_scratch(self.blocks, scratch, bytes, |block, scratch| {
+                    let (windows, sums, scratch) = self.divide(scratch);
+                    self.transform_windows(source, block, 0, windows);
+                    for panel in 0..self.panels {
+                        self.multiply(
+                            buffers,
+                            [block, panel, 0],
+                            [windows, nth(panel, self.filter_step), sums],
+                        );
+                        self.emit(buffers, [block, panel], sums, scratch);
+                    }
+                });
+            } else {
+                threads.run(self.blocks * self.chunks, &|task, _| {
+                    self.transform_windows(
+                        source,
+                        task / self.chunks,
+                        task % self.chunks,
+                        nth(task, self.window_step),
+                    )
+                });
+                threads.run_with_scratch(
+                    self.blocks * self.panels,
+                    scratch,
+                    bytes,
+                    |task, scratch| {
+                        let (block, panel) = (task / self.panels, task % self.panels);
+                        let (points, sums, scratch) = self.divide(scratch);
+                        for chunk in 0..self.chunks {
+                            let windows = nth(block * self.chunks + chunk, self.window_step);
+                            self.transform_filter(filter, panel, self.chunk(chunk), points);
+                            self.multiply(buffers, [block, panel, chunk], [windows, points, sums]);
+                        }
+                        self.emit(buffers, [block, panel], sums, scratch);
+                    },
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Winograd's F(4×4, 3×3): a 3×3 convolution with a quarter of the multiplications.
+//!
+//! The result is cut into squares of 4×4 pixels, each of which depends on a window of 6×6. Windows
+//! and filters are transformed to 36 *points*, where the convolution is one matrix product over the
+//! channels for each point, and the 36 sums are transformed back (`transform`). `forward`
+//! does this for a convolution or its input gradient, and `filter_gradient` is its transpose.
+//!
+//! The filter is transformed on every run, from the panels that the direct method reads. It would
+//! be four times as large if it were stored transformed, and fetching that from main memory takes
+//! as long as computing it in the cache.
+//!
+//! The rounding error is relative to the largest values in a window, and not to those under one
+//! pixel's taps. With random operands it stays below 10⁻⁵ of the largest result.
+//! Whole numbers don't give exact results.
+//!
+//! No step turns an infinity or a NaN into a finite number. So whatever comes out not finite is
+//! computed again directly, and such values spread exactly as far as the definition says.
+
+mod filter_gradient;
+mod forward;
+mod squares;
+mod transform;
+
+pub(super) use filter_gradient::WinogradGradient;
+pub(super) use forward::Winograd;
+use seafan_tensor::DType;
+
+use super::convolution::Convolution;
+use crate::WindowAxis;
+
+/// The pixels along a square of the result.
+const SIDE: usize = 4;
+
+/// The pixels along a window, and the points along its transform.
+const SPAN: usize = 6;
+
+const POINTS: usize = SPAN * SPAN;
+
+const TAPS: usize = 9;
+
+/// The bytes of an element.
+const SIZE: usize = size_of::<f32>();
+
+/// With fewer channels the transforms take much of the gain, which is then not worth the error.
+const MIN_CHANNELS: usize = 32;
+
+/// The time to transform one vector at every point, in multiply-adds. Most of it is moving data.
+const TRANSFORM_WORK: f64 = 200.0;
+
+/// Whether the method is the faster for `convolution` and its input gradient.
+pub(super) fn pays(convolution: &Convolution) -> bool {
+    beats_direct(convolution, 1.0)
+}
+
+/// Whether it is the faster for the filter's gradient, whose points take more passes over memory.
+pub(super) fn pays_for_filter_gradient(convolution: &Convolution) -> bool {
+    beats_direct(convolution, 3.0)
+}
+
+/// Whether the method applies and saves a tenth, if the filter costs `filter_transforms`.
+fn beats_direct(convolution: &Convolution, filter_transforms: f64) -> bool {
+    let Convolution { dtype, batch, groups, inputs, outputs, ref axes } = *convolution;
+    let fits = |axis: &WindowAxis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1);
+    let applies = dtype == DType::F32 && groups == 1 && axes.len() == 2 && axes.iter().all(fits);
+    if !applies || inputs.min(outputs) < MIN_CHANNELS {
+        return false;
+    }
+    // In multiply-adds for each pair of channels. The direct method leaves out the padding.
+    let count = |along: fn(&WindowAxis) -> usize| {
+        axes.iter().fold(batch as f64, |count, axis| count * along(axis) as f64)
+    };
+    let direct = count(|axis| (3 * axis.output).min((3 * axis.input).saturating_sub(2)));
+    let squares = count(|axis| axis.input.max(axis.output).div_ceil(SIDE));
+    let transforms = filter_transforms + squares / inputs as f64 + squares / outputs as f64;
+    1.1 * (squares * POINTS as f64 + transforms * TRANSFORM_WORK) < direct
+}
+
+/// The bytes from one point's matrix to the next. An odd number of cache lines spreads the points
+/// over the sets of the cache.
+fn point_step(rows: usize, columns: usize) -> usize {
+    ((rows * columns * SIZE).div_ceil(64) | 1) * 64
+}
