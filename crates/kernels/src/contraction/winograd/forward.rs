@@ -73,9 +73,10 @@ impl Winograd {
             let depth = (cache * 3 / 8 / tiling.width).clamp(2 * LINE, 8 * LINE) / LINE * LINE;
             (Shared::Windows, depth, cache / 2 / tiling.width)
         };
+        let panels = columns.div_ceil(tiling.width);
         // An even number of tasks keeps a pair of threads busy to the end.
         let blocks = match squares.count.div_ceil(height.max(2 * WIDE_ROWS)) {
-            1 if shared == Shared::Windows => 1,
+            1 if !share_filter && (panels.is_multiple_of(2) || squares.count < 2 * WIDE_ROWS) => 1,
             blocks => blocks.next_multiple_of(2),
         };
         let height = squares.count.div_ceil(blocks);
@@ -89,7 +90,6 @@ impl Winograd {
             description: convolution.describe(name),
             flops: convolution.flops(),
             chunks: channels.div_ceil(depth),
-            panels: columns.div_ceil(tiling.width),
             rows: (0..height).map(row).collect(),
             window_step: point_step(height, depth),
             filter_step: point_step(depth, tiling.width),
@@ -104,6 +104,7 @@ impl Winograd {
             shared,
             blocks,
             depth,
+            panels,
             epilogue,
         }
     }

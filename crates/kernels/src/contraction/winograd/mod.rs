@@ -45,7 +45,7 @@ const SIZE: usize = size_of::<f32>();
 const MIN_CHANNELS: usize = 32;
 
 /// The time to transform one vector at every point, in multiply-adds. Most of it is moving data.
-const TRANSFORM_WORK: f64 = 200.0;
+const TRANSFORM_WORK: f64 = 150.0;
 
 /// Whether the method is the faster for `convolution` and its input gradient.
 pub(super) fn pays(convolution: &Convolution) -> bool {
@@ -54,7 +54,7 @@ pub(super) fn pays(convolution: &Convolution) -> bool {
 
 /// Whether it is the faster for the filter's gradient, whose points take more passes over memory.
 pub(super) fn pays_for_filter_gradient(convolution: &Convolution) -> bool {
-    beats_direct(convolution, 3.0)
+    beats_direct(convolution, 4.0)
 }
 
 /// Whether the method applies and saves a tenth, if the filter costs `filter_transforms`.
