@@ -161,8 +161,8 @@ impl Stream {
             .map(|_| owned!(check, sys::cuEventCreate, 0; sys::cuEventDestroy_v2))
             .collect::<Result<Vec<_>>>()?;
         let external = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
-        // SAFETY: the event and the stream are live.
         let mark = |part: usize| {
+            // SAFETY: the event and the stream are live.
             check(unsafe { sys::cuEventRecordWithFlags(events[part].0, self.raw(), external) })
         };
         self.launch(&self.capture(|| {
