@@ -27,7 +27,7 @@ fn main() -> Outcome {
         "suite" => suite(&Cuda::new(0)?),
         "race" => race(&Cuda::new(0)?),
         "alone" => WORKLOADS.iter().try_for_each(|own| {
-            Ok(println!("{:8} {:.3} ms", own.name, time(own, &Cuda::new(0)?)?))
+            time(own, &Cuda::new(0)?).map(|ms| println!("{:8} {ms:.3} ms", own.name))
         }),
         "profile" => WORKLOADS.iter().try_for_each(|own| profile(own, &Cuda::new(0)?)),
         "offline" => WORKLOADS.iter().try_for_each(offline),
