@@ -8,7 +8,7 @@ use seafan_tensor::Layout;
 use super::blocking::{blocks, nth_block};
 use super::buffers::Extent;
 use super::tiling::Tiling;
-use super::vector::{Access, Real, with_real};
+use super::vector::{Access, Real, prefetch, with_real};
 use crate::level::vectorize;
 use crate::{Fault, Kernel, Operands, Threads};
 
@@ -57,6 +57,7 @@ impl Packer {
         let shape = [groups, stacks.layers.len(), matrix.rows, tiling.padded(matrix.columns)];
         let format = (purpose, shape, tiling.size, tiling.width);
         let kernel = Box::new(Pack {
+            walk: Walk::of(&stacks, &tiling),
             tiling,
             stacks,
             origin: source.offset * tiling.size,
@@ -68,12 +69,82 @@ impl Packer {
     }
 }
 
+/// How a panel is read, so that every load is a vector.
+enum Walk {
+    /// Each column is one run through all layers, as in a row-major filter for a convolution.
+    /// It is transposed as a single matrix, whose rows go to these rows of the panel.
+    Runs(Vec<usize>),
+    /// Each row is one run through all layers, as in the same filter for an input gradient. It is
+    /// transposed as a matrix of layers and columns.
+    Rows,
+    /// One matrix after another.
+    Layers,
+}
+
+impl Walk {
+    fn of(Stacks { matrix, layers, .. }: &Stacks, tiling: &Tiling) -> Walk {
+        let (size, count) = (tiling.size as isize, layers.len());
+        let adjacent = (0..).zip(layers).all(|(layer, &offset)| offset == layer * size);
+        if count < 2 || !adjacent || matrix.column_step == size || tiling.width == 1 {
+            Walk::Layers
+        } else if matrix.row_step == count as isize * size {
+            let places = |row| (0..count).map(move |layer| layer * matrix.rows + row);
+            Walk::Runs((0..matrix.rows).flat_map(places).collect())
+        } else if matrix.column_step == count as isize * size && count > tiling.lanes / 4 {
+            Walk::Rows
+        } else {
+            Walk::Layers
+        }
+    }
+}
+
 struct Pack {
+    walk: Walk,
     tiling: Tiling,
     stacks: Stacks,
     origin: usize,
     source: Extent,
     packed: Extent,
+}
+
+impl Pack {
+    /// Packs every layer of one panel.
+    ///
+    /// # Safety
+    ///
+    /// The layers must be readable, and `to` writable for all their rows.
+    unsafe fn panel(&self, from: *const u8, panel: Matrix, to: *mut u8) {
+        let (tiling, layers) = (self.tiling, &self.stacks.layers);
+        let width = tiling.padded(panel.columns);
+        let (step, layer_step) = (width * tiling.size, panel.rows * width * tiling.size);
+        // SAFETY: each walk visits the elements of the layers, and no others.
+        unsafe {
+            match &self.walk {
+                Walk::Runs(places) => {
+                    with_real!(tiling.size, T => vectorize!(tiling.level, simd => {
+                        transpose_runs::<T, _>(simd, from, panel, places, to, width)
+                    }))
+                }
+                Walk::Rows => {
+                    let taps =
+                        Matrix { rows: layers.len(), row_step: tiling.size as isize, ..panel };
+                    for row in 0..panel.rows {
+                        let from = from.wrapping_offset(panel.offset(row, 0));
+                        // The runs are too short for the processor to prefetch them.
+                        let soon = (panel.offset(4, 0)..panel.offset(4, panel.columns)).step_by(64);
+                        soon.for_each(|line| prefetch(from.wrapping_offset(line)));
+                        tiling.copy(from, taps, to.add(row * step), layer_step, width);
+                    }
+                }
+                Walk::Layers => {
+                    for (layer, &offset) in layers.iter().enumerate() {
+                        let (from, to) = (from.wrapping_offset(offset), to.add(layer * layer_step));
+                        tiling.copy(from, panel, to, step, width);
+                    }
+                }
+            }
+        }
+    }
 }
 
 impl Kernel for Pack {
@@ -94,17 +165,11 @@ impl Kernel for Pack {
                 let group = index / panels;
                 let columns = nth_block(index % panels, tiling.width, matrix.columns);
                 let panel = Matrix { columns: columns.len(), ..*matrix };
-                let width = tiling.padded(panel.columns);
                 let from = group as isize * group_step + matrix.offset(0, columns.start);
                 let to = (group * tiling.padded(matrix.columns) + columns.start) * depth;
-                for (layer, offset) in layers.iter().enumerate() {
-                    let from =
-                        source.as_ptr().wrapping_offset(self.origin as isize + from + offset);
-                    let to = (to + layer * matrix.rows * width) * tiling.size;
-                    let to = packed.as_ptr().wrapping_add(to);
-                    // SAFETY: both buffers are checked, and each panel belongs to one task.
-                    unsafe { tiling.copy(from, panel, to, width * tiling.size, width) }
-                }
+                let from = source.as_ptr().wrapping_offset(self.origin as isize + from);
+                // SAFETY: both buffers are checked, and each panel belongs to one task.
+                unsafe { self.panel(from, panel, packed.as_ptr().wrapping_add(to * tiling.size)) }
             }
         });
         Ok(())
@@ -178,14 +243,10 @@ unsafe fn copy<T: Real, S: Simd>(
             for column in (0..width).step_by(lanes) {
                 for row in (0..matrix.rows).step_by(lanes) {
                     let from = (source(row, column), matrix.column_step);
-                    let to = (target(row, column), step);
+                    let to = |lane| target(row + lane, column);
                     let rest =
                         [matrix.rows - row, matrix.columns.saturating_sub(column), width - column];
-                    if rest[0].min(rest[1]) >= lanes {
-                        transpose::<S, T::Vector<S>>(simd, from, to, [lanes; 3]);
-                    } else {
-                        transpose::<S, T::Vector<S>>(simd, from, to, rest);
-                    }
+                    transpose::<S, T::Vector<S>>(simd, from, to, rest);
                 }
             }
         } else {
@@ -203,13 +264,62 @@ unsafe fn copy<T: Real, S: Simd>(
     }
 }
 
-/// Turns a square of contiguous columns into rows. Each round of interleaving moves one bit of an
-/// element's vector number into its lane number.
+/// Transposes contiguous columns, whose element `i` goes to row `places[i]` of a panel.
+#[inline(always)]
+unsafe fn transpose_runs<T: Real, S: Simd>(
+    simd: S,
+    from: *const u8,
+    panel: Matrix,
+    places: &[usize],
+    to: *mut u8,
+    width: usize,
+) {
+    let (lanes, size) = (T::Vector::<S>::LEN, size_of::<T>());
+    // A cache line of every column at a time, so that rows are written whole.
+    for rows in blocks(0..places.len(), 64 / size) {
+        for column in (0..width).step_by(lanes) {
+            for row in rows.clone().step_by(lanes) {
+                let from = from.wrapping_offset(panel.offset(0, column)).wrapping_add(row * size);
+                for lane in 0..lanes {
+                    prefetch(from.wrapping_offset(panel.offset(0, lane) + 64));
+                }
+                let to =
+                    |lane: usize| to.wrapping_add((places[row + lane] * width + column) * size);
+                let rest = [places.len() - row, panel.columns - column, lanes];
+                // SAFETY: reads end with the runs and the last column, and rows hold whole vectors.
+                unsafe { transpose::<S, T::Vector<S>>(simd, (from, panel.column_step), to, rest) }
+            }
+        }
+    }
+}
+
+/// [`transpose_square`], compiled apart for the sizes that need no masks.
 #[inline(always)]
 unsafe fn transpose<S: Simd, F: SimdFloat<S>>(
     simd: S,
+    from: (*const u8, isize),
+    to: impl Fn(usize) -> *mut u8,
+    rest @ [rows, columns, _]: [usize; 3],
+) {
+    // SAFETY: the caller vouches for the same elements.
+    unsafe {
+        if rows.min(columns) >= F::LEN {
+            transpose_square::<S, F>(simd, from, to, [F::LEN; 3])
+        } else if columns >= F::LEN {
+            transpose_square::<S, F>(simd, from, to, [rows, F::LEN, F::LEN])
+        } else {
+            transpose_square::<S, F>(simd, from, to, rest)
+        }
+    }
+}
+
+/// Turns a square of contiguous columns into rows. Each round of interleaving moves one bit of an
+/// element's vector number into its lane number.
+#[inline(always)]
+unsafe fn transpose_square<S: Simd, F: SimdFloat<S>>(
+    simd: S,
     (from, from_step): (*const u8, isize),
-    (to, to_step): (*mut u8, usize),
+    to: impl Fn(usize) -> *mut u8,
     [rows, columns, width]: [usize; 3],
 ) {
     let mut square = [F::zero(simd); 16];
@@ -228,7 +338,7 @@ unsafe fn transpose<S: Simd, F: SimdFloat<S>>(
     for (row, vector) in square[..F::LEN].iter().enumerate() {
         if row < rows {
             // SAFETY: the caller vouches for `width` elements of `rows` rows.
-            unsafe { vector.write(to.add(row * to_step), width) }
+            unsafe { vector.write(to(row), width) }
         }
     }
 }
