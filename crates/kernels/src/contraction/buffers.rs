@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use seafan_tensor::Layout;
 
+use super::finish::Finish;
 use crate::fused::{BoundEpilogue, Epilogue};
 use crate::threads::Parts;
 
@@ -73,6 +74,20 @@ impl<'a> Output<'a> {
             Output::Plain(result) => result.as_ptr(),
             Output::Fused(epilogue) => epilogue.result(),
         }
+    }
+
+    /// Whether there is an epilogue that tiles can apply, in place of [`Output::finish`].
+    pub fn is_simple(&self) -> bool {
+        matches!(self, Output::Fused(epilogue) if epilogue.simple().is_some())
+    }
+
+    /// That epilogue, for the block at `corner`, which lies `column` bytes into a row.
+    pub fn in_tiles(&self, corner: *const u8, column: usize) -> Option<Finish> {
+        let Output::Fused(epilogue) = self else { return None };
+        let (mut steps, offset) = (epilogue.simple()?, corner.addr() - self.start().addr());
+        steps.bias = steps.bias.map(|bias| bias.wrapping_add(column));
+        steps.residual = steps.residual.map(|residual| residual.wrapping_add(offset));
+        Some(Finish { corner, steps })
     }
 
     /// Runs the epilogue, if there is one.

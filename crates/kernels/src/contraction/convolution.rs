@@ -4,6 +4,7 @@ use seafan_tensor::{DType, Layout};
 
 use super::channels::Shuffled;
 use super::cover::{Sorting, product};
+use super::depthwise::{Depthwise, slide_for};
 use super::filter_gradient::FilterGradient;
 use super::implicit::{Implicit, Role};
 use super::pack::{Matrix, Packer, Stacks};
@@ -47,7 +48,14 @@ impl Convolution {
 
     /// Reads `[x, packed filter]` and writes `[y]`, each followed by the epilogue's buffers.
     pub fn forward(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
-        self.with_inputs_repeated(self.kernel(self.role(level, Sorting::Outputs), epilogue))
+        let role = self.role(level, Sorting::Outputs);
+        if let Some(axis) = self.axes.last().filter(|_| self.multiplier().is_some())
+            && let Some(slide) = slide_for(role.tiling.size, axis)
+        {
+            let kernel = Depthwise::new(self, role.tiling, slide, epilogue);
+            return self.with_inputs_repeated(Box::new(kernel));
+        }
+        self.with_inputs_repeated(self.kernel(role, epilogue))
     }
 
     /// Packs a filter for [`Convolution::input_gradient`].

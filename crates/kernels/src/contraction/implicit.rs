@@ -142,10 +142,15 @@ impl Implicit {
         let across = role.columns.div_ceil(width);
         let columns = nth_block(unit % across, width, role.columns);
         let groups = nth_block(unit / across, self.bundle, role.groups);
+        let in_tiles =
+            tiling.form != Form::Dot && self.terms <= self.blocking.depth && result.is_simple();
         for group in groups.clone() {
             let a = patch.source * role.source_step() + role.source_offset(group, columns.start);
             let b = group * tiling.padded(role.columns) + columns.start;
             let c = (patch.pixels.start * role.groups + group) * role.columns + columns.start;
+            let c = result.start().wrapping_add(c * tiling.size);
+            let column = (group * role.columns + columns.start) * tiling.size;
+            let finish = result.in_tiles(c, column).filter(|_| in_tiles);
             let b = tiling.packed(reads[1].as_ptr(), self.terms, b);
             let ahead = &self.blocking.ahead(
                 &tiling,
@@ -158,7 +163,7 @@ impl Implicit {
                     a: reads[0].as_ptr().wrapping_offset(a),
                     a_step: self.a_step,
                     b,
-                    c: result.start().wrapping_add(c * tiling.size),
+                    c,
                     c_step: tiling.size as isize,
                     columns: columns.len(),
                     segments: &pass.segments,
@@ -167,8 +172,11 @@ impl Implicit {
                 };
                 // SAFETY: a cover has only pairs that reach the source, and the pixels and
                 // channels of the result are this unit's.
-                unsafe { tiling.multiply(&block, &pass.rows) }
+                unsafe { tiling.multiply_and_finish(&block, &pass.rows, finish.as_ref()) }
             }
+        }
+        if in_tiles {
+            return;
         }
         let start = groups.start * role.columns + columns.start;
         let end = (groups.end - 1) * role.columns + columns.end;

@@ -7,17 +7,22 @@
 //!
 //! - `blocking` fits blocks to the cache and cuts the work into tasks;
 //! - `pack` lays the right operand out in panels;
+//! - `finish` applies a bias, a residual and a clamp to a tile before it is stored;
 //! - `product` plans a matrix product;
 //! - `cover` sorts an image's pixels by the taps that reach them, and from that `implicit` plans
 //!   a convolution or its input gradient, and `filter_gradient` the other;
 //! - `winograd` does a 3×3 convolution with fewer multiplications, where that pays.
+//!
+//! Only `depthwise` has tiles of its own, which share their loads between overlapping windows.
 
 mod blocking;
 mod buffers;
 mod channels;
 mod convolution;
 mod cover;
+mod depthwise;
 mod filter_gradient;
+mod finish;
 mod implicit;
 mod matmul;
 mod pack;

@@ -236,6 +236,10 @@ impl Product {
         let (band, scratch) = scratch.split_at_mut(self.band_bytes());
         let ahead = &self.ahead((buffers.b, b_offset), rows.start, columns.start);
         let share = nth_share(part, self.parts, self.a.columns);
+        let is_plain = self.tiling.form == Form::Outer && !self.transposed && !self.banded;
+        let in_tiles = is_plain && self.parts == 1;
+        let column = columns.start * self.tiling.size;
+        let finish = in_tiles.then(|| buffers.c.in_tiles(result, column)).flatten();
         // An empty sum still takes one pass, which writes zeros.
         for terms in blocks(share.clone(), depth).chain(share.is_empty().then_some(0..0)) {
             let (b, first) = self.right((buffers.b, b_offset), &terms, &columns, packing);
@@ -251,15 +255,18 @@ impl Product {
                 accumulate: terms.start > share.start,
                 ahead,
             };
+            let finish = finish.as_ref().filter(|_| terms.end == share.end);
             // SAFETY: the block lies within the layouts, and its result is this unit's.
             unsafe {
                 match self.banded {
                     true => self.multiply_in_bands(block, rows.len(), band.as_mut_ptr()),
-                    false => self.tiling.multiply(&block, &self.rows[..rows.len()]),
+                    false => {
+                        self.tiling.multiply_and_finish(&block, &self.rows[..rows.len()], finish)
+                    }
                 }
             }
         }
-        if self.parts == 1 {
+        if self.parts == 1 && finish.is_none() {
             let (rows, columns, height) =
                 if self.transposed { (columns, rows, c.columns) } else { (rows, columns, c.rows) };
             let rows = index * height + rows.start..index * height + rows.end;

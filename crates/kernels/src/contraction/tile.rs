@@ -6,6 +6,7 @@ use std::cell::Cell;
 
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 
+use super::finish::{Finish, TileFinish};
 use super::vector::{Access, Real, prefetch};
 use crate::Level;
 use crate::level::vectorize;
@@ -95,13 +96,14 @@ pub(super) struct Block<'a> {
     pub ahead: &'a Ahead,
 }
 
-/// Multiplies a whole number of tiles of one shape.
+/// Multiplies a whole number of tiles of one shape. Only tiles whose vectors lie across the
+/// columns may be given a [`Finish`].
 ///
 /// # Safety
 ///
 /// All that the block and the rows address must be valid, and the result held by the caller alone.
 /// Only a tile one vector wide may meet a partial vector in an operand that is not packed.
-pub(super) type Sweep = unsafe fn(Level, &Block, &[Row]);
+pub(super) type Sweep = unsafe fn(Level, &Block, &[Row], Option<&Finish>);
 
 /// The most rows in a tile: each takes a general register.
 pub(super) const MAX_ROWS: usize = 8;
@@ -146,8 +148,8 @@ pub(super) fn sweep<T: Real>(form: Form, rows: usize, vectors: usize) -> Sweep {
         };
         (@one $rows:literal $kernel:ident ($($parameter:literal),*)) => {
             // SAFETY: the caller of a `Sweep` keeps the same contract.
-            |level, block, rows| vectorize!(level, simd => unsafe {
-                $kernel::<T, _, $rows, $($parameter),*>(simd, block, rows)
+            |level, block, rows, finish| vectorize!(level, simd => unsafe {
+                $kernel::<T, _, $rows, $($parameter),*>(simd, block, rows, finish)
             })
         };
     }
@@ -169,6 +171,7 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
     simd: S,
     block: &Block,
     rows: &[Row],
+    finish: Option<&Finish>,
 ) {
     let (lanes, bytes) = (T::Vector::<S>::LEN, T::Vector::<S>::BYTES);
     // A constant condition keeps shapes that don't fit the registers from being compiled.
@@ -194,7 +197,8 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
                     } else {
                         sum::<T, S, R, V, LANEWISE>(simd, &mut sums, &block, tile, a, b, lanes);
                     }
-                    store(simd, &sums, tile, c, last, block.accumulate);
+                    let finish = Finish::starting_at::<T, S>(finish, simd, c);
+                    store(simd, &sums, tile, c, last, block.accumulate, finish);
                 }
                 column += V * lanes;
             }
@@ -291,6 +295,7 @@ unsafe fn store<S: Simd, F: SimdFloat<S>, const R: usize, const V: usize>(
     c: *mut u8,
     last: usize,
     accumulate: bool,
+    finish: TileFinish<F>,
 ) {
     each_row!(row < R => {
         let c = c.wrapping_offset(tile[row].c);
@@ -304,6 +309,8 @@ unsafe fn store<S: Simd, F: SimdFloat<S>, const R: usize, const V: usize>(
                     *sum += F::read(simd, place(vector), count(vector));
                 }
             }
+            let offsets = |vector| (tile[row].c, vector as isize * F::BYTES, count(vector));
+            let sums = finish.apply(simd, sums, offsets);
             for (vector, sum) in sums.iter().enumerate() {
                 sum.write(place(vector), count(vector));
             }
@@ -313,7 +320,12 @@ unsafe fn store<S: Simd, F: SimdFloat<S>, const R: usize, const V: usize>(
 
 /// The [`Sweep`] whose vectors lie along the sum, in tiles of `R` rows and one column.
 #[inline(always)]
-unsafe fn along<T: Real, S: Simd, const R: usize>(simd: S, block: &Block, rows: &[Row]) {
+unsafe fn along<T: Real, S: Simd, const R: usize>(
+    simd: S,
+    block: &Block,
+    rows: &[Row],
+    _: Option<&Finish>,
+) {
     let (lanes, size) = (T::Vector::<S>::LEN, size_of::<T>() as isize);
     for tile in rows.as_chunks::<R>().0 {
         for column in 0..block.columns as isize {

@@ -3,6 +3,7 @@
 use fearless_simd::{Simd, SimdBase};
 use seafan_tensor::DType;
 
+use super::finish::Finish;
 use super::tile::{self, Ahead, Block, Form, Right, Row};
 use super::vector::{self, with_real};
 use crate::Level;
@@ -72,25 +73,40 @@ impl Tiling {
     /// All that the block and the rows address must be valid, and the result held by the caller
     /// alone.
     pub unsafe fn multiply(&self, block: &Block, rows: &[Row]) {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.multiply_and_finish(block, rows, None) }
+    }
+
+    /// Like [`Tiling::multiply`], with an epilogue for each tile.
+    ///
+    /// # Safety
+    ///
+    /// As there, and `finish` must be for this block.
+    pub unsafe fn multiply_and_finish(&self, block: &Block, rows: &[Row], finish: Option<&Finish>) {
         let whole = block.columns - block.columns % self.width;
         let mut edge = *block;
         // SAFETY: each part lies within the block, and a partial vector that can't be read whole
         // gets tiles of its own.
         unsafe {
-            self.sweep(&Block { columns: whole, ..*block }, rows, self.width.div_ceil(self.lanes));
+            self.sweep(
+                &Block { columns: whole, ..*block },
+                rows,
+                self.width.div_ceil(self.lanes),
+                finish,
+            );
             if whole == block.columns {
                 return;
             }
             self.skip(&mut edge, whole, block.b.column_step);
             let vectors = edge.columns.div_ceil(self.lanes);
             if self.form == Form::Outer && block.b.row_step.is_none() {
-                return self.sweep(&edge, rows, vectors);
+                return self.sweep(&edge, rows, vectors, finish);
             }
             edge.b.row_step.get_or_insert((vectors * self.lanes * self.size) as isize);
             let vectors = edge.columns / self.lanes;
-            self.sweep(&Block { columns: vectors * self.lanes, ..edge }, rows, vectors);
+            self.sweep(&Block { columns: vectors * self.lanes, ..edge }, rows, vectors, finish);
             self.skip(&mut edge, vectors * self.lanes, self.size as isize);
-            self.sweep(&edge, rows, 1);
+            self.sweep(&edge, rows, 1, finish);
         }
     }
 
@@ -109,7 +125,7 @@ impl Tiling {
     /// # Safety
     ///
     /// As for a [`tile::Sweep`].
-    unsafe fn sweep(&self, block: &Block, rows: &[Row], vectors: usize) {
+    unsafe fn sweep(&self, block: &Block, rows: &[Row], vectors: usize, finish: Option<&Finish>) {
         if block.columns == 0 || rows.is_empty() {
             return;
         }
@@ -121,7 +137,7 @@ impl Tiling {
                 let sweep =
                     with_real!(self.size, T => tile::sweep::<T>(self.form, height, vectors));
                 // SAFETY: the caller keeps the same contract.
-                unsafe { sweep(self.level, block, rows) }
+                unsafe { sweep(self.level, block, rows, finish) }
             }
         }
     }

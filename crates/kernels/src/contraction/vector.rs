@@ -7,14 +7,27 @@ use crate::fused::lanes::{load, load_first, store, store_first};
 /// `f32` or `f64`.
 pub(super) trait Real: SimdFloatElement {
     type Vector<S: Simd>: SimdFloat<S, Element = Self>;
+
+    /// The nearest value of this type.
+    fn rounded(value: f64) -> Self;
 }
 
 impl Real for f32 {
     type Vector<S: Simd> = S::f32s;
+
+    #[inline(always)]
+    fn rounded(value: f64) -> f32 {
+        value as f32
+    }
 }
 
 impl Real for f64 {
     type Vector<S: Simd> = S::f64s;
+
+    #[inline(always)]
+    fn rounded(value: f64) -> f64 {
+        value
+    }
 }
 
 /// Evaluates `$body` with `$real` naming the float type of `$size` bytes.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::lower::{COLUMNS, ROWS};
 use super::program::{Program, Worker};
 use super::schedule::compile;
+use super::simple::{Origin, Simple};
 use super::tiled::has_disjoint_stores;
 use super::{Buffer, Group};
 use crate::Level;
@@ -18,6 +19,7 @@ pub struct Epilogue {
     summary: String,
     needs: Needs,
     program: Program,
+    simple: Option<Simple<Origin>>,
 }
 
 impl Epilogue {
@@ -26,7 +28,7 @@ impl Epilogue {
         assert!(group.stores.iter().all(|store| store.combine.is_none()), "an epilogue reduces");
         assert!(has_disjoint_stores(group), "the blocks of an epilogue store to the same place");
         let (needs, (program, _)) = (group.needs(), compile(group, level));
-        Epilogue { shape, summary: group.summary(), needs, program }
+        Epilogue { shape, summary: group.summary(), needs, program, simple: Simple::of(group) }
     }
 
     /// The names of its functions, such as `add max`.
@@ -59,6 +61,15 @@ impl BoundEpilogue<'_> {
     /// The start of the contraction's result.
     pub(crate) fn result(&self) -> *mut u8 {
         self.buffers.at(Buffer::Write(0), 1, 0)
+    }
+
+    /// The group's steps with the starts of their operands, if the caller can do them instead.
+    pub(crate) fn simple(&self) -> Option<Simple<*const u8>> {
+        let Simple { bias, residual, bounds } = self.epilogue.simple?;
+        let start = |(index, offset): Origin| {
+            self.buffers.at(Buffer::Read(index), 1, offset as isize).cast_const()
+        };
+        Some(Simple { bias: bias.map(start), residual: residual.map(start), bounds })
     }
 
     /// Runs the group on one block.

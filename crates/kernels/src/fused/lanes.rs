@@ -130,3 +130,13 @@ pub(crate) fn maximum<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
 pub(crate) fn minimum<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
     a.simd_ne(a).select(a, if KEEPS_SECOND_NAN { a.min(b) } else { a.simd_lt(b).select(a, b) })
 }
+
+/// The [`minimum`] of `greatest` and the [`maximum`] of `a` and `least`, for bounds that aren't NaN.
+#[inline(always)]
+pub(crate) fn clamp<S: Simd, V: SimdFloat<S>>(a: V, least: V, greatest: V) -> V {
+    if KEEPS_SECOND_NAN {
+        a.simd_ne(a).select(a, a.max(least).min(greatest))
+    } else {
+        minimum(maximum(a, least), greatest)
+    }
+}

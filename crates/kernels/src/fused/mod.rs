@@ -21,12 +21,14 @@ mod program;
 pub(crate) mod reducer;
 mod register;
 mod schedule;
+mod simple;
 mod tiled;
 
 pub(crate) use epilogue::BoundEpilogue;
 pub use epilogue::Epilogue;
 pub use function::Function;
 use seafan_tensor::{DType, Layout, Scalar, Sizes};
+pub(crate) use simple::Simple;
 use smallvec::SmallVec;
 
 use crate::movement::buffers::Needs;

@@ -4,8 +4,8 @@ use seafan_kernels::{Kernel, Level, WindowAxis};
 use seafan_tensor::{DType, Layout};
 
 use crate::harness::{
-    addition, check_addition, difference, fill, inexact, integers, pack, random_layout, run,
-    targets,
+    addition, check_addition, check_simple_epilogue, difference, fill, inexact, integers, pack,
+    random_layout, run, targets,
 };
 
 /// Every output pixel, tap and input pixel that meet.
@@ -68,7 +68,9 @@ fn check_on(rng: &mut Rng, convolution: Convolution, draw: fn(&mut Rng, usize) -
     };
     let x = draw(rng, pixels(|axis| axis.input) * convolution.inputs);
     let dy = draw(rng, pixels(|axis| axis.output) * convolution.outputs);
-    let filter = random_layout(rng, &filter_shape(&convolution));
+    let shape = filter_shape(&convolution);
+    // Row-major filters are packed in ways of their own.
+    let filter = if rng.bool() { Layout::contiguous(&shape) } else { random_layout(rng, &shape) };
     let mut stored = fill(rng, &filter);
     if let Some(at) = filter.positions().nth(rng.usize(..=3 * filter.len())) {
         stored[at] = f64::INFINITY;
@@ -82,6 +84,10 @@ fn check_on(rng: &mut Rng, convolution: Convolution, draw: fn(&mut Rng, usize) -
         let fused = |pixels, channels| addition(level, dtype, [pixels, channels]);
         let fused_y = of.forward(level, fused(pixels(|axis| axis.output), of.outputs));
         let fused_dx = of.input_gradient(level, fused(pixels(|axis| axis.input), of.inputs));
+        let (target, make) = ((level, dtype), |epilogue| of.forward(level, epilogue));
+        check_simple_epilogue(rng, target, make, [&x, &forward], (y.len(), of.outputs));
+        let make = |epilogue| of.input_gradient(level, epilogue);
+        check_simple_epilogue(rng, target, make, [&dy, &backward], (dx.len(), of.inputs));
         let roles = [
             (of.forward(level, None), Some(fused_y), &x, &forward, &y),
             (of.input_gradient(level, None), Some(fused_dx), &dy, &backward, &dx),
@@ -143,6 +149,21 @@ fn random_windows_and_groups() {
     }
 }
 
+#[test]
+fn depthwise_windows_that_overlap() {
+    let mut rng = Rng::with_seed(3);
+    for _ in 0..150 {
+        let (taps, stride) = rng.choice([(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]).unwrap();
+        let (input, pad_before) = (rng.usize(..40), rng.usize(..=taps));
+        let output = rng.usize(..input / stride + taps + 2);
+        let mut axes: Vec<_> = (0..rng.usize(..3)).map(|_| random_axis(&mut rng, 4)).collect();
+        axes.push(WindowAxis { input, output, taps, stride, dilation: 1, pad_before });
+        let (batch, groups) = (rng.usize(1..3), rng.usize(2..70));
+        let (inputs, outputs) = (groups, groups * rng.choice([1, 1, 1, 2]).unwrap());
+        check(&mut rng, Convolution { dtype: DType::F32, batch, groups, inputs, outputs, axes });
+    }
+}
+
 /// A square layer that is padded to keep its size, but for the stride.
 fn layer([batch, input, inputs, outputs, groups, taps, stride]: [usize; 7]) -> Convolution {
     let output = input.div_ceil(stride);
@@ -162,6 +183,7 @@ fn layers_beyond_one_block() {
         [3, 15, 70, 150, 1, 1, 1],
         [3, 16, 32, 64, 1, 1, 2],
         [2, 30, 200, 200, 200, 3, 2],
+        [1, 7, 970, 970, 970, 5, 1],
         [2, 20, 24, 96, 24, 5, 1],
         [2, 12, 128, 128, 32, 3, 1],
     ];

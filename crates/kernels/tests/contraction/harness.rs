@@ -102,18 +102,25 @@ pub fn run(kernel: &dyn Kernel, dtype: DType, reads: &[&[f64]], len: usize) -> V
 /// too early or not at all comes out wrong.
 pub fn addition(level: Level, dtype: DType, shape: [usize; 2]) -> Option<Epilogue> {
     let layout = Layout::contiguous(&shape);
-    let exprs = [
+    let exprs = vec![
         Expr::Load(Operand::Write(0), layout.clone()),
         Expr::Load(Operand::Read(0), layout.clone()),
-        Expr::Apply(Function::named("add").unwrap(), [0, 1][..].into()),
+        // Spelled so that tiles can't apply it, and it takes a pass of its own.
+        Expr::Apply(Function::named("neg").unwrap(), [1][..].into()),
+        Expr::Apply(Function::named("sub").unwrap(), [0, 2][..].into()),
     ];
+    Some(in_place(level, dtype, exprs, layout))
+}
+
+/// An epilogue that overwrites the result with its last value.
+fn in_place(level: Level, dtype: DType, exprs: Vec<Expr>, layout: Layout) -> Epilogue {
     let group = Group {
-        shape: shape[..].into(),
+        shape: layout.shape.clone(),
         reduced: Vec::new(),
-        instructions: exprs.map(|expr| Instruction { dtype, expr }).into(),
-        stores: vec![Store { value: 2, buffer: 0, layout, combine: None }],
+        stores: vec![Store { value: exprs.len() - 1, buffer: 0, layout, combine: None }],
+        instructions: exprs.into_iter().map(|expr| Instruction { dtype, expr }).collect(),
     };
-    Some(group.epilogue(level))
+    group.epilogue(level)
 }
 
 /// Checks a kernel whose epilogue is [`addition`] against what it gives without.
@@ -124,6 +131,46 @@ pub fn check_addition(kernel: &dyn Kernel, dtype: DType, [a, b]: [&[f64]; 2], pl
     let expected: Vec<_> = plain.iter().zip(&addend).map(add).collect();
     let actual = run(kernel, dtype, &[a, b, &addend], plain.len());
     assert_eq!(difference(&actual, &expected), None, "{}", kernel.describe());
+}
+
+/// Checks the kernel that `make` builds around some of the steps of `min(max(y + bias + residual,
+/// -3), 5)`, against the `len` elements, in rows of `columns`, that it gives without them.
+pub fn check_simple_epilogue(
+    rng: &mut Rng,
+    (level, dtype): (Level, DType),
+    make: impl Fn(Option<Epilogue>) -> Box<dyn Kernel>,
+    [a, b]: [&[f64]; 2],
+    (len, columns): (usize, usize),
+) {
+    let mut expected = run(&*make(None), dtype, &[a, b], len);
+    let round = |y: f64| if dtype == DType::F32 { (y as f32).into() } else { y };
+    let shape = [len / columns.max(1), columns];
+    let (dense, row) = (Layout::contiguous(&shape), Layout::contiguous(&[columns]));
+    let (mut bias, residual) = (integers(rng, columns + 1), integers(rng, len));
+    bias[rng.usize(..=columns)] = f64::NAN;
+    let biases = Layout { offset: 1, ..row.broadcast(&shape) };
+    let steps: [(_, _, &dyn Fn(usize, f64) -> f64); 4] = [
+        ("add", Expr::Load(Operand::Read(0), biases), &|at, y| y + bias[1 + at % columns]),
+        ("add", Expr::Load(Operand::Read(1), dense.clone()), &|at, y| y + residual[at]),
+        ("max", Expr::Constant((-3.0).into()), &|_, y| y.clamp(-3.0, f64::INFINITY)),
+        ("min", Expr::Constant(5.0.into()), &|_, y| y.clamp(f64::NEG_INFINITY, 5.0)),
+    ];
+    let mut exprs = vec![Expr::Load(Operand::Write(0), dense.clone())];
+    let first = rng.usize(..steps.len());
+    for (index, (name, operand, step)) in steps.into_iter().enumerate() {
+        if index == first || rng.bool() {
+            let mut operands = [exprs.len() - 1, exprs.len()];
+            rng.shuffle(&mut operands);
+            exprs.extend([
+                operand,
+                Expr::Apply(Function::named(name).unwrap(), operands[..].into()),
+            ]);
+            expected.iter_mut().enumerate().for_each(|(at, y)| *y = round(step(at, *y)));
+        }
+    }
+    let kernel = make(Some(in_place(level, dtype, exprs, dense)));
+    let actual = run(&*kernel, dtype, &[a, b, &bias, &residual], len);
+    assert_eq!(difference(&actual, &expected), None, "{level} {}", kernel.describe());
 }
 
 /// What `packer` makes of `source`.

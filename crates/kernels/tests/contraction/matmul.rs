@@ -4,7 +4,8 @@ use seafan_kernels::contraction::Matmul;
 use seafan_tensor::{DType, Layout};
 
 use crate::harness::{
-    addition, check_addition, difference, fill, inexact, pack, random_layout, run, targets,
+    addition, check_addition, check_simple_epilogue, difference, fill, inexact, pack,
+    random_layout, run, targets,
 };
 
 /// The buffer of `c`, with NaN where nothing is to be written.
@@ -41,6 +42,8 @@ fn check(rng: &mut Rng, a: Layout, b: Layout, c: Layout) {
         {
             let kernel = product.kernel(level, addition(level, dtype, [rows.iter().product(), n]));
             check_addition(&*kernel, dtype, [&left, &right], &expected);
+            let make = |epilogue| product.kernel(level, epilogue);
+            check_simple_epilogue(rng, (level, dtype), make, [&left, &right], (expected.len(), n));
         }
         if packable {
             let packed = pack(&product.packer(level), dtype, &right);
