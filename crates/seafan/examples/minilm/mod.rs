@@ -43,8 +43,11 @@ impl Encoder {
     /// A vector of 384 numbers for each row: the mean of its tokens' vectors, padding aside.
     pub fn forward<'g>(&self, tokens: Var<'g>) -> Var<'g> {
         let mask = tokens.minimum(1);
-        let inputs =
-            [("input_ids", tokens), ("attention_mask", mask), ("token_type_ids", mask * 0)];
+        let inputs = [
+            ("input_ids", tokens),
+            ("attention_mask", mask),
+            ("token_type_ids", mask.full_like(0)),
+        ];
         let vectors = self.model.build_with(tokens.graph(), &inputs).tensor("last_hidden_state");
         let counted = mask.cast(F32).unsqueeze(-1);
         (vectors * counted).sum(1) / counted.sum(1)
