@@ -40,7 +40,9 @@ struct Host {
     kernels: Mutex<FxHashMap<Source, Arc<dyn Routine>>>,
 }
 
-struct Function(Box<dyn Fn(&[Address]) + Send + Sync>);
+type Body = dyn Fn(&[Address]) + Send + Sync;
+
+struct Function(Box<Body>);
 
 impl Routine for Function {}
 

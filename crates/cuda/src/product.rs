@@ -106,7 +106,10 @@ mod tests {
         View { buffer: 0, dtype: DType::F32, layout }
     }
 
-    fn describe(layouts: [Layout; 3]) -> Option<[(usize, usize, usize, usize, bool); 3]> {
+    /// Rows, columns, leading size, batch stride, and whether it is transposed.
+    type Stored = (usize, usize, usize, usize, bool);
+
+    fn describe(layouts: [Layout; 3]) -> Option<[Stored; 3]> {
         let views = layouts.map(view);
         let (product, _) = Product::of(views.each_ref(), &|_| 256, false)?;
         Some(
