@@ -15,7 +15,12 @@ fn no_step_runs_on_the_interpreter() -> Result<()> {
 
 /// The losses of a few steps on one batch, and the weights after them.
 fn train(device: impl Device, size: usize) -> Result<(Vec<f64>, Weights)> {
-    let (weights, [images, labels]) = (Weights::seeded(0), batch(size)?);
+    let (weights, [mut images, labels]) = (Weights::seeded(0), batch(size)?);
+    // On a black background, fresh layers give exact zeros and exact ties. There, rounding would
+    // decide which side of a ReLU's or a pool's kink the gradient takes, so the images get grain.
+    for (position, pixel) in images.as_mut_slice::<u8>()?.iter_mut().enumerate() {
+        *pixel ^= ((position as u32).wrapping_mul(0x9E37_79B9).wrapping_pow(2) >> 28) as u8;
+    }
     let mut step = training_step(&weights, device)?;
     let losses = (0..3).map(|_| step.run([&images, &labels]).map(|[loss]| loss.to_vec()[0]));
     Ok((losses.collect::<Result<_>>()?, weights))
