@@ -3,6 +3,7 @@
 
 #[allow(unsafe_code)]
 mod arena;
+mod batch_norm;
 mod contractions;
 mod control;
 mod device;

@@ -7,6 +7,7 @@ use seafan_compile::{Hoisted, Prologues, hoist, widen_halves};
 use seafan_graph::{Compiler, Function, LockedStates, Plan, Report, Result};
 use seafan_tensor::{DType, Tensor, TensorView, TensorViewMut};
 
+use crate::batch_norm::fold_into_filters;
 use crate::contractions::pack_weights;
 use crate::device::Machine;
 use crate::prologue::Prologue;
@@ -27,7 +28,7 @@ impl CpuCompiler {
 
 impl Compiler for CpuCompiler {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
-        let plain = widen_halves(&function.expand(&|_, _| false)?)?;
+        let plain = widen_halves(&fold_into_filters(function)?.expand(&|_, _| false)?)?;
         let Hoisted { prologues, main } = hoist(&pack_weights(&plain, self.machine.level)?);
         let prologues = self
             .prologues

@@ -1,7 +1,7 @@
 //! What the compiler makes of a graph: how many steps, in how much memory, and what runs once.
 
 use seafan_cpu::Cpu;
-use seafan_graph::{Convolution, Graph, Program, Report, State, Updates, shape};
+use seafan_graph::{Convolution, Graph, Interpreter, Program, Report, State, Updates, shape};
 use seafan_tensor::DType::F32;
 use seafan_tensor::Tensor;
 
@@ -114,4 +114,28 @@ fn bad_settings_are_errors() {
     let g = Graph::new();
     let error = g.compile([], [g.size(1)]).on(Cpu::default().threads(0)).unwrap_err();
     assert!(error.to_string().contains("number of threads"), "{error}");
+}
+
+#[test]
+fn a_fixed_batch_norm_folds_into_a_convolution_that_nothing_else_reads() {
+    let g = Graph::new();
+    let (x, image) = (g.input("x", F32, [2, 4, 5, 5]), ramp(&[2, 4, 5, 5]));
+    let [filter, scale, bias, mean] =
+        [&[6, 2, 3, 3][..], &[6], &[6], &[6]].map(|shape| g.state(&State::new("w", ramp(shape))));
+    let variance = g.constant(Tensor::new([6], [1f32, 4.0, 16.0, 0.25, 1.0, 4.0]).unwrap());
+    let convolved = x.conv(filter, &Convolution::new().groups(2));
+    let y = convolved.batch_norm_with(scale, bias, mean, variance, 0.0).relu();
+    for (outputs, folded) in [(vec![y], 1), (vec![y, convolved], 0)] {
+        let mut program = g.compile([x], outputs.clone()).on(Cpu::default()).unwrap();
+        let mut reference = g.compile([x], outputs).on(Interpreter).unwrap();
+        // The numbers are small and dyadic, so both forms are exact.
+        let results = [&mut program, &mut reference]
+            .map(|own| own.run_all(&[image.view()]).unwrap()[0].to_vec::<f32>());
+        assert_eq!(results[0], results[1]);
+        assert_eq!(
+            count(&program.report().unwrap(), "once: fused 6×2×3×3: mul"),
+            folded,
+            "{program}"
+        );
+    }
 }
