@@ -41,7 +41,7 @@ pub fn elementwise_values(device: &dyn Device) -> Outcome {
         operands.extend(
             dtypes[1..].iter().map(|&dtype| trial.operand(dtype, &shape[..], Values::Wild)),
         );
-        trial.outputs.push(function.of(&operands));
+        trial.outputs.push(trial.g.elementwise(function, &operands));
         Tolerance::Terms(0)
     })
 }
@@ -65,7 +65,7 @@ pub fn elementwise_gradients(device: &dyn Device) -> Outcome {
             )
         };
         let operands: Vec<_> = dtypes.into_iter().map(operand).collect();
-        trial.output_with_gradients(function.of(&operands));
+        trial.output_with_gradients(trial.g.elementwise(function, &operands));
         Tolerance::Terms(4 + 4 * shape.iter().product::<usize>())
     })
 }

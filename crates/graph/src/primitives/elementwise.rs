@@ -6,7 +6,7 @@ use seafan_tensor::{DType, Scalar, Tensor};
 
 use super::tabulate;
 use crate::operation::exactly;
-use crate::{Backward, Check, Operand, Operation, Type, Var};
+use crate::{Backward, Check, Graph, Operand, Operation, Type, Var};
 
 /// The element types that an operation takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -239,22 +239,27 @@ fn split_mix(seed: u64, index: u64) -> u64 {
     z ^ (z >> 31)
 }
 
-impl Elementwise {
-    /// Applies it, after broadcasting the operands to one shape.
-    ///
-    /// # Panics
-    /// If there are no operands, and so no graph to hold the error.
+impl Graph {
+    /// Applies `function`, after broadcasting the operands to one shape.
     #[track_caller]
-    pub fn of<'g>(self, operands: &[Var<'g>]) -> Var<'g> {
-        let g = operands[0].graph();
-        g.try_call(self.name(), operands, || {
+    pub fn elementwise<'g>(&'g self, function: Elementwise, operands: &[Var<'g>]) -> Var<'g> {
+        self.try_call(function.name(), operands, || {
+            let Some(first) = operands.first() else { refuse!("there are no operands") };
             let shape = operands
                 .iter()
-                .try_fold(operands[0].shape(), |shape, other| shape.broadcast(&other.shape()))?;
+                .try_fold(first.shape(), |shape, other| shape.broadcast(&other.shape()))?;
             let operands: Vec<_> =
                 operands.iter().map(|operand| operand.broadcast_to(&shape)).collect();
-            Ok(g.apply(self, &operands).get(0))
+            Ok(self.apply(function, &operands).get(0))
         })
+    }
+}
+
+impl Elementwise {
+    /// [`Graph::elementwise`], in the graph of the first operand.
+    #[track_caller]
+    pub(crate) fn of<'g>(self, operands: &[Var<'g>]) -> Var<'g> {
+        operands[0].graph().elementwise(self, operands)
     }
 }
 

@@ -20,7 +20,7 @@ fn every_elementwise_function() {
                     Elementwise::Sqrt | Elementwise::Log => x[0] + 1.1,
                     _ => x[0] * 0.9,
                 };
-                function.of(&[&[first], &x[1..]].concat())
+                first.graph().elementwise(function, &[&[first], &x[1..]].concat())
             });
         }
     }

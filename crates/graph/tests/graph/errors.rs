@@ -107,3 +107,10 @@ fn more_than_memory_holds_is_an_error() {
         &["cannot allocate"],
     );
 }
+
+#[test]
+fn an_elementwise_function_of_nothing_is_an_error() {
+    let g = seafan_graph::Graph::new();
+    let error = g.elementwise(seafan_graph::primitives::Elementwise::Add, &[]).check().unwrap_err();
+    assert!(error.to_string().contains("there are no operands"), "{error}");
+}

@@ -25,7 +25,7 @@ fn functions_of_one_float() {
         (Tanh, 0.635148952387), (Asinh, LN_2), (Atanh, 0.972955074528), (Acosh, NAN),
     ];
     for (function, expected) in at_three_quarters {
-        assert_is(function.of(&[vector(&g, &[0.75, NAN])]), &[2], &[expected, NAN]);
+        assert_is(g.elementwise(function, &[vector(&g, &[0.75, NAN])]), &[2], &[expected, NAN]);
     }
     assert_is(vector(&g, &[1.25]).acosh(), &[1], &[LN_2]);
     assert_is(vector(&g, &[-INF, -800.0, 800.0, INF]).sigmoid(), &[4], &[0, 0, 1, 1]);
@@ -92,7 +92,7 @@ fn integers_wrap_and_never_trap() {
 #[test]
 fn hash_is_split_mix() {
     let g = Graph::new();
-    let hashed = Elementwise::Hash.of(&[g.scalar(U64, 0), vector(&g, &[0u64, 1])]);
+    let hashed = g.elementwise(Elementwise::Hash, &[g.scalar(U64, 0), vector(&g, &[0u64, 1])]);
     let published = [0xE220_A839_7B1D_CDAF_u64, 0x6E78_9E6A_A1B9_65F4];
     assert_eq!(hashed.eval().unwrap().to_vec::<u64>(), published);
 }

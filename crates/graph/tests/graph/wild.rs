@@ -139,7 +139,7 @@ impl<'g> Wild<'g> {
             3 => self.random.clone().normal(g, self.dtype(), self.shape()),
             4 | 5 => {
                 let function = self.pick(Elementwise::ALL);
-                function.of(&[x, y, z][..function.arity()])
+                x.graph().elementwise(function, &[x, y, z][..function.arity()])
             }
             6 => x.cast(self.dtype()),
             7 => x * self.real() + self.dim(),
