@@ -5,52 +5,35 @@ For each workload named, it prints the name and two median times in milliseconds
 the loss back.
 """
 
-import statistics
 import sys
-import time
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from workloads import WORKLOADS
+import workloads
+from timing import median_ms
 
 SECONDS = 1.0
 
 
-def median_ms(name: str, compiled: bool) -> float:
-    model, x, target = WORKLOADS[name]()
-    model, batch = model.cuda(), [x.pin_memory(), target.pin_memory()]
-    criterion = F.mse_loss if target.is_floating_point() else F.cross_entropy
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-
-    def loss_of(x: Tensor, target: Tensor) -> Tensor:
-        return criterion(model(x), target)
-
+def time_step(name: str, compiled: bool) -> float:
+    workload = workloads.build(name)
+    workload.model.cuda()
+    batch = [tensor.pin_memory() for tensor in (workload.x, workload.target) if tensor is not None]
     torch.compiler.reset()
-    forward = torch.compile(loss_of, mode="reduce-overhead") if compiled else loss_of
+    train = workload.training_step(compiled, mode="reduce-overhead")
 
     def step() -> float:
-        start = time.perf_counter()
         torch.compiler.cudagraph_mark_step_begin()
-        optimizer.zero_grad()
-        loss = forward(*(tensor.cuda(non_blocking=True) for tensor in batch))
-        loss.backward()
-        optimizer.step()
-        loss.item()
-        return time.perf_counter() - start
+        return train(*(tensor.cuda(non_blocking=True) for tensor in batch))
 
     for _ in range(10):
         step()
-    times = [step()]
-    while sum(times) < SECONDS:
-        times.append(step())
-    return 1e3 * statistics.median(times)
+    return median_ms(step, SECONDS)
 
 
 if __name__ == "__main__":
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    for workload in sys.argv[1:]:
-        print(workload, median_ms(workload, False), median_ms(workload, True), flush=True)
+    for name in sys.argv[1:]:
+        print(name, time_step(name, False), time_step(name, True), flush=True)

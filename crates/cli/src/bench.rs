@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Args;
 use seafan::graph::{Bindings, Type};
-use seafan::onnx::Model;
 use seafan::prelude::*;
 use seafan::tensor::files;
 use serde_json::json;
 
 use crate::device::DeviceOptions;
 use crate::inputs::Tensors;
+use crate::model::Model;
 use crate::profile::Profile;
 use crate::sample::{self, Sample};
 use crate::train::LossKind;
@@ -59,7 +59,7 @@ pub fn seconds(text: &str) -> Result<Duration> {
 impl Bench {
     pub fn execute(self) -> Result<()> {
         let start = Instant::now();
-        let model = Model::load(&self.sample.source.model)?;
+        let model = self.sample.source.open()?;
         let loading = start.elapsed();
         let mut inputs = self.sample.inputs(&model)?;
         if let Some(path) = &self.output {
@@ -128,7 +128,7 @@ impl Bench {
     ) -> Result<Program> {
         let (g, given) = (Graph::new(), inputs.remove(TARGET));
         let weights = Weights::seeded(0);
-        let imported = model.trainer(&weights)?.build_for(&g, inputs)?;
+        let imported = model.build_to_train(&g, inputs, &weights)?;
         let output = imported.outputs().first().context("the model has no output")?.check()?;
         let target = match given {
             None if self.sample.is_random() => random_target(loss, output, model, inputs)?,

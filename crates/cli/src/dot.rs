@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use seafan::Graph;
-use seafan::onnx::Model;
 
+use crate::model::Model;
 use crate::terminal::printable;
 
 /// A longer line of a label is cut short. Graphviz refuses strings of some thousands of bytes.
@@ -28,7 +28,7 @@ pub fn graph(model: &Model) -> String {
         lines.push(format!("input{index} [shape=ellipse, label={}]", label([&port.name])));
         sources.insert(&*port.name, format!("input{index}"));
     }
-    for (index, node) in model.nodes().enumerate() {
+    for (index, node) in model.nodes().into_iter().enumerate() {
         let id = format!("node{index}");
         let read =
             node.inputs.iter().flat_map(|name| Some(format!("{name}: {}", weights.get(name)?)));

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use seafan::onnx::{Model, Role};
+use seafan::graph::Node;
+use seafan::graph::quantized::{Dequantize, Quantize, Quantized};
 use seafan::prelude::{Device, Graph};
 
 use crate::inputs::Tensors;
+use crate::model::Model;
 use crate::run::Job;
 
 /// Computes the gradient of the sum of the first output, for each float input and each weight
@@ -28,11 +30,24 @@ fn gradients(model: &Model, inputs: &Tensors, device: &dyn Device) -> Result<Ten
     ensure!(first.dtype().is_float(), "{} has no gradient: it is no float", model.outputs()[0]);
 
     let floats = inputs.iter().filter(|(_, input)| input.dtype().is_float());
-    let weights = model.weights().iter().filter(|weight| weight.role == Role::Trainable);
+    let weights = model.trainable();
     let names: Vec<&str> =
         floats.map(|(name, _)| &**name).chain(weights.map(|weight| weight.state.name())).collect();
     let leaves: Vec<_> = names.iter().map(|name| imported.tensor(name)).collect();
-    let mut program = g.compile(imported.inputs(), first.sum(..).grads(&leaves)).on(device)?;
+    let total = first.sum(..);
+    if total.grads_if_any(&leaves).iter().all(Option::is_none) {
+        ensure!(
+            !g.function(&imported.inputs(), &[first], &[])?.any_node(&is_quantized),
+            "`{}` has no gradient: the model is quantized, and integer arithmetic cuts this output \
+             off from every float input and weight. Use the float model",
+            model.outputs()[0].name
+        );
+    }
+    let mut program = g.compile(imported.inputs(), total.grads(&leaves)).on(device)?;
     let gradients = program.run_named(inputs)?.iter().cloned();
     Ok(names.into_iter().map(String::from).zip(gradients).collect())
+}
+
+fn is_quantized(Node { op, .. }: &Node) -> bool {
+    op.is::<Quantize>() || op.is::<Dequantize>() || op.is::<Quantized>()
 }

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use seafan::Tensor;
-use seafan::onnx::Model;
+use seafan::graph::quantized::Rounding;
 use seafan::tensor::files;
+
+use crate::model::Model;
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
 
 #[derive(Args)]
 pub struct ModelAndInputs {
-    /// An ONNX file
+    /// An ONNX or TFLite file
     pub model: PathBuf,
     /// A .npz, .safetensors or .npy file of inputs. May be repeated
     ///
@@ -22,11 +24,30 @@ pub struct ModelAndInputs {
     /// file to the input NAME. A lone .npy file goes to a model's only input.
     #[arg(short, long, value_name = "[NAME=]FILE", value_parser = InputFile::parse)]
     pub inputs: Vec<InputFile>,
+    /// Whose 8-bit results a TFLite file gives, bit for bit [default: litert]
+    #[arg(long, value_name = "RUNTIME", value_enum)]
+    rounding: Option<Runtime>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Runtime {
+    /// LiteRT's reference kernels
+    Litert,
+    /// TFLite Micro's
+    Micro,
 }
 
 impl ModelAndInputs {
+    pub fn open(&self) -> Result<Model> {
+        let rounding = self.rounding.map(|runtime| match runtime {
+            Runtime::Litert => Rounding::LiteRt,
+            Runtime::Micro => Rounding::Micro,
+        });
+        Model::load_with(&self.model, rounding)
+    }
+
     pub fn load(&self) -> Result<(Model, Tensors)> {
-        let model = Model::load(&self.model)?;
+        let model = self.open()?;
         let inputs = read(&self.inputs, &model)?;
         Ok((model, inputs))
     }
@@ -69,7 +90,8 @@ pub fn read(files: &[InputFile], model: &Model) -> Result<Tensors> {
             None => files::load(path)?,
         };
         for (name, tensor) in tensors {
-            ensure!(all.insert(name.clone(), tensor).is_none(), "input `{name}` is given twice");
+            let name = model.input_name(&name);
+            ensure!(all.insert(name.into(), tensor).is_none(), "input `{name}` is given twice");
         }
     }
     Ok(all)

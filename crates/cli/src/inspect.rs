@@ -5,11 +5,12 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result};
 use clap::Args;
 use seafan::graph::{Dim, Report};
-use seafan::onnx::{Model, Port, Weight};
+use seafan::onnx::{Port, Weight};
 use serde_json::{Value, json};
 
 use crate::device::DeviceOptions;
 use crate::inputs::Tensors;
+use crate::model::Model;
 use crate::sample::Sample;
 use crate::terminal::{self, amount, printable, table};
 use crate::{dot, profile, run};
@@ -52,7 +53,7 @@ impl Plan {
 
 impl Inspect {
     pub fn execute(self) -> Result<()> {
-        let model = Model::load(&self.sample.source.model)?;
+        let model = self.sample.source.open()?;
         if self.dot {
             return terminal::print(&dot::graph(&model));
         }
@@ -149,7 +150,10 @@ impl Inspect {
 }
 
 fn role(weight: &Weight) -> String {
-    format!("{:?}", weight.role).to_lowercase()
+    match weight.state.dtype().is_float() {
+        true => format!("{:?}", weight.role).to_lowercase(),
+        false => "quantized".into(),
+    }
 }
 
 /// The numbers in all the weights, and their bytes.

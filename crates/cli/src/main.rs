@@ -1,16 +1,20 @@
 //! The `seafan` command. Each subcommand is one file, and the options that they share are in
-//! `device`, `inputs` and `output`.
+//! `device`, `inputs`, `model` and `output`.
 #![forbid(unsafe_code)]
 
 mod bench;
 mod check;
+mod convert;
 mod device;
 mod dot;
+mod export;
 mod grad;
 mod inputs;
 mod inspect;
+mod model;
 mod output;
 mod profile;
+mod quantize;
 mod run;
 mod sample;
 mod terminal;
@@ -26,7 +30,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Runs, differentiates, times and trains ONNX models.
+/// Runs, differentiates, times and trains ONNX and TFLite models.
 ///
 /// Tensors travel in .npz, .safetensors or .npy files, under the model's own names. The exit
 /// status is 0 for success, 1 for an error and 2 for wrong usage.
@@ -36,6 +40,8 @@ enum Command {
     Run(run::Run),
     Grad(grad::Grad),
     Train(train::Train),
+    Quantize(quantize::Quantize),
+    Convert(convert::Convert),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
     Check(check::Check),
@@ -46,6 +52,8 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Grad(command) => command.execute(),
         Command::Train(command) => command.execute(),
+        Command::Quantize(command) => command.execute(),
+        Command::Convert(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
         Command::Check(command) => command.execute(),

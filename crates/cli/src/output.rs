@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use seafan::onnx::Model;
 
 use crate::inputs::has_extension;
+use crate::model::Model;
 
 /// Parses the name of a file for tensors, so that a wrong one is refused before any work.
 pub fn tensor_file(text: &str) -> Result<PathBuf> {

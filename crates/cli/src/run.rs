@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use seafan::onnx::Model;
 use seafan::prelude::{Device, Graph, Program, Tensor};
 use seafan::tensor::files;
 
 use crate::device::DeviceOptions;
 use crate::inputs::{ModelAndInputs, Tensors};
+use crate::model::Model;
 use crate::output;
 
 /// Computes a model's outputs
@@ -58,5 +58,5 @@ pub fn compile(model: &Model, inputs: &Tensors, device: &dyn Device) -> Result<P
 }
 
 pub fn named_outputs(model: &Model, outputs: &[Tensor]) -> Tensors {
-    model.outputs().iter().map(|port| port.name.clone()).zip(outputs.iter().cloned()).collect()
+    model.named(outputs).map(|(name, output)| (name.clone(), output.clone())).collect()
 }

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use fastrand::Rng;
 use seafan::graph::{Bindings, Dim, Shape};
-use seafan::onnx::{Model, Port};
+use seafan::onnx::Port;
 use seafan::tensor::Scalar;
 use seafan::{DType, Tensor};
 
 use crate::inputs::{self, ModelAndInputs, Tensors};
+use crate::model::Model;
 
 #[derive(Args)]
 pub struct Sample {
@@ -72,13 +73,14 @@ impl Sample {
     }
 }
 
-/// Floats are uniform from -1 to 1. A mask hides nothing, and other integers are zero, which is a
-/// valid index into anything.
+/// Floats are uniform from -1 to 1, and bytes over all their codes. A mask hides nothing, and other
+/// integers are zero, which is a valid index into anything.
 pub fn random(name: &str, dtype: DType, shape: &Shape, rng: &mut Rng) -> Result<Tensor> {
     let sizes = shape.sizes().with_context(|| format!("the shape of `{name}` is open: {shape}"))?;
     let is_mask = dtype == DType::Bool || name.to_lowercase().contains("mask");
     let element = |_| match dtype.is_float() && !is_mask {
         true => Scalar::Float(2.0 * rng.f64() - 1.0),
+        false if dtype.size() == 1 && !is_mask => Scalar::Int(rng.i8(..).into()).cast(dtype),
         false => Scalar::Int(is_mask.into()),
     };
     Tensor::from_scalars(dtype, sizes, element).with_context(|| format!("cannot make `{name}`"))

@@ -53,10 +53,13 @@ pub fn hoist(function: &Function) -> Hoisted {
 
     // Views and leaves cost nothing, so the cut goes above them.
     let computes = |index: usize| !nodes[index].operands.is_empty() && !is_view(&nodes[index]);
-    let source = |mut value: Value| {
-        while is_view(&nodes[value.node()]) {
-            value = nodes[value.node()].operands[0];
-        }
+    let mut viewed: Vec<Option<Value>> = Vec::with_capacity(nodes.len());
+    for node in nodes {
+        let operand = is_view(node).then(|| node.operands[0]);
+        viewed.push(operand.map(|operand| viewed[operand.node()].unwrap_or(operand)));
+    }
+    let source = |value: Value| {
+        let value = viewed[value.node()].unwrap_or(value);
         (fixed[value.node()].is_some() && computes(value.node())).then_some(value)
     };
     let (mut parts, mut cuts) = (Sets::new(nodes.len()), Vec::new());

@@ -1,7 +1,7 @@
 //! Lets a group write its result over an operand that nothing reads afterwards, which halves what
 //! it moves through the cache.
 
-use crate::{Home, Schedule};
+use crate::{Buffer, Home, Schedule, View};
 
 pub(crate) fn reuse_dead_operands(schedule: &mut Schedule) {
     let mut last_read = vec![0; schedule.buffers.len()];
@@ -20,17 +20,29 @@ pub(crate) fn reuse_dead_operands(schedule: &mut Schedule) {
                 })
                 .collect();
             // An epilogue's own product is the hottest.
-            dead.sort_by_key(|load| step.own_views().1.all(|result| result.buffer != load.buffer));
-            for store in
-                group.stores.iter().filter(|store| buffers[store.view.buffer].home == Home::Arena)
-            {
-                let fits = |load: &&&crate::View| {
-                    load.dtype == store.view.dtype
-                        && buffers[load.buffer].bytes == buffers[store.view.buffer].bytes
+            let is_own_result =
+                |load: &View| step.own_views().1.any(|own| own.buffer == load.buffer);
+            dead.sort_by_key(|load| !is_own_result(load));
+            for store in &group.stores {
+                let Buffer { bytes, home } = &buffers[store.view.buffer];
+                let is_whole = store.view.layout.len() * store.view.dtype.size() == *bytes;
+                // An output can't move, but a product can be made there in the first place.
+                let is_movable = |load: &View| match home {
+                    Home::Output(_) => is_own_result(load),
+                    home => *home == Home::Arena,
+                };
+                let fits = |load: &&&View| {
+                    is_whole
+                        && is_movable(load)
+                        && load.dtype == store.view.dtype
+                        && buffers[load.buffer].bytes == *bytes
                         && step.can_overwrite(load.buffer, store)
                 };
                 if let Some(old) = dead.iter().find(fits).map(|load| load.buffer) {
-                    names[store.view.buffer] = names[old];
+                    match home {
+                        Home::Arena => names[store.view.buffer] = names[old],
+                        _ => names[old] = store.view.buffer,
+                    }
                     dead.retain(|load| load.buffer != old);
                 }
             }

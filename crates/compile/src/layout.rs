@@ -27,6 +27,7 @@ impl Order {
         let rank = layout.shape.len();
         match self {
             Order::Any => true,
+            Order::Alike => order_of(layout).is_some_and(|order| layout.is_dense_in(&order)),
             Order::RowMajor | Order::ChannelsLast => layout.is_dense_in(&self.axes(rank)),
             Order::Matrices => {
                 let lines = |inner: usize, outer: usize| {
@@ -50,7 +51,9 @@ pub(crate) fn wishes(function: &Function, demands: &[Option<Demands>]) -> FxHash
         let own = wishes.get(&Value::new(index, 0)).cloned();
         for (position, &operand) in node.operands.iter().enumerate() {
             let (shape, op) = (shape(operand), &node.op);
-            let wish = if let Some(demands) = &demands[index] {
+            let wish = if let Some(demands) =
+                demands[index].as_ref().filter(|own| own.results != Order::Alike)
+            {
                 let order = demands.operand(position);
                 matches!(order, Order::RowMajor | Order::ChannelsLast)
                     .then(|| Layout::dense(&shape, &order.axes(shape.len())))

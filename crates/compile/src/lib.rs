@@ -13,6 +13,8 @@ mod lower;
 mod memory;
 mod order;
 mod prologue;
+mod recompute;
+mod redirect;
 mod roots;
 mod schedule;
 mod target;
@@ -32,10 +34,12 @@ impl Schedule {
     /// Runs the passes on a function that is bound, expanded and widened.
     pub fn new(function: &Function, target: &dyn Target) -> Result<Schedule> {
         let demands = target::demands(function, target);
-        let units = order::order(function, fuse::fuse(function, target), &demands);
+        let mut units = order::order(function, fuse::fuse(function, target), &demands);
+        recompute::repeat_cheap_nodes(function, &mut units, target);
         let (mut schedule, roots) = lower::lower(function, &units, &demands)?;
         epilogue::attach(&mut schedule, target);
         roots::place(&mut schedule, function, roots);
+        redirect::absorb_copies(&mut schedule);
         in_place::reuse_dead_operands(&mut schedule);
         Ok(schedule)
     }

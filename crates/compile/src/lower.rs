@@ -114,11 +114,26 @@ impl Lowering<'_> {
 
     /// `view`, or a copy of it, in memory and in the given order.
     fn arranged(&mut self, view: &View, order: Order, origin: &Arc<Origin>) -> View {
-        if order.accepts(&view.layout) && self.schedule.buffers[view.buffer].home != Home::Positions
-        {
+        self.copied_unless(
+            order.accepts(&view.layout),
+            view,
+            order.axes(view.layout.shape.len()),
+            origin,
+        )
+    }
+
+    /// `view` if it `fits` and is in memory, or else a copy that is dense with these axes.
+    fn copied_unless(
+        &mut self,
+        fits: bool,
+        view: &View,
+        axes: Sizes,
+        origin: &Arc<Origin>,
+    ) -> View {
+        if fits && self.schedule.buffers[view.buffer].home != Home::Positions {
             return view.clone();
         }
-        let key = (view.clone(), order.axes(view.layout.shape.len()));
+        let key = (view.clone(), axes);
         if !self.copies.contains_key(&key) {
             let copy = self.schedule.allocate(Home::Arena, view.dtype, &view.layout.shape, &key.1);
             self.schedule.copy(view, &copy, origin);
@@ -189,8 +204,19 @@ impl Lowering<'_> {
         let node = &self.function.nodes()[index];
         let mut operands = self.operands(node);
         let in_place = node.op.is::<Scatter>();
+        let layouts = operands.iter().map(|view| &view.layout);
+        let shared = (demands.results == Order::Alike)
+            .then(|| self.order_for(Value::new(index, 0), layouts));
         for (position, view) in operands.iter_mut().enumerate().skip(usize::from(in_place)) {
-            *view = self.arranged(view, demands.operand(position), &node.origin);
+            *view = match &shared {
+                Some(axes) => self.copied_unless(
+                    view.layout.is_dense_in(axes),
+                    view,
+                    axes.clone(),
+                    &node.origin,
+                ),
+                None => self.arranged(view, demands.operand(position), &node.origin),
+            };
         }
         let result = |result: usize| {
             let value = Value::new(index, result);
@@ -200,7 +226,8 @@ impl Lowering<'_> {
                 .get(&value)
                 .filter(|wish| demands.results.accepts(wish))
                 .and_then(layout::order_of);
-            let order = wished.unwrap_or_else(|| demands.results.axes(shape.len()));
+            let order =
+                shared.clone().or(wished).unwrap_or_else(|| demands.results.axes(shape.len()));
             // Kernels count on their first result.
             (result == 0 || self.stored.contains(&value))
                 .then(|| self.allocate(value, Home::Arena, &order))

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use seafan_graph::primitives::Control;
 use seafan_graph::{Function, Node, Origin, State, Type};
 use seafan_tensor::{DType, Layout, Tensor};
@@ -258,23 +259,25 @@ impl Schedule {
 
     /// The buffers that a step reads and writes, as in `in0 t2 -> t3`.
     pub fn traffic(&self, step: &Step) -> String {
-        let names = |views: &mut dyn Iterator<Item = &View>| {
-            let mut names: Vec<String> = Vec::new();
-            for view in views {
-                let name = match &self.buffers[view.buffer].home {
-                    Home::Input(index) => format!("in{index}"),
-                    Home::Output(index) => format!("out{index}"),
-                    Home::State(state) => format!("`{}`", state.name()),
-                    Home::Constant(_) => format!("c{}", view.buffer),
-                    Home::Arena | Home::Positions => format!("t{}", view.buffer),
-                };
-                if !names.contains(&name) {
-                    names.push(name);
-                }
+        let list = |f: &mut dyn fmt::Write, views: &mut dyn Iterator<Item = &View>| {
+            let mut seen = FxHashSet::default();
+            for (index, view) in views.filter(|view| seen.insert(view.buffer)).enumerate() {
+                f.write_str(if index == 0 { "" } else { " " })?;
+                match &self.buffers[view.buffer].home {
+                    Home::Input(index) => write!(f, "in{index}"),
+                    Home::Output(index) => write!(f, "out{index}"),
+                    Home::State(state) => write!(f, "`{}`", state.name()),
+                    Home::Constant(_) => write!(f, "c{}", view.buffer),
+                    Home::Arena | Home::Positions => write!(f, "t{}", view.buffer),
+                }?;
             }
-            names.join(" ")
+            fmt::Result::Ok(())
         };
-        format!("{} -> {}", names(&mut step.reads()), names(&mut step.writes()))
+        let mut text = String::with_capacity(32);
+        list(&mut text, &mut step.reads()).expect("a string takes any text");
+        text += " -> ";
+        list(&mut text, &mut step.writes()).expect("a string takes any text");
+        text
     }
 }
 

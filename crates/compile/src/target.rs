@@ -30,6 +30,8 @@ pub enum Order {
     ChannelsLast,
     /// One of the last two axes has stride 1, and no stride is negative.
     Matrices,
+    /// Dense, in any order that all operands and results of the call share.
+    Alike,
 }
 
 impl Order {

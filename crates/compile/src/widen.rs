@@ -10,6 +10,9 @@ fn is_half(dtype: DType) -> bool {
 
 /// Puts casts around each operation that computes on 16-bit floats. They fuse away.
 pub fn widen_halves(function: &Function) -> Result<Function> {
+    if !function.any_node(&|node| node.types.iter().any(|ty| is_half(ty.dtype))) {
+        return Ok(function.clone());
+    }
     function.rewrite(&mut |g, op, operands| {
         let half = operands.iter().map(|operand| operand.dtype()).find(|&dtype| is_half(dtype))?;
         let computes = op.is::<Elementwise>()

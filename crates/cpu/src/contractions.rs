@@ -3,8 +3,6 @@
 //! Packing a weight for the kernels is a node of its own. So when the program doesn't change that
 //! weight, the packing joins the prologue, and runs once.
 
-use std::hash::{Hash, Hasher};
-
 use rustc_hash::FxHashSet;
 use seafan_compile::{Call, Demands, Order, View, hoist_from_scan, is_fixed};
 use seafan_graph::primitives::{Control, Conv, ConvRole, Flow, Input, MatMul, Read};
@@ -27,36 +25,7 @@ struct Packed {
     needs_rows: bool,
 }
 
-/// Lays its operand out as a [`Packed`] operation reads it.
-#[derive(Clone, Debug)]
-struct Pack {
-    reader: Packed,
-    format: u64,
-    len: usize,
-}
-
-// The reader's batch and image sizes are left out, so that plans for other sizes share the result.
-impl PartialEq for Pack {
-    fn eq(&self, other: &Pack) -> bool {
-        (self.format, self.len) == (other.format, other.len)
-    }
-}
-
-impl Hash for Pack {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.format.hash(state);
-    }
-}
-
-impl Operation for Pack {
-    fn name(&self) -> &str {
-        "pack"
-    }
-
-    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
-        Ok(vec![Type::new(operands[0].dtype, [self.len])])
-    }
-}
+type Pack = crate::packing::Pack<Packed>;
 
 impl Operation for Packed {
     fn name(&self) -> &str {
@@ -144,8 +113,8 @@ fn pack_unless(
             && reader
                 .matmul(reader.row_major(0), reader.row_major(1))
                 .packs_for_contiguous_rows(level);
-        let Packer { format, len, .. } = reader.packer(level, &reader.row_major(1));
-        let packed = b.apply(Pack { reader: reader.clone(), format, len });
+        let packer = reader.packer(level, &reader.row_major(1));
+        let packed = b.apply(Pack::new(reader.clone(), &packer, b.dtype()));
         Some(g.apply(reader, &[a, packed]).all())
     })
 }

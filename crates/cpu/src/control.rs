@@ -10,7 +10,7 @@ use seafan_kernels::{Operands, Threads};
 
 use crate::device::Machine;
 use crate::kernels::number;
-use crate::tape::{ALIGNMENT, Action, Tape};
+use crate::tape::{ALIGNMENT, Action, Tape, take_aligned};
 
 pub(crate) struct Nested {
     flow: Flow,
@@ -73,10 +73,7 @@ impl Nested {
                 .chain(sequences.iter().map(|all| &all[element(all.len())]))
                 .chain(captured.clone());
             let mut rest = &mut *next;
-            let next_values = carried.iter().map(|(place, _)| {
-                let padded = rest.split_off_mut(..place.len().next_multiple_of(ALIGNMENT));
-                &mut padded.expect("the set holds all its values")[..place.len()]
-            });
+            let next_values = carried.iter().map(|(place, _)| take_aligned(&mut rest, place.len()));
             let elements = stacked.iter_mut().map(|all| {
                 let range = element(all.len());
                 &mut all[range]

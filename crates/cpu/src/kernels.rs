@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use seafan_compile::{Call, Demands, Order, Step, Target, View, Work};
 use seafan_graph::primitives::{
-    CheckIndex, Control, Elementwise, Gather, Pool, PoolRole, Scatter, WindowAxis,
+    Bitcast, CheckIndex, Control, Elementwise, Gather, Pool, PoolRole, Scatter, WindowAxis,
 };
-use seafan_graph::{Dim, Node, Operation, Result, StepReport, Type};
+use seafan_graph::{Dim, Node, Op, Operation, Result, StepReport, Type};
 use seafan_kernels::pooling::Pooling;
 use seafan_kernels::{Fault, Kernel, Level, Operands, Threads, fused, movement};
-use seafan_tensor::{DType, Tensor};
+use seafan_tensor::{DType, Layout, Tensor};
 
 use crate::device::Machine;
 use crate::tape::Action;
-use crate::{contractions, control, groups};
+use crate::{attention, contractions, control, extremes, groups, norm, quantized};
 
 /// A buffer, or some bytes of it.
 #[derive(Clone, PartialEq)]
@@ -61,6 +61,13 @@ pub(crate) fn has_kernels(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F64)
 }
 
+/// Whether a composite has a kernel, for operands of these types.
+pub(crate) fn keeps(op: &Op, operands: &[Type]) -> bool {
+    [attention::has_kernel, extremes::has_kernel, norm::has_kernel, quantized::has_kernel]
+        .iter()
+        .any(|has| has(op, operands))
+}
+
 pub(crate) struct CpuTarget;
 
 impl Target for CpuTarget {
@@ -70,7 +77,14 @@ impl Target for CpuTarget {
 
     fn demands(&self, node: &Node, _: &[Type]) -> Demands {
         let (op, dense) = (&node.op, Demands::new(Order::RowMajor, Order::RowMajor));
-        if let Some(demands) = contractions::demands(node) {
+        let families = [
+            contractions::demands,
+            attention::demands,
+            extremes::demands,
+            norm::demands,
+            quantized::demands,
+        ];
+        if let Some(demands) = families.iter().find_map(|demands| demands(node)) {
             demands
         } else if op.is::<Pool>() && has_kernels(node.types[0].dtype) {
             Demands::new(Order::ChannelsLast, Order::ChannelsLast)
@@ -103,10 +117,24 @@ pub(crate) fn choose(step: &Step, machine: &Machine) -> Result<Chosen> {
         }
     };
     let op = &call.node.op;
-    Ok(if let Some(chosen) = contractions::choose(call, level).or_else(|| indexing(call, level)) {
+    let families = [
+        contractions::choose,
+        attention::choose,
+        extremes::choose,
+        norm::choose,
+        quantized::choose,
+        indexing,
+    ];
+    Ok(if let Some(chosen) = families.iter().find_map(|choose| choose(call, level)) {
         chosen
     } else if let Some(pool) = op.get().filter(|_| has_kernels(call.node.types[0].dtype)) {
         Chosen::dense(Compiled { kernel: pooling(pool, call, level), check: None }, call)
+    } else if let Some(Bitcast(dtype)) = op.get() {
+        let all = Layout::contiguous(&[call.operands[0].layout.len()]);
+        Chosen::dense(
+            Compiled { kernel: movement::copy(level, *dtype, &all, &all), check: None },
+            call,
+        )
     } else if let Some(control) = op.get::<Control>() {
         Chosen::dense(control::Nested::compile(control, call, machine)?, call)
     } else {

@@ -3,14 +3,19 @@
 
 #[allow(unsafe_code)]
 mod arena;
+mod attention;
 mod batch_norm;
 mod contractions;
 mod control;
 mod device;
+mod extremes;
 mod groups;
 mod kernels;
+mod norm;
+mod packing;
 mod plan;
 mod prologue;
+mod quantized;
 mod tape;
 
 pub use device::Cpu;

@@ -1,5 +1,6 @@
 //! The plans of one program, and what they share.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -7,10 +8,13 @@ use seafan_compile::{Hoisted, Prologues, hoist, widen_halves};
 use seafan_graph::{Compiler, Function, LockedStates, Plan, Report, Result};
 use seafan_tensor::{DType, Tensor, TensorView, TensorViewMut};
 
+use crate::attention::arrange_masks;
 use crate::batch_norm::fold_into_filters;
 use crate::contractions::pack_weights;
 use crate::device::Machine;
-use crate::prologue::Prologue;
+use crate::kernels::keeps;
+use crate::prologue::{Prologue, Shelf};
+use crate::quantized::pack_codes;
 use crate::tape::Tape;
 
 pub(crate) struct CpuCompiler {
@@ -28,12 +32,23 @@ impl CpuCompiler {
 
 impl Compiler for CpuCompiler {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
-        let plain = widen_halves(&fold_into_filters(function)?.expand(&|_, _| false)?)?;
+        let expanded = fold_into_filters(function)?.expand(&keeps)?;
+        let plain = widen_halves(&arrange_masks(expanded)?)?;
+        let plain = pack_codes(plain, self.machine.level)?;
         let Hoisted { prologues, main } = hoist(&pack_weights(&plain, self.machine.level)?);
-        let prologues = self
-            .prologues
-            .share(prologues, |function| Prologue::compile(function, &self.machine))?;
         let tape = Tape::compile(&main, &self.machine)?;
+        let (shelf, mut used) = (Arc::new(Mutex::new(Tensor::zeros(DType::U8, [0])?)), 0);
+        let prologues = self.prologues.share(prologues, |function| {
+            Prologue::compile(function, &self.machine, (&shelf, &mut used))
+        })?;
+        *shelf.lock() = Tensor::zeros(DType::U8, [used])?;
+        let (mut shelves, mut derived) = (Vec::<Shelf>::new(), Vec::new());
+        for prologue in prologues.iter().map(|prologue| prologue.lock()) {
+            let known = shelves.iter().position(|shelf| Arc::ptr_eq(shelf, &prologue.shelf));
+            let shelf = known.unwrap_or(shelves.len());
+            shelves.extend(known.is_none().then(|| prologue.shelf.clone()));
+            derived.extend(prologue.results.iter().map(|bytes| (shelf, bytes.clone())));
+        }
         Ok(Box::new(CpuPlan {
             arena_bytes: prologues
                 .iter()
@@ -42,7 +57,9 @@ impl Compiler for CpuCompiler {
             state_bytes: function.state_bytes(),
             machine: self.machine.clone(),
             arena: self.arena.clone(),
-            held: Vec::with_capacity(prologues.len()),
+            held: Vec::with_capacity(shelves.len()),
+            shelves,
+            derived,
             prologues,
             tape,
         }))
@@ -53,7 +70,10 @@ struct CpuPlan {
     machine: Machine,
     arena: Arc<Mutex<Option<Tensor>>>,
     prologues: Vec<Arc<Mutex<Prologue>>>,
-    /// The prologues' results, while a step runs.
+    shelves: Vec<Shelf>,
+    /// The shelf and the bytes of each result of the prologues.
+    derived: Vec<(usize, Range<usize>)>,
+    /// What is on the shelves, while a step runs.
     held: Vec<Tensor>,
     tape: Tape,
     arena_bytes: usize,
@@ -76,14 +96,15 @@ impl Plan for CpuPlan {
         };
         let mut step = || {
             for prologue in &self.prologues {
-                let mut prologue = prologue.lock();
-                prologue.refresh(states, arena.bytes_mut(), threads)?;
-                self.held.extend_from_slice(&prologue.results);
+                prologue.lock().refresh(states, arena.bytes_mut(), threads)?;
             }
+            self.held.extend(self.shelves.iter().map(|shelf| shelf.lock().clone()));
             let given = inputs
                 .iter()
                 .map(|view| view.contiguous_bytes().expect("a plan's inputs are row-major"));
-            let inputs = given.chain(self.held.iter().map(Tensor::bytes));
+            let inputs = given.chain(
+                self.derived.iter().map(|(shelf, bytes)| &self.held[*shelf].bytes()[bytes.clone()]),
+            );
             self.tape.run(
                 inputs,
                 outputs.iter_mut().map(TensorViewMut::bytes_mut),
@@ -109,7 +130,7 @@ impl Plan for CpuPlan {
         };
         for prologue in &self.prologues {
             let prologue = prologue.lock();
-            let derived = prologue.results.iter().map(|result| result.bytes().len()).sum();
+            let derived = prologue.results.iter().map(Range::len).sum();
             report.add_prologue(prologue.tape.report(), prologue.tape.arena_bytes, derived);
         }
         report.steps.extend(self.tape.report());

@@ -1,5 +1,9 @@
 //! What is derived from weights alone, and kept until one of them changes.
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use seafan_compile::Sources;
 use seafan_graph::primitives::Read;
 use seafan_graph::{Function, LockedStates, Result, State, Value};
@@ -7,11 +11,17 @@ use seafan_kernels::Threads;
 use seafan_tensor::Tensor;
 
 use crate::device::Machine;
-use crate::tape::Tape;
+use crate::tape::{ALIGNMENT, Tape, take_aligned};
+
+/// The results of the prologues that were compiled together. As one piece of memory, they get huge
+/// pages however small each is.
+pub(crate) type Shelf = Arc<Mutex<Tensor>>;
 
 pub(crate) struct Prologue {
     pub tape: Tape,
-    pub results: Vec<Tensor>,
+    pub shelf: Shelf,
+    /// Where its results lie on the shelf.
+    pub results: Vec<Range<usize>>,
     sources: Sources,
     /// The tape's inputs. They are fetched for each run and then dropped, so that a weight that
     /// lies in a file has no copy in memory but the packed one.
@@ -20,9 +30,20 @@ pub(crate) struct Prologue {
 }
 
 impl Prologue {
-    /// Compiles a function of no inputs. It reads no state yet.
-    pub fn compile(function: &Function, machine: &Machine) -> Result<Prologue> {
-        let types = function.outputs().iter().map(|&output| function.ty(output));
+    /// Compiles a function of no inputs. It reads no state yet. Its results go after the `used`
+    /// bytes of the shelf.
+    pub fn compile(
+        function: &Function,
+        machine: &Machine,
+        (shelf, used): (&Shelf, &mut usize),
+    ) -> Result<Prologue> {
+        let place = |&output: &Value| {
+            let ty = function.ty(output);
+            let start = *used;
+            let end = start.saturating_add(ty.count().unwrap_or(0) * ty.dtype.size());
+            *used = end.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+            start..end
+        };
         let is_read = |&node: &usize| function.nodes()[node].op.is::<Read>();
         let reads: Vec<Value> =
             (0..function.nodes().len()).filter(is_read).map(|node| Value::new(node, 0)).collect();
@@ -30,9 +51,8 @@ impl Prologue {
             states: function.states().cloned().collect(),
             fetched: Vec::with_capacity(reads.len()),
             tape: Tape::compile(&function.cut(&reads, function.outputs(), Vec::new()), machine)?,
-            results: types
-                .map(|ty| Tensor::zeros(ty.dtype, ty.shape.sizes().unwrap_or_default()))
-                .collect::<Result<_, _>>()?,
+            shelf: shelf.clone(),
+            results: function.outputs().iter().map(place).collect(),
             sources: Sources::of(function),
         })
     }
@@ -48,10 +68,11 @@ impl Prologue {
             let mut fetch =
                 |state| states.read(state).fetch().map(|value| self.fetched.push(value));
             let result = self.states.iter().try_for_each(&mut fetch).and_then(|()| {
-                let (inputs, outputs) = (
-                    self.fetched.iter().map(Tensor::bytes),
-                    self.results.iter_mut().map(Tensor::bytes_mut),
-                );
+                let mut shelf = self.shelf.lock();
+                let first = self.results.first().map_or(0, |place| place.start);
+                let mut rest = &mut shelf.bytes_mut()[first..];
+                let outputs = self.results.iter().map(|place| take_aligned(&mut rest, place.len()));
+                let inputs = self.fetched.iter().map(Tensor::bytes);
                 self.tape.run(inputs, outputs, None, arena, threads)
             });
             self.fetched.clear();

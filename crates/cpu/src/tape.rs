@@ -16,6 +16,12 @@ use crate::kernels::{self, CpuTarget, Piece};
 /// Buffers start on cache lines.
 pub(crate) const ALIGNMENT: usize = 64;
 
+/// Takes `len` bytes from the front of `rest`, which then starts on the next cache line.
+pub(crate) fn take_aligned<'a>(rest: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
+    let padded = rest.split_off_mut(..len.next_multiple_of(ALIGNMENT));
+    &mut padded.expect("each value has its place")[..len]
+}
+
 /// What a step does: run a kernel, the interpreter, or the tapes of a branch or a loop.
 pub(crate) trait Action: Send {
     fn scratch_bytes(&self, threads: usize) -> usize;

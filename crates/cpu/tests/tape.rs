@@ -1,8 +1,11 @@
 //! What the compiler makes of a graph: how many steps, in how much memory, and what runs once.
 
-use seafan_cpu::Cpu;
-use seafan_graph::{Convolution, Graph, Interpreter, Program, Report, State, Updates, shape};
-use seafan_tensor::DType::F32;
+use seafan_cpu::{Cpu, Level};
+use seafan_graph::quantized::{Encoding, Output};
+use seafan_graph::{
+    Convolution, Graph, Interpreter, Padding, Program, Report, Sampling, State, Updates, Var, shape,
+};
+use seafan_tensor::DType::{self, F32, I8, U8};
 use seafan_tensor::Tensor;
 
 fn ramp(shape: &[usize]) -> Tensor {
@@ -101,7 +104,7 @@ fn a_loop_body_is_planned_once() {
 #[test]
 fn a_step_with_no_kernel_is_counted() {
     let g = Graph::new();
-    let x = g.input("x", seafan_tensor::DType::I32, [2, 2]);
+    let x = g.input("x", DType::I32, [2, 2]);
     let mut program = g.compile([x], [x.matmul(x) + 1]).on(Cpu::default()).unwrap();
     let [y] = program.run([&Tensor::new([2, 2], [1, 2, 3, 4]).unwrap()]).unwrap();
     assert_eq!(y.to_vec::<i32>(), [8, 11, 16, 23]);
@@ -138,4 +141,97 @@ fn a_fixed_batch_norm_folds_into_a_convolution_that_nothing_else_reads() {
             "{program}"
         );
     }
+}
+
+#[test]
+fn groups_write_straight_into_a_concatenation() {
+    let g = Graph::new();
+    let x = g.input("x", F32, [30, 40]);
+    let sum = x + 1.0;
+    let y = g.concat(1, &[sum.tanh(), sum.exp()]);
+    let report = report(g.compile([x], [y]).on(Cpu::default()));
+    assert_eq!(report.steps.len(), 1, "{report}");
+}
+
+#[test]
+fn a_batch_norm_stores_no_image_but_its_result() {
+    let g = Graph::new();
+    let (x, w) = (g.input("x", F32, [512, 64]), g.input("w", F32, [64, 64]));
+    let scale = g.input("scale", F32, [64]);
+    let y = x.matmul(w).batch_norm_by_batch(scale, scale, 1e-5)[0];
+    let report = report(g.compile([x, w, scale], [y]).on(Cpu::default()));
+    let variance = report.steps.iter().find(|step| step.description.contains("sub mul reduce"));
+    let (_, written) = variance.unwrap().description.split_once("-> ").unwrap();
+    assert!(!written.contains(' '), "{report}");
+}
+
+#[test]
+fn factors_that_keep_attention_from_overflowing_stay_before_its_product() {
+    let g = Graph::new();
+    let (x, v) = (g.input("x", F32, [4, 1]), g.input("v", F32, [4, 1]));
+    let y = (x * 1e-25).matmul(x.t() * 1e-25).softmax(-1).matmul(v);
+    let mut program = g.compile([x, v], [y]).on(Cpu::default()).unwrap();
+    let [x, v] =
+        [[0f32, 0.0, 0.0, 1e26], [0.0, 0.0, 0.0, 8.0]].map(|own| Tensor::new([4, 1], own).unwrap());
+    // The last query scores 100 on the last key, and every other score is 0.
+    assert_eq!(
+        program.run_all(&[x.view(), v.view()]).unwrap()[0].to_vec::<f32>(),
+        [2.0, 2.0, 2.0, 8.0]
+    );
+}
+
+#[test]
+fn a_transposed_convolution_spreads_no_image_that_its_padding_crops() {
+    let (g, far) = (Graph::new(), 10_000_000);
+    let options = Convolution::new().stride(far).padding(Padding::Sides(0.into(), far.into()));
+    let (x, w) = (codes(&g, I8, 0, &[1, 2, 2, 2], 3), codes(&g, I8, 0, &[2, 1, 2, 2], 5));
+    let y = x.quantized_conv_transpose(w, None, &options, 0, Output::sums());
+    let [y] = g.compile([], [y]).on(Cpu::default()).unwrap().run([]).unwrap();
+    assert_eq!(y.to_vec::<i32>(), [30; 4]);
+}
+
+fn codes<'g>(g: &'g Graph, dtype: DType, zero: i32, shape: &[usize], code: i64) -> Var<'g> {
+    let tensor = Tensor::from_scalars(dtype, shape, |_| code.into()).unwrap();
+    g.state(&State::new("codes", tensor)).encoded(&Encoding::new(dtype, 0.1, zero).unwrap())
+}
+
+#[test]
+fn sums_of_extreme_codes_are_exact_at_every_level() {
+    // The type, and then the zero point and the code of the image and of the filter.
+    let extremes =
+        [(I8, [-128, 127], [0, -128]), (I8, [127, -128], [-128, 127]), (U8, [0, 255], [0, 255])];
+    for ((dtype, x, w), groups) in extremes.into_iter().flat_map(|case| [(case, 1), (case, 64)]) {
+        let g = Graph::new();
+        let image = codes(&g, dtype, x[0], &[1, 64, 3, 3], x[1].into());
+        let filter = codes(&g, dtype, w[0], &[64, 64 / groups, 3, 3], w[1].into());
+        let y =
+            image.quantized_conv(filter, None, &Convolution::new().groups(groups), Output::sums());
+        let wanted = (x[1] - x[0]) * (w[1] - w[0]) * 9 * 64 / groups as i32;
+        for level in Level::available() {
+            let mut program = g.compile([], [y]).on(Cpu::default().level(level)).unwrap();
+            assert_eq!(
+                program.run_all(&[]).unwrap()[0].to_vec::<i32>(),
+                [wanted; 64],
+                "at {level}"
+            );
+            assert_eq!(count(&program.report().unwrap(), "integer convolution"), 1);
+        }
+    }
+}
+
+#[test]
+fn a_quantized_network_has_no_interpreted_step() {
+    let (g, encoding) = (Graph::new(), Encoding::new(I8, 0.1, 0).unwrap());
+    let input = g.input("x", F32, [1, 8, 9, 9]);
+    let (x, options) = (input.quantize(encoding.clone()), Convolution::new().padding(1));
+    let y = x.quantized_conv(codes(&g, I8, 0, &[8, 8, 3, 3], 1), None, &options, encoding.clone());
+    let y = y.quantized_add(x, encoding.clone()).quantized_max_pool(2).quantized_average_pool(2);
+    let y = y
+        .quantized_resize_bilinear([5, 5], Sampling::HalfPixel)
+        .quantized_mean([2, 3], encoding.clone());
+    let y = y.quantized_linear(codes(&g, I8, 0, &[4, 8], 1), None, encoding);
+    let y = y.quantized_softmax(Encoding::new(I8, 1.0 / 256.0, -128).unwrap());
+    let report =
+        report(g.compile([input], [y.dequantize(), y.codes().argmax(1)]).on(Cpu::default()));
+    assert_eq!(report.interpreted_steps(), 0, "{report}");
 }

@@ -106,14 +106,13 @@ fn profile(workload: &Workload, gpu: &Cuda) -> Outcome {
 
 fn race(gpu: &Cuda) -> Outcome {
     let folder = tempfile::tempdir()?;
-    std::fs::write(
-        folder.path().join("workloads.py"),
-        include_str!("../../../bench/workloads.py"),
-    )?;
-    std::fs::write(
-        folder.path().join("gpu_peers.py"),
-        include_str!("../../../bench/gpu_peers.py"),
-    )?;
+    for (name, script) in [
+        ("gpu_peers.py", include_str!("../../../bench/gpu_peers.py")),
+        ("timing.py", include_str!("../../../bench/timing.py")),
+        ("workloads.py", include_str!("../../../bench/workloads.py")),
+    ] {
+        std::fs::write(folder.path().join(name), script)?;
+    }
     let peers = Command::new("python3")
         .arg(folder.path().join("gpu_peers.py"))
         .args(WORKLOADS.map(|own| own.name))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::primitives::{Input, Marker, Read, StopGradient};
+use crate::rewrite::Raiser;
 use crate::{Graph, Node, Origin, Value, Var};
 
 /// Nodes to stand in for the graph's own at these places, during one differentiation.
@@ -237,8 +238,9 @@ impl Graph {
 
         let mut rebuilt: FxHashMap<Value, Value> = FxHashMap::default();
         let was_simplifying = self.simplifying.replace(true);
-        for index in path {
-            let node = self.node(index);
+        let nodes: Vec<_> = path.iter().map(|&index| self.node(index)).collect();
+        let mut raiser = Raiser::new(nodes.iter().map(|node| &**node), outputs.iter().copied());
+        for (index, node) in path.into_iter().zip(nodes) {
             let current =
                 |value: Value| Var::new(self, rebuilt.get(&value).copied().unwrap_or(value));
             let operands: Vec<_> = node.operands.iter().copied().map(current).collect();
@@ -252,6 +254,8 @@ impl Graph {
             let opaque = node.op.is::<Input>() || node.op.is::<Read>() || node.op.is::<Marker>();
             for (result, var) in results.into_iter().enumerate() {
                 let old = Value::new(index, result);
+                let raiser = raiser.as_mut().filter(|_| on_path.contains(&index));
+                let var = raiser.map_or(var, |raiser| raiser.visit(old, var));
                 let mut new = var.value();
                 if is_source.contains(&old) && !opaque {
                     let marker = Var::new(self, old).marked();

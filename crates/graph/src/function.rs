@@ -1,7 +1,9 @@
 //! A closed, immutable piece of a graph.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -13,7 +15,7 @@ use crate::{Bindings, Error, Graph, Node, Result, State, Type, Value, Var};
 #[derive(Clone)]
 pub struct Function {
     /// The inputs come first, in order.
-    nodes: Vec<Node>,
+    nodes: Arc<[Node]>,
     input_count: usize,
     outputs: Vec<Value>,
     updates: Vec<(State, Value)>,
@@ -23,6 +25,13 @@ impl Function {
     /// All nodes. The first are the inputs, and each of the others has a use.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
+    }
+
+    /// Whether any node passes `test`, here or in the body of a branch or a loop.
+    pub fn any_node(&self, test: &impl Fn(&Node) -> bool) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| test(node) || bodies(node).iter().any(|body| body.any_node(test)))
     }
 
     /// The inputs' names and types.
@@ -84,37 +93,36 @@ impl Function {
         outputs: &[Value],
         updates: Vec<(State, Value)>,
     ) -> Function {
-        Function::collect(&|index| self.nodes[index].clone(), inputs, outputs, updates, &mut |_| {
-            Vec::new()
-        })
+        Function::collect(&self.nodes, inputs, outputs, updates, &mut |_| Vec::new())
     }
 
     /// Copies what the outputs and updates need. `also_needs` adds a node's hidden dependencies.
     fn collect(
-        node_at: &dyn Fn(usize) -> Node,
+        nodes: &[impl Borrow<Node>],
         inputs: &[Value],
         outputs: &[Value],
         updates: Vec<(State, Value)>,
         also_needs: &mut dyn FnMut(&Node) -> Vec<Value>,
     ) -> Function {
+        let node_at = |index: usize| -> &Node { nodes[index].borrow() };
         let cuts: FxHashMap<Value, usize> = inputs.iter().copied().zip(0..).collect();
         let mut pending: Vec<Value> =
             outputs.iter().copied().chain(updates.iter().map(|update| update.1)).collect();
-        let (mut seen, mut live) = (FxHashSet::default(), Vec::new());
+        // A map, so that a small part of a large function costs little.
+        let (mut positions, mut live) = (FxHashMap::default(), Vec::new());
         while let Some(value) = pending.pop() {
-            if !cuts.contains_key(&value) && seen.insert(value.node()) {
+            if !cuts.contains_key(&value) && positions.insert(value.node() as u32, 0).is_none() {
                 let node = node_at(value.node());
-                pending.extend(node.operands.iter().copied().chain(also_needs(&node)));
-                live.push((value.node(), node));
+                pending.extend(node.operands.iter().copied().chain(also_needs(node)));
+                live.push(value.node() as u32);
             }
         }
-        live.sort_unstable_by_key(|(index, _)| *index);
+        live.sort_unstable();
+        positions.extend(live.iter().copied().zip(inputs.len() as u32..));
 
-        let positions: FxHashMap<usize, usize> =
-            live.iter().map(|(index, _)| *index).zip(inputs.len()..).collect();
         let renumber = |value: Value| match cuts.get(&value) {
             Some(&position) => Value::new(position, 0),
-            None => Value::new(positions[&value.node()], value.result()),
+            None => Value::new(positions[&(value.node() as u32)] as usize, value.result()),
         };
         let parameters = inputs.iter().enumerate().map(|(position, value)| {
             let Node { op, types, origin, .. } = node_at(value.node());
@@ -122,11 +130,12 @@ impl Function {
                 op.get::<Input>().map_or_else(|| format!("{value:?}"), |input| input.name.clone());
             let ty = types[value.result()].clone();
             let op = Input { name, ty: ty.clone(), identity: position }.into();
-            Node { op, operands: Default::default(), types: [ty].into(), origin }
+            Node { op, operands: Default::default(), types: [ty].into(), origin: origin.clone() }
         });
-        let body = live.into_iter().map(|(_, node)| Node {
-            operands: node.operands.into_iter().map(renumber).collect(),
-            ..node
+        let body = live.iter().map(|&index| {
+            let mut node = node_at(index as usize).clone();
+            node.operands.iter_mut().for_each(|operand| *operand = renumber(*operand));
+            node
         });
         Function {
             nodes: parameters.chain(body).collect(),
@@ -139,18 +148,18 @@ impl Function {
     /// Shows each size in a node's arguments, and in those of its bodies, to `bindings`.
     pub(crate) fn visit_sizes(node: &Node, bindings: &mut Bindings) {
         node.op.map_sizes(&mut |dim| bindings.apply(dim));
-        for body in node.op.get::<Control>().map_or(&[][..], |control| &control.bodies) {
+        for body in bodies(node) {
             body.nodes.iter().for_each(|node| Function::visit_sizes(node, bindings));
         }
     }
 
     fn write(&self, f: &mut fmt::Formatter<'_>, indent: usize) -> fmt::Result {
-        for (index, Node { op, operands, types, .. }) in self.nodes.iter().enumerate() {
+        for (index, node @ Node { op, operands, types, .. }) in self.nodes.iter().enumerate() {
             let types: Vec<_> = types.iter().map(Type::to_string).collect();
             write!(f, "{:indent$}%{index}: {} = {op:?}", "", types.join(", "))?;
             operands.iter().try_for_each(|operand| write!(f, " {operand:?}"))?;
             writeln!(f)?;
-            for body in op.get::<Control>().map_or(&[][..], |control| &control.bodies) {
+            for body in bodies(node) {
                 body.write(f, indent + 4)?;
             }
         }
@@ -165,6 +174,10 @@ impl Function {
     }
 }
 
+fn bodies(node: &Node) -> &[Arc<Function>] {
+    node.op.get::<Control>().map_or(&[], |control| &control.bodies)
+}
+
 impl Graph {
     /// The function from `inputs` to `outputs` and `updates`. Any value may serve as an input:
     /// the graph is cut there.
@@ -176,10 +189,11 @@ impl Graph {
     ) -> Result<Function> {
         let definitions = self.size_definitions.borrow();
         let function = self.extract(inputs, outputs, updates, &mut |node| {
-            let mut bindings = Bindings::default();
-            if !definitions.is_empty() {
-                Function::visit_sizes(node, &mut bindings);
+            if definitions.is_empty() {
+                return Vec::new();
             }
+            let mut bindings = Bindings::default();
+            Function::visit_sizes(node, &mut bindings);
             bindings.unbound().filter_map(|name| definitions.get(name).copied()).collect()
         })?;
         match function.nodes[inputs.len()..].iter().find_map(|node| node.op.get::<Input>()) {
@@ -222,8 +236,7 @@ impl Graph {
         self.check_all(inputs.iter().chain(outputs).chain(updates.iter().map(|(_, next)| next)))?;
         let values = |vars: &[Var<'_>]| vars.iter().map(|var| var.value()).collect::<Vec<_>>();
         let updates = updates.iter().map(|(state, next)| (state.clone(), next.value())).collect();
-        let node_at = |index| Node::clone(&self.node(index));
-        Ok(Function::collect(&node_at, &values(inputs), &values(outputs), updates, also_needs))
+        Ok(Function::collect(&self.nodes(), &values(inputs), &values(outputs), updates, also_needs))
     }
 }
 

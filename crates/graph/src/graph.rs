@@ -1,6 +1,6 @@
 //! The graph under construction.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::hash::BuildHasher;
 use std::panic::Location;
 use std::sync::Arc;
@@ -86,6 +86,17 @@ impl Graph {
         self.nodes.borrow()[index].clone()
     }
 
+    /// The nodes so far. None can be added while this is held.
+    pub(crate) fn nodes(&self) -> Ref<'_, Vec<Arc<Node>>> {
+        self.nodes.borrow()
+    }
+
+    /// Makes room for so many more nodes.
+    pub(crate) fn reserve(&self, count: usize) {
+        self.nodes.borrow_mut().reserve(count);
+        self.by_hash.borrow_mut().reserve(count);
+    }
+
     /// Builds under a layer's name, which errors and tapes then show. Scopes nest.
     pub fn scope<R>(&self, name: &str, build: impl FnOnce() -> R) -> R {
         let outer = self.scope.take();
@@ -164,21 +175,31 @@ impl Graph {
         let types = op.types(&operand_types.iter().collect::<SmallVec<[_; 3]>>())?;
         ensure!(!types.is_empty(), "it has no result");
         types.iter().try_for_each(Type::validate)?;
-        if let Some(simpler) = rewrite::shortcut(self, op, operands, &types) {
-            return Ok(Results(simpler.into()));
+        Ok(self.add_typed(op, operands, &types))
+    }
+
+    /// Adds a node whose type rule is known to give `types` for these operands.
+    pub(crate) fn add_typed<'g>(
+        &'g self,
+        op: &Op,
+        operands: &[Var<'g>],
+        types: &[Type],
+    ) -> Results<'g> {
+        if let Some(simpler) = rewrite::shortcut(self, op, operands, types) {
+            return Results(simpler.into());
         }
 
         let values: SmallVec<[Value; 3]> = operands.iter().map(|operand| operand.value()).collect();
         let (count, hash) = (types.len(), self.hash(op, &values));
         let index = self.find(hash, op, &values).unwrap_or_else(|| {
-            let index = self.push(op.clone(), values, types.into());
+            let index = self.push(op.clone(), values, types.iter().cloned().collect());
             self.by_hash.borrow_mut().entry(hash).or_default().push(index as u32);
             index
         });
         if let Some(DefineSize(name)) = op.get() {
             self.size_definitions.borrow_mut().insert(name.clone(), Value::new(index, 0));
         }
-        Ok(Results((0..count).map(|result| Var::new(self, Value::new(index, result))).collect()))
+        Results((0..count).map(|result| Var::new(self, Value::new(index, result))).collect())
     }
 
     /// Adds a leaf that no equal expression will share.

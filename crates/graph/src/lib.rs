@@ -23,9 +23,10 @@ mod var;
 
 pub mod composites;
 pub mod primitives;
+pub mod quantized;
 
 pub use axes::{Axes, Keep};
-pub use composites::{Random, Statistics};
+pub use composites::{Attention, Random, Sampling, Statistics};
 pub use derivative::Backward;
 pub use device::{Compiler, Device, Plan, Report, StepReport};
 pub use error::{Check, Error, OperationError, Problem, Result};

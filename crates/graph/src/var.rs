@@ -39,24 +39,34 @@ impl<'g> Var<'g> {
         self.graph.node(self.value.node())
     }
 
+    /// Looks at its node without sharing it, which is quicker. `look` must build nothing.
+    pub(crate) fn peek<R>(self, look: impl FnOnce(&Node) -> R) -> R {
+        look(&self.graph.nodes()[self.value.node()])
+    }
+
+    /// [`Var::peek`] at its type.
+    pub(crate) fn peek_type<R>(self, look: impl FnOnce(&Type) -> R) -> R {
+        self.peek(|node| look(&node.types[self.value.result()]))
+    }
+
     /// Its type. A poisoned handle claims to be an `f32` scalar.
     pub fn ty(self) -> Type {
-        self.node().types[self.value.result()].clone()
+        self.peek_type(Type::clone)
     }
 
     /// Its element type.
     pub fn dtype(self) -> DType {
-        self.node().types[self.value.result()].dtype
+        self.peek_type(|ty| ty.dtype)
     }
 
     /// Its shape.
     pub fn shape(self) -> Shape {
-        self.ty().shape
+        self.peek_type(|ty| ty.shape.clone())
     }
 
     /// The number of its axes.
     pub fn rank(self) -> usize {
-        self.node().types[self.value.result()].rank()
+        self.peek_type(Type::rank)
     }
 
     /// The size of one axis, counted from the end if negative. An axis that it doesn't have
@@ -75,10 +85,10 @@ impl<'g> Var<'g> {
 
     /// The handle, or the first error on the way to it.
     pub fn check(self) -> Result<Self> {
-        match self.node().op.get() {
+        self.peek(|node| match node.op.get() {
             Some(Poison(error)) => Err(error.clone()),
             None => Ok(self),
-        }
+        })
     }
 
     /// Computes it now, on the interpreter. It may read state, but no input.
@@ -89,12 +99,12 @@ impl<'g> Var<'g> {
 
     /// The operands of the node that yields it.
     pub fn operands(self) -> Vec<Var<'g>> {
-        self.node().operands.iter().map(|&value| Var::new(self.graph, value)).collect()
+        self.peek(|node| node.operands.iter().map(|&value| Var::new(self.graph, value)).collect())
     }
 
     /// The operation that yields it and that operation's operands, if it is a `T`.
     pub fn producer<T: Operation + Clone>(self) -> Option<(T, Vec<Var<'g>>)> {
-        Some((self.node().op.get::<T>()?.clone(), self.operands()))
+        Some((self.peek(|node| node.op.get::<T>().cloned())?, self.operands()))
     }
 
     /// Applies an operation of one operand and one result.

@@ -12,7 +12,11 @@ pub mod contraction;
 
 pub mod fused;
 
+pub mod integer;
+
 pub mod movement;
+
+pub mod norm;
 
 pub mod pooling;
 

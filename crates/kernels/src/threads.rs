@@ -110,7 +110,8 @@ impl Threads {
         task: impl Fn(usize, &mut [u8]) + Sync,
     ) {
         let scratch = Parts::new(scratch);
-        self.run(tasks, &|index, thread| {
+        // All that a worker needs lies in the closure, so that it waits for few cache lines.
+        self.run(tasks, &move |index, thread| {
             // SAFETY: tasks that overlap in time have different thread numbers.
             task(index, unsafe { scratch.get(thread * bytes..(thread + 1) * bytes) })
         });

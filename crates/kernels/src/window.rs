@@ -20,3 +20,10 @@ pub struct WindowAxis {
     /// How far the first window starts before the image.
     pub pad_before: usize,
 }
+
+impl WindowAxis {
+    /// An axis of this size with no real window: each position reads only its own.
+    pub fn plain(len: usize) -> WindowAxis {
+        WindowAxis { input: len, output: len, taps: 1, stride: 1, dilation: 1, pad_before: 0 }
+    }
+}

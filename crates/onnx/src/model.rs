@@ -1,6 +1,6 @@
 //! A loaded model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -162,7 +162,7 @@ impl Model {
     }
 
     pub(crate) fn check_names(&self, given: &BTreeMap<String, Tensor>) -> Result<()> {
-        let declared = &self.0.graph().inputs;
+        let declared: BTreeSet<_> = self.0.graph().inputs.iter().map(|input| &input.name).collect();
         let missing = self
             .inputs()
             .iter()
@@ -170,7 +170,7 @@ impl Model {
             .map(|port| format!("input `{}` is missing", port.name));
         let unknown = given
             .keys()
-            .filter(|name| declared.iter().all(|input| input.name != **name))
+            .filter(|name| !declared.contains(name))
             .map(|name| format!("there is no input `{name}`"));
         let problems: Vec<String> = missing.chain(unknown).collect();
         if problems.is_empty() {

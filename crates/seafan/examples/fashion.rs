@@ -1,15 +1,18 @@
-//! Trains a convolutional network to tell ten kinds of clothing apart.
+//! Trains a convolutional network to tell ten kinds of clothing apart, and shrinks it to 8 bits.
 //!
 //! `cargo run --release --example fashion` uses the 5,000 images of Fashion-MNIST that are in the
 //! repository, and must reach 83%. Add the folder of the whole set, and it must reach 88.5%.
+//! It leaves the 8-bit network in `target/fashion`, as an ONNX file and as a TFLite file.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use seafan::prelude::*;
+use seafan::quantize::Quantizer;
 
 pub(crate) const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../data/fashion-mnist");
+const RESULTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/fashion");
 
 pub(crate) struct Network {
     conv1: Conv,
@@ -58,12 +61,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let labels = g.input("labels", U8, shape!["batch"]);
     let logits = Network::new(&weights).forward(images);
     let loss = cross_entropy(logits, labels);
-    let hits = is_correct(logits, labels).cast(I64).sum(..);
 
-    // Compile two programs from it. They share the weights.
+    // Compile a step of training from it.
     let updates = Adam::new(1e-3).minimize(loss, &weights);
     let mut step = g.compile([images, labels], [loss]).with(updates).on(Cpu::default())?;
-    let mut score = g.compile([images, labels], [hits]).on(Cpu::default())?;
 
     let style = ProgressStyle::with_template("{bar:40} {pos}/{len} batches")?;
     for batches in train.shuffled(64).epochs(epochs, &weights)? {
@@ -77,12 +78,46 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("epoch {epoch} of {epochs}: loss {:.3}", total / count as f32);
     }
 
+    // A few hundred images show what range each layer's 8 bits must cover.
+    let sample = train.batches(500)?.next().ok_or("there are no images")?;
+    let small =
+        Quantizer::new([images], [logits]).calibrate([("images", &sample[0])], Cpu::default())?;
+    println!("{}", small.report);
+    save(images, small.outputs[0])?;
+
+    let [float, int8] =
+        [logits, small.outputs[0]].map(|logits| score(images, labels, logits, &test));
+    let (float, int8) = (float?, int8?);
+    println!("test accuracy: {float:.1}% in float, {int8:.1}% in int8");
+    match (float >= goal, int8 >= float - 1.0) {
+        (false, _) => Err(format!("the goal was {goal}%").into()),
+        (_, false) => Err("8 bits should cost less than a point".into()),
+        _ => Ok(()),
+    }
+}
+
+/// The percentage of images that get the right label.
+fn score<'g>(
+    images: Var<'g>,
+    labels: Var<'g>,
+    logits: Var<'g>,
+    data: &Dataset<[Tensor; 2]>,
+) -> Result<f64> {
+    let hits = is_correct(logits, labels).cast(I64).sum(..);
+    let mut count = logits.graph().compile([images, labels], [hits]).on(Cpu::default())?;
     let mut right = 0;
-    for [images, labels] in test.batches(100)? {
-        let [hits] = score.run([&images, &labels])?;
+    for [images, labels] in data.batches(100)? {
+        let [hits] = count.run([&images, &labels])?;
         right += hits.item::<i64>()?;
     }
-    let percent = 100.0 * right as f64 / test.len() as f64;
-    println!("test accuracy: {percent:.1}%");
-    if percent >= goal { Ok(()) } else { Err(format!("the goal was {goal}%").into()) }
+    Ok(100.0 * right as f64 / data.len() as f64)
+}
+
+fn save<'g>(images: Var<'g>, logits: Var<'g>) -> Result<(), Box<dyn Error>> {
+    std::fs::create_dir_all(RESULTS)?;
+    let (folder, outputs) = (Path::new(RESULTS).canonicalize()?, [("logits", logits)]);
+    seafan::onnx::save(folder.join("int8.onnx"), [images], outputs)?;
+    seafan::tflite::save(folder.join("int8.tflite"), [images], outputs, &Default::default())?;
+    println!("wrote int8.onnx and int8.tflite in {}", folder.display());
+    Ok(())
 }

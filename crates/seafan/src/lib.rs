@@ -35,8 +35,8 @@
 //! ```
 //!
 //! The [`prelude`] has what most programs need, and the modules have the rest. The feature `npy`
-//! adds NumPy's formats to [`tensor::files`]. The feature `onnx`, which is on by default, adds the
-//! module of that name.
+//! adds NumPy's formats to [`tensor::files`]. The features `onnx` and `tflite`, which are on by
+//! default, add the modules of those names.
 #![forbid(unsafe_code)]
 
 pub use seafan_cpu::Cpu;
@@ -47,7 +47,12 @@ pub use seafan_graph::{Error, Graph, Program, Result, Var, shape};
 #[cfg(feature = "onnx")]
 #[doc(inline)]
 pub use seafan_onnx as onnx;
+#[doc(inline)]
+pub use seafan_quantize as quantize;
 pub use seafan_tensor::{DType, Tensor};
+#[cfg(feature = "tflite")]
+#[doc(inline)]
+pub use seafan_tflite as tflite;
 #[doc(inline)]
 pub use {seafan_cpu as cpu, seafan_graph as graph, seafan_nn as nn, seafan_tensor as tensor};
 
@@ -56,7 +61,7 @@ pub mod prelude {
     pub use crate::cpu::Cpu;
     #[cfg(feature = "cuda")]
     pub use crate::cuda::Cuda;
-    pub use crate::graph::{Convolution, Keep, Padding, Pooling, shape};
+    pub use crate::graph::{Attention, Convolution, Keep, Padding, Pooling, shape};
     pub use crate::graph::{Device, Graph, Interpreter, Program, Result, State, Updates, Var};
     pub use crate::nn::{Adam, AdamW, Optimizer, Sgd};
     pub use crate::nn::{BatchNorm, Conv, ConvTranspose, Dropout, Embedding, LayerNorm, Linear};
@@ -82,6 +87,14 @@ struct GraphGuide;
 #[cfg(all(doctest, feature = "onnx"))]
 #[doc = include_str!("../../../docs/onnx.md")]
 struct OnnxGuide;
+
+#[cfg(all(doctest, feature = "tflite"))]
+#[doc = include_str!("../../../docs/tflite.md")]
+struct TfliteGuide;
+
+#[cfg(all(doctest, feature = "onnx"))]
+#[doc = include_str!("../../../docs/quantization.md")]
+struct QuantizationGuide;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

@@ -66,17 +66,17 @@ pub fn large_matrix_products(device: &dyn Device) -> Outcome {
 }
 
 /// The geometry of a window, and an image that it fits.
-struct Window {
-    image: Vec<usize>,
-    taps: Vec<usize>,
-    stride: Vec<usize>,
-    dilation: Vec<usize>,
-    padding: Padding,
+pub(crate) struct Window {
+    pub image: Vec<usize>,
+    pub taps: Vec<usize>,
+    pub stride: Vec<usize>,
+    pub dilation: Vec<usize>,
+    pub padding: Padding,
 }
 
 impl Window {
     /// With `padded`, a window may lie wholly in the padding.
-    fn new(trial: &mut Trial<'_>, padded: bool) -> Window {
+    pub fn new(trial: &mut Trial<'_>, padded: bool) -> Window {
         let rank = trial.pick(&[1, 2, 2, 2, 3]);
         let mut each =
             |choices: &[usize]| (0..rank).map(|_| trial.pick(choices)).collect::<Vec<_>>();

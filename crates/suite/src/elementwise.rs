@@ -42,7 +42,8 @@ pub fn elementwise_values(device: &dyn Device) -> Outcome {
             dtypes[1..].iter().map(|&dtype| trial.operand(dtype, &shape[..], Values::Wild)),
         );
         trial.outputs.push(trial.g.elementwise(function, &operands));
-        Tolerance::Terms(0)
+        // These are exact beside 1, and not beside their own tiny tails.
+        Tolerance::Terms(matches!(function, Elementwise::Gelu | Elementwise::GeluSlope).into())
     })
 }
 

@@ -5,6 +5,7 @@
 //! `SEAFAN_SEEDS=17..18` repeats one seed of the random cases, and `SEAFAN_SEEDS=0..5000` tries more.
 #![forbid(unsafe_code)]
 
+mod attention;
 mod compare;
 mod contractions;
 mod control;
@@ -12,6 +13,7 @@ mod elementwise;
 mod graphs;
 mod mistakes;
 mod movement;
+mod quantized;
 mod reductions;
 mod state;
 mod trial;
@@ -28,6 +30,8 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 pub struct Case {
     /// What it checks.
     pub name: &'static str,
+    /// The kind of operation, such as `contractions`.
+    pub family: &'static str,
     check: fn(&dyn Device) -> Outcome,
 }
 
@@ -54,7 +58,7 @@ macro_rules! cases {
     ($dollar:tt $($module:ident: $($name:ident),+;)+) => {
         /// Every case.
         pub const CASES: &[Case] =
-            &[$($(Case { name: stringify!($name), check: $module::$name },)+)+];
+            &[$($(Case { name: stringify!($name), family: stringify!($module), check: $module::$name },)+)+];
 
         /// Makes a `#[test]` of each case, which runs it on each of a list of devices:
         /// `seafan_suite::tests!([Interpreter]);`.
@@ -107,9 +111,12 @@ cases! { $
         reductions,
         large_reductions,
         softmaxes,
-        norms;
+        norms,
+        wide_layer_norms,
+        large_batch_norms;
     movement:
         views_and_joins,
+        joins_of_computed_parts,
         gathers_and_scatters;
     contractions:
         matrix_products,
@@ -117,6 +124,16 @@ cases! { $
         convolutions,
         large_convolutions,
         poolings;
+    attention:
+        attention,
+        spelled_out_attention;
+    quantized:
+        quantized_convolutions,
+        large_quantized_convolutions,
+        quantized_linear_layers,
+        quantized_arithmetic,
+        quantized_functions,
+        quantized_windows;
     control:
         branches,
         scans,

@@ -66,6 +66,27 @@ pub fn views_and_joins(device: &dyn Device) -> Outcome {
     })
 }
 
+/// Parts that a device may compute straight into their places. Some are needed elsewhere too.
+pub fn joins_of_computed_parts(device: &dyn Device) -> Outcome {
+    trials(device, 60, |trial| {
+        let shape = if trial.one_in(10) { vec![150, 3, 64] } else { trial.shape(1..4, 300) };
+        let dtype = trial.float();
+        let x = trial.operand(dtype, shape, Values::tame(dtype));
+        let (axis, doubled) = (trial.axis(x), x * 2);
+        let choices = [x, doubled, doubled + 1, doubled * x, x.abs()];
+        let parts: Vec<_> = (0..trial.rng.usize(2..5)).map(|_| trial.pick(&choices)).collect();
+        let joined = trial.g.concat(axis, &parts);
+        let further = [doubled, doubled, joined, joined - 1];
+        for _ in 0..trial.rng.usize(..3) {
+            let output = trial.pick(&further);
+            trial.outputs.push(output);
+        }
+        let y = trial.pick(&[joined, joined * joined, trial.g.concat(0, &[joined, -joined])]);
+        trial.output_with_gradients(y);
+        Tolerance::Terms(count(&y.shape()).min(1000))
+    })
+}
+
 /// Valid indices into an axis of `size`, of any integer type.
 pub(crate) fn indices<'g>(trial: &mut Trial<'g>, shape: &[usize], size: usize) -> Var<'g> {
     let dtype = trial.pick(&[DType::I64, DType::I64, DType::I32, DType::I8, DType::U8, DType::U64]);

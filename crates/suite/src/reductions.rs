@@ -107,8 +107,36 @@ pub fn norms(device: &dyn Device) -> Outcome {
     })
 }
 
+/// Rows of several vectors, and enough of them for several threads.
+pub fn wide_layer_norms(device: &dyn Device) -> Outcome {
+    trials(device, 40, |trial| {
+        let (rows, width) = (trial.rng.usize(1..70), trial.rng.usize(16..200));
+        let x = trial.operand(DType::F32, [3, rows, width], Values::Between(1.0, 3.0));
+        let [scale, bias] = [(); 2].map(|()| trial.operand(DType::F32, [width], Values::UNIT));
+        let [y, mean, variance] = x.normalize(-1, scale, bias, 1e-5);
+        trial.output_with_gradients(y);
+        for statistic in [mean, variance] {
+            let wanted = trial.one_in(3);
+            trial.outputs.extend(wanted.then_some(statistic));
+        }
+        Tolerance::Terms(16 + 4 * rows)
+    })
+}
+
 pub(crate) fn statistics(trial: &mut Trial<'_>, dtype: DType, channels: usize) -> Statistics {
     let [mean, variance] =
         [(); 2].map(|()| trial.state(dtype, &[channels], Values::Between(0.5, 1.0)));
     Statistics { mean, variance, momentum: 0.25 }
+}
+
+/// Images so large that a device would rather subtract the mean again than store the difference.
+pub fn large_batch_norms(device: &dyn Device) -> Outcome {
+    trials(device, 3, |trial| {
+        let (dtype, channels) = (trial.float(), trial.in_turn(&[32, 5, 64]));
+        let x = trial.leaf(dtype, [4, channels, 17, 64], Values::UNIT).tanh();
+        let [scale, bias] = [(); 2].map(|()| trial.leaf(dtype, [channels], Values::UNIT));
+        let y = x.batch_norm_by_batch(scale, bias, 0.25)[0] + x;
+        trial.output_with_gradients(y);
+        Tolerance::Terms(4 * 17 * 64)
+    })
 }

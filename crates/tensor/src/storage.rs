@@ -1,45 +1,84 @@
 //! The memory that a tensor owns.
 
+use std::ops::Range;
+
+use memmap2::MmapMut;
+
 use crate::TensorError;
 
 /// A cache line, so that no vector load of a weight straddles two.
 const ALIGNMENT: usize = 64;
+
+/// A huge page takes one entry of the address cache, where small ones would take 512.
+const HUGE_PAGE: usize = 2 << 20;
+
+/// The most of its last huge page that a buffer may leave unused.
+const MOST_WASTE: usize = HUGE_PAGE / 4;
 
 /// Aligned bytes inside a slightly longer buffer.
 ///
 /// Asked for aligned zeros, the allocator writes each one. Asked for plain zeros, it hands out
 /// fresh pages, which cost nothing until they are used.
 pub(crate) struct Storage {
-    buffer: Vec<u8>,
-    start: usize,
+    buffer: Buffer,
+    used: Range<usize>,
+}
+
+enum Buffer {
+    Heap(Vec<u8>),
+    Pages(MmapMut),
 }
 
 impl Storage {
     pub fn zeroed(len: usize) -> Result<Storage, TensorError> {
-        let buffer = bytemuck::try_zeroed_vec(len + ALIGNMENT);
-        Ok(Storage::within(buffer.map_err(|()| TensorError::OutOfMemory(len))?))
+        let storage = if len + MOST_WASTE >= HUGE_PAGE {
+            Storage::in_huge_pages(len)
+        } else {
+            bytemuck::try_zeroed_vec(len + ALIGNMENT).ok().map(Storage::within)
+        };
+        storage.ok_or(TensorError::OutOfMemory(len))
     }
 
     pub fn copy_of(bytes: &[u8]) -> Storage {
-        let mut storage = Storage::within(vec![0; bytes.len() + ALIGNMENT]);
+        let mut storage = Storage::zeroed(bytes.len()).unwrap_or_else(|_| {
+            std::alloc::handle_alloc_error(std::alloc::Layout::for_value(bytes))
+        });
         storage.bytes_mut().copy_from_slice(bytes);
         storage
     }
 
-    fn within(mut buffer: Vec<u8>) -> Storage {
+    fn within(buffer: Vec<u8>) -> Storage {
         let start = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        buffer.truncate(buffer.len() - ALIGNMENT + start);
-        Storage { buffer, start }
+        Storage { used: start..buffer.len() - ALIGNMENT + start, buffer: Buffer::Heap(buffer) }
+    }
+
+    fn in_huge_pages(len: usize) -> Option<Storage> {
+        let pages = MmapMut::map_anon(len.checked_add(HUGE_PAGE + MOST_WASTE)?).ok()?;
+        let start = pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        // It is only advice, which a system without huge pages refuses.
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise_range(
+            memmap2::Advice::HugePage,
+            start,
+            (len + MOST_WASTE) / HUGE_PAGE * HUGE_PAGE,
+        );
+        Some(Storage { buffer: Buffer::Pages(pages), used: start..start + len })
     }
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.buffer[self.start..]
+        match &self.buffer {
+            Buffer::Heap(bytes) => &bytes[self.used.clone()],
+            Buffer::Pages(bytes) => &bytes[self.used.clone()],
+        }
     }
 
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.buffer[self.start..]
+        match &mut self.buffer {
+            Buffer::Heap(bytes) => &mut bytes[self.used.clone()],
+            Buffer::Pages(bytes) => &mut bytes[self.used.clone()],
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The language models.
 
-use seafan_graph::{Var, shape};
+use seafan_graph::{Attention, Var, shape};
 use seafan_nn::{Embedding, Init, Layer, LayerNorm, Weights};
 use seafan_tensor::DType;
 
@@ -17,9 +17,7 @@ fn causal_attention<'g>(weights: &Weights, x: Var<'g>, heads: usize) -> Var<'g> 
     let parts = linear(weights, "qkv", x, 3 * width).split(-1, [width; 3]);
     let [q, k, v] = [0, 1, 2]
         .map(|part| parts[part].reshape(shape![x.dim(0), x.dim(1), heads, -1]).transpose(1, 2));
-    let scores = q.matmul(k.t()) * ((width / heads) as f64).powf(-0.5);
-    let visible = scores.positions(-1).less_equal(scores.positions(-2));
-    let mixed = visible.select(scores, f64::NEG_INFINITY).softmax(-1).matmul(v);
+    let mixed = q.attention(k, v, Attention::new().causal());
     linear(weights, "out", mixed.transpose(1, 2).reshape(x.shape()), width)
 }
 

@@ -1,20 +1,23 @@
 //! `seafan check`.
 
 mod difference;
+mod kernels;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
 
 use anyhow::{Result, bail, ensure};
-use clap::Args;
-use seafan::onnx::{FileNode, Imported, Model};
+use clap::builder::ArgPredicate;
+use clap::{Arg, Args};
+use seafan::onnx::FileNode;
 use seafan::prelude::{Device, Graph, Interpreter};
 use serde_json::{Value, json};
 
 use self::difference::{Difference, default_tolerance};
 use crate::device::DeviceOptions;
 use crate::inputs::Tensors;
+use crate::model::{Imported, Model};
 use crate::sample::Sample;
 use crate::terminal;
 
@@ -23,17 +26,31 @@ use crate::terminal;
 /// If an output differs, this names the first node that does, and the exit status is 1. Without
 /// --inputs, they are random. The interpreter is slow, so keep the sizes small.
 #[derive(Args)]
+#[command(mut_arg("model", optional_with_kernels))]
 pub struct Check {
     #[command(flatten)]
     sample: Sample,
     /// The relative error to allow in floats [default: 1e-3 for a model in f32]
     #[arg(long, value_name = "T", value_parser = tolerance)]
     tolerance: Option<f64>,
+    /// Check seeded random operators, float and quantized, in place of a model
+    ///
+    /// With a PATTERN, only the cases that have it in their names run. SEAFAN_SEEDS=A..B chooses
+    /// the seeds, and SEAFAN_LEVEL the instruction set.
+    #[arg(long, value_name = "PATTERN", num_args = 0..=1, default_missing_value = "")]
+    #[arg(conflicts_with_all = ["model", "inputs", "rounding", "size", "seed", "tolerance"])]
+    kernels: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     device: DeviceOptions,
+}
+
+/// The default only fills the field, which is then never read.
+fn optional_with_kernels(model: Arg) -> Arg {
+    let model = model.required(false).required_unless_present("kernels");
+    model.default_value_if("kernels", ArgPredicate::IsPresent, "-")
 }
 
 fn tolerance(text: &str) -> Result<f64> {
@@ -44,7 +61,10 @@ fn tolerance(text: &str) -> Result<f64> {
 
 impl Check {
     pub fn execute(self) -> Result<()> {
-        let model = Model::load(&self.sample.source.model)?;
+        if let Some(pattern) = &self.kernels {
+            return kernels::check(pattern, &*self.device.open()?, self.json);
+        }
+        let model = self.sample.source.open()?;
         let inputs = self.sample.inputs(&model)?;
         let verdict = Verdict::reach(&model, &inputs, &*self.device.open()?, self.tolerance)?;
         if self.json {
@@ -138,7 +158,7 @@ fn leading_to<'m>(
     mut needed: HashSet<&'m str>,
 ) -> Vec<(FileNode<'m>, &'m str)> {
     let mut found = Vec::new();
-    for node in model.nodes().rev() {
+    for node in model.nodes().into_iter().rev() {
         let used: Vec<_> =
             node.outputs.iter().rev().filter(|&name| needed.contains(name)).collect();
         if !used.is_empty() {

@@ -43,7 +43,7 @@ fn verdict(device: impl Device) -> (Option<String>, serde_json::Value) {
         .node("third", "Add", &["b", "x"], "y")
         .output("a")
         .output("y");
-    let model = seafan::onnx::Model::from_bytes(model.bytes()).unwrap();
+    let model = seafan::onnx::Model::from_bytes(model.bytes()).unwrap().into();
     let inputs = Tensors::from([("x".into(), encode::floats(&[3], &[0.5, -1.0, 2.0]))]);
     let verdict = Verdict::reach(&model, &inputs, &device, None).unwrap();
     (verdict.as_result().err().map(|error| error.to_string()), verdict.json())

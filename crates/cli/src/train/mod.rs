@@ -6,7 +6,7 @@ mod report;
 mod run;
 
 use std::collections::BTreeSet;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,12 +16,14 @@ use clap::Args;
 pub use options::LossKind;
 use options::Recipe;
 use run::Run;
-use seafan::onnx::{Loss, Model, Task, Trainer};
-use seafan::prelude::Weights;
+use seafan::onnx::{self, Loss, Task, Trainer};
+use seafan::prelude::{Graph, Weights};
 use seafan::tensor::files::write_atomically;
+use seafan::tflite;
 
 use crate::device::DeviceOptions;
 use crate::inputs::{self, InputFile};
+use crate::model::{Model, is_tflite};
 use crate::{bench, output, terminal};
 
 /// With this many examples or more, this share is held out unless the user says otherwise.
@@ -34,13 +36,13 @@ const USUAL_HOLDOUT: f64 = 0.05;
 /// command again: it resumes, and ends with the same weights as an unbroken run.
 #[derive(Args)]
 pub struct Train {
-    /// An ONNX file
+    /// An ONNX file, or a TFLite file with float weights
     model: PathBuf,
     /// The model's inputs and `target`, with a row for each example: a .npz or .safetensors file,
     /// or NAME=FILE for one array. May be repeated
     #[arg(short, long, required = true, value_name = "[NAME=]FILE", value_parser = InputFile::parse)]
     data: Vec<InputFile>,
-    /// Where the trained ONNX file goes
+    /// Where the trained model goes: a TFLite file if the name says so, and otherwise ONNX
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// How many times to go through the data
@@ -78,10 +80,15 @@ pub struct Train {
 impl Train {
     pub fn execute(self) -> Result<()> {
         let (loss, optimizer) = (self.recipe.loss()?, self.recipe.optimizer()?);
-        let model = Model::load(&self.model)?;
+        let source = Model::load(&self.model)?;
+        let model = source.to_trainable()?;
         let sources = self.data.iter().chain(&self.validation).map(|file| &*file.path);
-        output::protect(&self.output, &model, sources)?;
+        output::protect(&self.output, &source, sources)?;
         check_writable(&self.output)?;
+        if is_tflite(&self.output) {
+            // What the format can't express should be refused before the training.
+            as_tflite(&model, &source)?;
+        }
 
         let weights = Weights::seeded(self.recipe.seed);
         let trainer = model.trainer(&weights)?;
@@ -89,10 +96,10 @@ impl Train {
         for pattern in &self.freeze {
             frozen.extend(trainer.freeze(pattern).context("cannot freeze")?);
         }
-        let mut training = self.task(&model, &trainer, &self.data, loss)?;
+        let mut training = self.task(&source, &trainer, &self.data, loss)?;
         let validation = match &self.validation[..] {
             [] => self.hold_out(&mut training)?,
-            files => Some(self.task(&model, &trainer, files, loss)?),
+            files => Some(self.task(&source, &trainer, files, loss)?),
         };
 
         let device = self.device.open()?;
@@ -109,7 +116,7 @@ impl Train {
             let (epochs, interval) = (self.epochs, self.checkpoint_every);
             let mut run = Run { training, step, validation, checkpoint, epochs, interval };
             json["epochs"] = run.train(&weights)?.into();
-            model.save(&self.output)?;
+            save(&model, &source, &self.output)?;
             run.checkpoint.remove()?;
             report::say(&format!("Wrote {}", self.output.display()));
         }
@@ -134,6 +141,20 @@ impl Train {
         let count = share.map(|share| ((len as f64 * share).round() as usize).max(1));
         Ok(count.map(|count| training.hold_out(count, self.recipe.seed)).transpose()?)
     }
+}
+
+fn as_tflite(model: &onnx::Model, source: &Model) -> Result<Vec<u8>> {
+    let (g, model) = (Graph::new(), Model::from(model.clone()));
+    let built = model.build(&g);
+    Ok(tflite::to_bytes(built.inputs(), model.named(built.outputs()), &source.tflite_options())?)
+}
+
+fn save(model: &onnx::Model, source: &Model, path: &Path) -> Result<()> {
+    if !is_tflite(path) {
+        return Ok(model.save(path)?);
+    }
+    let bytes = as_tflite(model, source)?;
+    Ok(write_atomically(path, |file| file.write_all(&bytes))?)
 }
 
 /// Goes as far as writing would, and then gives up, which leaves nothing behind.

@@ -59,3 +59,13 @@ fn any_name_stays_text() {
     let label = r#"label="\"]; <b>&amp;lt;\\N\\n\\u{1b}[2J\\u{9b}\\u{202e}\\"]"#;
     assert!(folder.succeeds("inspect model.onnx --dot").contains(label));
 }
+
+#[test]
+fn kernels_are_checked_without_a_model() {
+    let folder = Folder::with(&linear());
+    let report = folder.json("check --kernels quantized_linear");
+    assert_eq!(report["cases"], json!([{ "case": "quantized_linear_layers", "failure": null }]));
+    folder.fails("check --kernels nothing", 1, "quantized_convolutions");
+    folder.fails("check model.onnx --kernels", 2, "cannot be used with");
+    folder.fails("check", 2, "MODEL");
+}

@@ -2,8 +2,11 @@
 
 mod bad_files;
 mod bench;
+mod convert;
 mod encode;
 mod inspect;
+mod quantize;
 mod run;
 mod support;
+mod tflite;
 mod train;

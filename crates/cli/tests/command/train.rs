@@ -7,8 +7,8 @@ use seafan::Tensor;
 use seafan::onnx::Model;
 use serde_json::Value;
 
-use crate::encode::floats;
-use crate::support::{Folder, linear, x};
+use crate::encode::{self, floats};
+use crate::support::{Folder, linear, x, y};
 
 const TRAIN: &str = "train model.onnx --data data.npz --output out.onnx";
 
@@ -147,4 +147,21 @@ fn mistakes_are_found_before_any_training() {
     }
     train(&folder, "--loss cross-entropy --dry-run");
     assert_eq!(folder.path("").read_dir().unwrap().count(), 3);
+}
+
+#[test]
+fn a_quantized_model_is_neither_differentiated_nor_trained() {
+    let folder = Folder::with(&linear());
+    folder.save("data.npz", [("x", x()), ("target", y())]);
+    for name in ["small.onnx", "small.tflite"] {
+        folder.call(&format!("quantize model.onnx -d in.npz -o {name} --tolerance inf"), 0);
+        folder.fails(&format!("grad {name} -i in.npz -o out.npz"), 1, "integer arithmetic");
+        for command in ["train -d data.npz --loss mse -o new.onnx", "bench --train mse"] {
+            folder.fails(&format!("{command} {name}"), 1, "no float weights to train");
+        }
+    }
+    let flat = encode::Model::default().input("x", &["2", "2"]).node("sign", "Sign", &["x"], "y");
+    folder.write("flat.onnx", flat.output("y").bytes());
+    folder.succeeds("grad flat.onnx -i in.npz -o out.npz");
+    assert_eq!(folder.load("out.npz")["x"], floats(&[2, 2], &[0.; 4]));
 }

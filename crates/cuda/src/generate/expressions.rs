@@ -31,6 +31,11 @@ fn template(function: Elementwise) -> [&'static str; 2] {
         Log1p => both("log1p($0)"),
         Sigmoid => both("1 / (1 + exp(-$0))"),
         Erf => both("erf($0)"),
+        Gelu => both("$0 * (erf($0 * ($T)0.70710678118654752) * ($T)0.5 + ($T)0.5)"),
+        GeluSlope => both(
+            "erf($0 * ($T)0.70710678118654752) * ($T)0.5 + ($T)0.5 \
+             + $0 * exp($0 * $0 * ($T)-0.5) * ($T)0.39894228040143268",
+        ),
         Sin => both("sin($0)"),
         Cos => both("cos($0)"),
         Tan => both("tan($0)"),

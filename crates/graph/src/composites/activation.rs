@@ -1,9 +1,10 @@
 //! Named functions of one element.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use super::body;
 use crate::operation::exactly;
+use crate::primitives::Elementwise;
 use crate::{Backward, Check, Operand, Operation, Real, Type, Var};
 
 /// A function of each element that exporters and devices know by name. At a kink, its gradient is
@@ -69,7 +70,7 @@ impl Operation for Activation {
             Activation::LeakyRelu(slope) => x.greater(0).select(x, x * slope.get()),
             Activation::Elu(scale) => x.greater(0).select(x, x.expm1() * scale.get()),
             Activation::Softplus => x.maximum(0) + (-x.abs()).exp().log1p(),
-            Activation::Gelu => x * ((x * FRAC_1_SQRT_2).erf() * 0.5 + 0.5),
+            Activation::Gelu => Elementwise::Gelu.of(&[x]),
             Activation::TanhGelu => x * tanh_gelu_gate(x),
             Activation::Silu => x * x.sigmoid(),
             Activation::Mish => x * x.softplus().tanh(),
@@ -95,11 +96,7 @@ impl Operation for Activation {
             Activation::LeakyRelu(slope) => x.greater(0).select(d, d * slope.get()),
             Activation::Elu(scale) => x.greater(0).select(d, d * (y + scale.get())),
             Activation::Softplus => d * x.sigmoid(),
-            // Shares no term with the body, so that only `x` is stored for it.
-            Activation::Gelu => {
-                let z = x * -FRAC_1_SQRT_2;
-                d * (0.5 - z.erf() * 0.5 - z * (-(z * z)).exp() * (FRAC_2_SQRT_PI / 2.0))
-            }
+            Activation::Gelu => d * Elementwise::GeluSlope.of(&[x]),
             // The gate is exactly 0 or 1 beyond these bounds, and the cube could overflow.
             Activation::TanhGelu => {
                 let x = x.clamp(-25, 25);

@@ -31,7 +31,7 @@ fn function(op: &dyn Operation, operands: &[Type]) -> Check<Function> {
 }
 
 /// Drops the name and line of the operation inside the body, which the user never wrote.
-fn bare(error: Error) -> Problem {
+pub(crate) fn bare(error: Error) -> Problem {
     match error {
         Error::Operation(error) => error.problem.clone(),
         other => other.into(),

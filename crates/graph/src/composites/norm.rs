@@ -35,8 +35,12 @@ impl Operation for Normalize {
     fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
         let [x, scale, bias] = exactly(operands).ok()?;
         let [mean, variance] = self.statistics(x);
-        let [scale, bias] = [scale, bias].map(|operand| operand.broadcast_to(x.shape()));
-        Some(vec![(x - mean) * self.reciprocal_deviation(variance) * scale + bias, mean, variance])
+        let (centred, reciprocal) = (x - mean, self.reciprocal_deviation(variance));
+        let scaled = match scale.shape() == mean.shape() {
+            true => centred * (reciprocal * scale),
+            false => centred * reciprocal * scale.broadcast_to(x.shape()),
+        };
+        Some(vec![scaled + bias.broadcast_to(x.shape()), mean, variance])
     }
 
     fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
@@ -69,6 +73,15 @@ impl Operation for NormalizeBackward {
         let [d, x, scale, bias, ..] = exactly::<_, 6>(operands).ok()?;
         let ([mean, variance], axes) = (self.0.statistics(x), Keep(&self.0.axes[..]));
         let reciprocal = self.0.reciprocal_deviation(variance);
+        let is_per_set = |var: Var<'g>| var.shape() == mean.shape();
+        if is_per_set(scale) && is_per_set(bias) {
+            // As in a batch norm, the scale comes out of the sums, and two of them serve all.
+            let (for_bias, for_scale) = (d.sum(axes), (d * (x - mean)).sum(axes) * reciprocal);
+            let count: Dim = self.0.axes.iter().map(|&axis| x.dim(axis as isize)).product();
+            let slope = for_scale * reciprocal / count.clone();
+            let for_x = (d - for_bias / count - (x - mean) * slope) * (scale * reciprocal);
+            return Some(vec![for_x, for_scale, for_bias]);
+        }
         let (normal, scaled) = ((x - mean) * reciprocal, d * scale);
         let for_x =
             (scaled - scaled.mean(axes) - normal * (scaled * normal).mean(axes)) * reciprocal;

@@ -1,5 +1,6 @@
 //! Branches and loops, which own closed functions.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -179,11 +180,16 @@ impl Operation for Control {
             (at.graph(), (self.split(at.operands).1, self.split(at.wanted).1));
         match self.flow {
             Flow::Cond => {
+                // What gets no gradient in either branch gets none at all, and not zeros.
+                let reached = vec![Cell::new(false); captured.len()];
                 let branch = |body: &Function| {
                     let gradients =
                         g.pullback_through(captured, wanted, at.gradients, |operands| {
                             body.inline(g, operands)
                         });
+                    for (gradient, reached) in gradients.iter().zip(&reached) {
+                        reached.set(reached.get() || gradient.is_some());
+                    }
                     let spelled = gradients.iter().zip(captured).map(|(gradient, var)| {
                         gradient
                             .map_or_else(|| var.full_like(0), |own| own.having_shape(var.shape()))
@@ -201,11 +207,10 @@ impl Operation for Control {
                         || branch(&self.bodies[1]),
                     )
                     .into_iter();
-                Ok(at
-                    .wanted
-                    .iter()
-                    .map(|&wanted| if wanted { gradients.next() } else { None })
-                    .collect())
+                let each = wanted.iter().zip(&reached).map(|(&wanted, reached)| {
+                    wanted.then(|| gradients.next()).flatten().filter(|_| reached.get())
+                });
+                Ok([None].into_iter().chain(each).collect())
             }
             Flow::Scan { carried, reverse, .. } => {
                 super::scan_gradient::backward(self, carried, reverse, at)

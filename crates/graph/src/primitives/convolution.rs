@@ -85,6 +85,49 @@ pub struct Conv {
 }
 
 impl Conv {
+    /// That of [`Var::conv`] for these operands.
+    pub fn forward<'g>(x: Var<'g>, filter: Var<'g>, options: &Convolution) -> Check<Conv> {
+        Ok(Conv {
+            role: ConvRole::Forward,
+            groups: options.groups,
+            axes: x.windows_of(filter, options)?,
+        })
+    }
+
+    /// That of [`Var::conv_transpose`] for these operands.
+    pub fn transposed<'g>(
+        x: Var<'g>,
+        filter: Var<'g>,
+        options: &Convolution,
+        output_padding: &PerAxis,
+    ) -> Check<Conv> {
+        let mut axes = x.windows_of(filter, options)?;
+        let extras = output_padding.resolve(axes.len(), "output padding", 0)?;
+        for (axis, extra) in axes.iter_mut().zip(extras) {
+            axis.output = axis.input.clone();
+            let total = (axis.reach() - axis.stride).greatest(0);
+            match options.window.padding {
+                Padding::Same => {
+                    (axis.pad_before, axis.pad_after) = (&total / 2, &total - &total / 2)
+                }
+                Padding::SameLower => {
+                    (axis.pad_before, axis.pad_after) = (&total - &total / 2, &total / 2)
+                }
+                Padding::Sides(..) => {}
+            }
+            axis.input = match options.window.padding {
+                Padding::Sides(..) => {
+                    (&axis.output - 1) * axis.stride + axis.reach()
+                        - &axis.pad_before
+                        - &axis.pad_after
+                }
+                Padding::Same | Padding::SameLower => &axis.output * axis.stride,
+            } + extra;
+            ensure!(axis.input.bounds().1 > 0, "the padding leaves nothing of the result");
+        }
+        Ok(Conv { role: ConvRole::InputGradient, groups: options.groups, axes })
+    }
+
     /// Arranges two operands and the result as `[x, w, y]`.
     pub fn arrange<T>(&self, [first, second]: [T; 2], result: T) -> [T; 3] {
         match self.role {
@@ -205,12 +248,8 @@ impl<'g> Var<'g> {
     #[track_caller]
     pub fn conv(self, filter: Var<'g>, options: &Convolution) -> Var<'g> {
         self.graph().try_call("conv", &[self, filter], || {
-            let axes = self.windows_of(filter, options)?;
-            Ok(Conv { role: ConvRole::Forward, groups: options.groups, axes }.as_role(
-                ConvRole::Forward,
-                self,
-                filter,
-            ))
+            let conv = Conv::forward(self, filter, options)?;
+            Ok(conv.as_role(conv.role, self, filter))
         })
     }
 
@@ -225,32 +264,8 @@ impl<'g> Var<'g> {
         output_padding: impl Into<PerAxis>,
     ) -> Var<'g> {
         self.graph().try_call("conv_transpose", &[self, filter], || {
-            let mut axes = self.windows_of(filter, options)?;
-            let extras = output_padding.into().resolve(axes.len(), "output padding", 0)?;
-            for (axis, extra) in axes.iter_mut().zip(extras) {
-                axis.output = axis.input.clone();
-                let total = (axis.reach() - axis.stride).greatest(0);
-                match options.window.padding {
-                    Padding::Same => {
-                        (axis.pad_before, axis.pad_after) = (&total / 2, &total - &total / 2)
-                    }
-                    Padding::SameLower => {
-                        (axis.pad_before, axis.pad_after) = (&total - &total / 2, &total / 2)
-                    }
-                    Padding::Sides(..) => {}
-                }
-                axis.input = match options.window.padding {
-                    Padding::Sides(..) => {
-                        (&axis.output - 1) * axis.stride + axis.reach()
-                            - &axis.pad_before
-                            - &axis.pad_after
-                    }
-                    Padding::Same | Padding::SameLower => &axis.output * axis.stride,
-                } + extra;
-                ensure!(axis.input.bounds().1 > 0, "the padding leaves nothing of the result");
-            }
-            let role = ConvRole::InputGradient;
-            Ok(Conv { role, groups: options.groups, axes }.as_role(role, self, filter))
+            let conv = Conv::transposed(self, filter, options, &output_padding.into())?;
+            Ok(conv.as_role(conv.role, self, filter))
         })
     }
 

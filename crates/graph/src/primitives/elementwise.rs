@@ -1,6 +1,6 @@
 //! Operations on each element by itself.
 
-use std::f64::consts::FRAC_2_SQRT_PI;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use seafan_tensor::{DType, Scalar, Tensor};
 
@@ -101,6 +101,14 @@ macro_rules! table {
 
 const ZERO: Option<Var<'static>> = None;
 
+/// The normal density at 0.
+const PEAK_DENSITY: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
+
+/// The normal distribution function.
+fn distribution(x: f64) -> f64 {
+    libm::erfc(-x * FRAC_1_SQRT_2) / 2.0
+}
+
 table! { |dtype, y, d|
     /// `-a`. Integer arithmetic wraps.
     Neg "neg" _(a): Numbers, float: -a, int: -a, gradient: [-d];
@@ -147,6 +155,11 @@ table! { |dtype, y, d|
     Sigmoid "sigmoid" sigmoid(a): Floats, float: 1.0 / (1.0 + (-a).exp()), gradient: [d * y * (1 - y)];
     /// The error function.
     Erf "erf" erf(a): Floats, float: libm::erf(a), gradient: [d * (-(a * a)).exp() * FRAC_2_SQRT_PI];
+    /// `a Φ(a)`, where `Φ` is the normal distribution function.
+    Gelu "gelu" _(a): Floats, float: a * distribution(a), gradient: [d * Elementwise::GeluSlope.of(&[a])];
+    /// The derivative of that, `Φ(a) + a φ(a)`.
+    GeluSlope "gelu_slope" _(a): Floats, float: distribution(a) + a * (-0.5 * a * a).exp() * PEAK_DENSITY,
+        gradient: [d * (a * a * -0.5).exp() * PEAK_DENSITY * (2 - a * a)];
     /// The sine.
     Sin "sin" sin(a): Floats, float: a.sin(), gradient: [d * a.cos()];
     /// The cosine.

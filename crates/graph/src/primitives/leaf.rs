@@ -279,13 +279,18 @@ impl<'g> Var<'g> {
 
     /// Its value, if it is a constant node.
     pub fn as_constant(self) -> Option<Tensor> {
-        self.node().op.get().map(|Constant(tensor)| tensor.clone())
+        self.peek(|node| node.op.get().map(|Constant(tensor)| tensor.clone()))
+    }
+
+    /// What it repeats if it is a broadcast, and otherwise itself.
+    pub(crate) fn before_broadcast(self) -> Self {
+        let source = self.peek(|node| node.op.is::<Broadcast>().then(|| node.operands[0]));
+        source.map_or(self, |source| Var::new(self.graph(), source))
     }
 
     /// The value of all its elements, if it is one small constant, repeated or not.
     pub fn as_uniform(self) -> Option<Scalar> {
-        let source = self.producer::<Broadcast>().map_or(self, |(_, operands)| operands[0]);
-        let tensor = source.as_constant().filter(|tensor| tensor.len() <= 64)?;
+        let tensor = self.before_broadcast().as_constant().filter(|tensor| tensor.len() <= 64)?;
         let mut elements = tensor.bytes().chunks_exact(tensor.dtype().size());
         let first = elements.next()?;
         tensor.get(0).filter(|_| elements.all(|element| element == first))

@@ -159,23 +159,10 @@ impl<'g> Var<'g> {
     /// The plain integers of a quantized tensor.
     #[track_caller]
     pub fn codes(self) -> Var<'g> {
-        self.apply(Annotate(None))
-    }
-
-    /// The `f32` values that a quantized tensor's codes stand for.
-    #[track_caller]
-    pub fn dequantize(self) -> Var<'g> {
-        self.try_call("dequantize", || {
-            let Some(quantization) = self.ty().quantization else { refuse!("it is not quantized") };
-            let mut shape = vec![1; self.rank()];
-            if let Some(axis) = quantization.axis() {
-                shape[axis] = quantization.scales().len();
-            }
-            let scales = self.graph().constant(Tensor::new(&shape, quantization.scales())?);
-            let zero_points =
-                self.graph().constant(Tensor::new(&shape, quantization.zero_points())?);
-            Ok((self.codes().cast(DType::I64) - zero_points.cast(DType::I64)).cast(DType::F32)
-                * scales)
-        })
+        if self.peek_type(|ty| ty.quantization.is_some()) {
+            self.apply(Annotate(None))
+        } else {
+            self
+        }
     }
 }

@@ -3,6 +3,7 @@
 use seafan_tensor::{DType, Layout, Scalar, Tensor};
 
 use super::{repeated, tabulate};
+use crate::composites::Extreme;
 use crate::operation::exactly;
 use crate::{Axes, Backward, Check, Dim, Keep, Operation, Shape, Type, Var};
 
@@ -210,10 +211,7 @@ impl<'g> Var<'g> {
         self.reduction(name, axes, |axes| {
             let &[axis] = axes else { refuse!("it takes one axis") };
             ensure!(!self.shape()[axis].is(0), "axis {axis} is empty");
-            let found = self.equal(self.reduce(extreme, Keep(axis))) | self.is_nan();
-            // Taking the last position fails, as it should, if a named size turns out to be 0.
-            let positions = self.positions(axis as isize);
-            Ok(found.select(positions, positions.slice(axis as isize, -1..)).min(Keep(axis)))
+            Ok(self.apply(Extreme { combine: extreme, axis }))
         })
     }
 }

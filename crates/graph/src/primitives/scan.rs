@@ -4,8 +4,8 @@ use rustc_hash::FxHashSet;
 use seafan_tensor::Tensor;
 
 use super::control::OpenBody;
-use super::{Control, Conv, Flow, MatMul};
-use crate::{Dim, Error, Graph, Node, Result, Type, Var};
+use super::{Control, Conv, Elementwise, Flow, MatMul};
+use crate::{Dim, Error, Function, Graph, Node, Result, Type, Value, Var};
 
 /// The next carried values, and one element of each output.
 type Step<'g> = (Vec<Var<'g>>, Vec<Var<'g>>);
@@ -104,8 +104,19 @@ impl Graph {
 }
 
 /// Whether a node costs so much that a gradient would rather recall its result than repeat it.
-pub(super) fn is_costly(node: &Node) -> bool {
+fn is_costly(node: &Node) -> bool {
     node.op.is::<MatMul>() || node.op.is::<Conv>()
+}
+
+fn is_sum(node: &Node) -> bool {
+    node.op.get() == Some(&Elementwise::Add)
+}
+
+/// Whether a value of a body is costly, or the sum of a costly one and another.
+pub(super) fn is_worth_recalling(body: &Function, value: Value) -> bool {
+    let node = |value: &Value| &body.nodes()[value.node()];
+    let own = node(&value);
+    is_costly(own) || is_sum(own) && own.operands.iter().map(node).any(is_costly)
 }
 
 /// The costly results, made after `first`, that `pending` need.
@@ -116,8 +127,17 @@ fn products_between<'g>(first: Var<'g>, mut pending: Vec<Var<'g>>) -> Vec<Var<'g
             && var.value() > first.value()
             && seen.insert(var.value())
         {
-            products.extend(is_costly(&var.node()).then_some(var));
-            pending.extend(var.operands());
+            // A product that is added to something is kept as that sum, which saves adding again.
+            let mut operands = var.operands().to_vec();
+            let is_inner_product =
+                |term: &Var<'g>| term.value() > first.value() && is_costly(&term.node());
+            let term = operands.iter().position(is_inner_product).filter(|_| is_sum(&var.node()));
+            if let Some(term) = term {
+                let product = operands.swap_remove(term);
+                operands.extend(product.operands());
+            }
+            products.extend((term.is_some() || is_costly(&var.node())).then_some(var));
+            pending.extend(operands);
         }
     }
     products

@@ -6,7 +6,7 @@
 //! large product afterwards does the sum.
 
 use super::control::OpenBody;
-use super::scan::is_costly;
+use super::scan::is_worth_recalling;
 use super::{Control, Elementwise, Marker, MatMul, Transpose};
 use crate::{Backward, Check, Function, Operation, Type, Value, Var};
 
@@ -116,7 +116,7 @@ pub(super) fn backward<'g>(
             .collect(),
         seeded: outputs().filter(|&output| at.gradients[output].is_some()).collect(),
         recalled: outputs()
-            .filter(|&output| is_costly(&body.nodes()[body.outputs()[output].node()]))
+            .filter(|&output| is_worth_recalling(body, body.outputs()[output]))
             .collect(),
         floats,
     };

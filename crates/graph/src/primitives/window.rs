@@ -178,7 +178,7 @@ impl WindowAxis {
         Ok(())
     }
 
-    pub(super) fn map_sizes(
+    pub(crate) fn map_sizes(
         axes: &[WindowAxis],
         map: &mut dyn FnMut(&Dim) -> Dim,
     ) -> Vec<WindowAxis> {

@@ -82,7 +82,8 @@ impl<'g> ProgramBuilder<'g> {
             return Err(Error::Invalid(format!("`{}` is updated twice", state.name())));
         }
         updates.iter().try_for_each(|(state, next)| state.accepts(&next.ty()))?;
-        function.in_mode(self.training.unwrap_or(!updates.is_empty()))?.declare_effects()
+        let training = self.training.unwrap_or(!updates.is_empty());
+        function.in_mode(training)?.declare_effects()?.raise_attention()
     }
 
     /// Compiles it for a device. This returns the first error made while building.

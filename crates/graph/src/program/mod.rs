@@ -5,6 +5,7 @@ mod stages;
 
 use std::fmt;
 
+use rustc_hash::FxHashMap;
 use seafan_tensor::{Sizes, Tensor, TensorView, TensorViewMut};
 use smallvec::SmallVec;
 
@@ -42,6 +43,8 @@ type Few<T> = SmallVec<[T; 8]>;
 /// Printing it shows its latest tape, and the memory which that needs.
 pub struct Program {
     function: Function,
+    /// Each input's position, by name.
+    places: FxHashMap<String, usize>,
     stages: Vec<Stage>,
     compiler: Box<dyn Compiler>,
     states: LockedStates,
@@ -65,6 +68,7 @@ impl Program {
         let written = function.updates().iter().map(|(state, _)| state.clone());
         let staged = vec![None; function.inputs().len()];
         let mut program = Program {
+            places: function.inputs().map(|input| input.name.clone()).zip(0..).collect(),
             stages: Stage::split(&function)?,
             compiler: device.compiler()?,
             states: LockedStates::new(function.states().cloned(), written),
@@ -119,9 +123,9 @@ impl Program {
         let mut ordered: Few<Option<TensorView<'a>>> = self.inputs().map(|_| None).collect();
         for (name, view) in inputs {
             let name = name.as_ref();
-            let place = self
-                .inputs()
-                .position(|(own, _)| own == name)
+            let place = *self
+                .places
+                .get(name)
                 .ok_or_else(|| self.misuse(format!("there is no input `{name}`")))?;
             if ordered[place].replace(view.into()).is_some() {
                 return Err(self.misuse(format!("input `{name}` was given twice")));
@@ -204,7 +208,7 @@ impl Program {
             return Err(mismatch(input, &Type::new(given.dtype(), given.shape())));
         }
         self.set_key(inputs.iter().map(TensorView::shape));
-        let Program { function, stages, compiler, states, key, staged, outputs } = self;
+        let Program { function, stages, compiler, states, key, staged, outputs, .. } = self;
 
         for (copy, given) in
             staged.iter_mut().zip(inputs).filter(|(_, given)| given.contiguous_bytes().is_none())

@@ -32,8 +32,15 @@ pub(super) struct SizedPlan {
 }
 
 impl Stage {
+    fn new(function: Function, defines: Vec<(String, Arc<Origin>)>) -> Stage {
+        Stage { function, defines, plans: Vec::new() }
+    }
+
     pub fn split(function: &Function) -> Result<Vec<Stage>> {
         let (earliest, last) = earliest_stages(function)?;
+        if last == 0 {
+            return Ok(vec![Stage::new(function.clone(), Vec::new())]);
+        }
         // Each node runs as late as it can: in the first stage that needs it for a size.
         let nodes = function.nodes();
         let mut stage_of = vec![last; nodes.len()];
@@ -81,15 +88,11 @@ impl Stage {
                     .map(|DefineSize(name)| (name.clone(), nodes[index].origin.clone()))
             };
             let defines = definitions.iter().filter_map(named).collect();
-            stages.push(Stage {
-                function: function.cut(&inputs, &outputs, Vec::new()),
-                defines,
-                plans: Vec::new(),
-            });
+            stages.push(Stage::new(function.cut(&inputs, &outputs, Vec::new()), defines));
             inputs.extend(outputs);
         }
         let function = function.cut(&inputs, function.outputs(), function.updates().to_vec());
-        stages.push(Stage { function, defines: Vec::new(), plans: Vec::new() });
+        stages.push(Stage::new(function, Vec::new()));
         Ok(stages)
     }
 
@@ -103,7 +106,8 @@ impl Stage {
         match self.plans.iter().rposition(|plan| plan.key == key) {
             Some(found) => self.plans[found..].rotate_left(1),
             None => {
-                let bound = self.function.bind(&mut bindings()?)?;
+                // Numbers may show that a reshape or a broadcast inside attention does nothing.
+                let bound = self.function.bind(&mut bindings()?)?.raise_attention()?;
                 bound
                     .updates()
                     .iter()

@@ -4,12 +4,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_tensor::Tensor;
 
 use super::replay::{Replayed, simplifying_graph};
-use crate::primitives::{Effect, Stream};
-use crate::{Error, Function, Problem, Result, State, Value, Var};
+use crate::primitives::{Effect, Read, Stream};
+use crate::{Error, Function, Graph, Problem, Result, State, Value, Var};
 
 impl Function {
     /// The function with its attached updates declared, and its random sources advanced.
     pub(crate) fn declare_effects(&self) -> Result<Function> {
+        if !self.any_node(&|node| node.op.is::<Effect>() || node.op.is::<Stream>()) {
+            return Ok(self.clone());
+        }
         let g = simplifying_graph();
         let inputs = self.inputs_in(&g, self.inputs().map(|input| input.ty.clone()).collect());
         let one_step = Tensor::new([2], [0u64, 1])?;
@@ -37,6 +40,10 @@ impl Function {
         attached.retain(|(order, state, next)| {
             *next != g.state(state).value() && seen.insert((*order, state.clone()))
         });
+        let mut once = FxHashSet::default();
+        let repeated =
+            attached.iter().map(|(_, state, _)| state).filter(|state| !once.insert(*state));
+        let follows = following(&g, &repeated.collect());
         let declared = updates.len();
         let mut places: FxHashMap<State, usize> =
             updates.iter().map(|(state, _)| state.clone()).zip(0..).collect();
@@ -55,13 +62,38 @@ impl Function {
                 }
                 // A layer that is used twice updates twice: the second starts from the first.
                 Some(&place) => {
+                    let fixed = fixed_operands(next, &follows);
                     let step =
-                        g.function(&[&inputs[..], &[g.state(&state)]].concat(), &[next], &[])?;
+                        g.inner_function(&[&fixed[..], &[g.state(&state)]].concat(), &[next])?;
                     updates[place].1 =
-                        step.inline(&g, &[&inputs[..], &[updates[place].1]].concat())[0];
+                        step.inline(&g, &[fixed, vec![updates[place].1]].concat())[0];
                 }
             }
         }
         g.function(&inputs, &outputs, &updates)
     }
+}
+
+/// For each node, whether it follows from one of these states.
+fn following(g: &Graph, states: &FxHashSet<&State>) -> Vec<bool> {
+    let mut follows: Vec<bool> = Vec::new();
+    for node in g.nodes().iter() {
+        let reads = node.op.get().is_some_and(|Read(state)| states.contains(state));
+        follows.push(reads || node.operands.iter().any(|operand| follows[operand.node()]));
+    }
+    follows
+}
+
+/// The nearest values on the way to `result` that no such state decides. Only what lies between
+/// is built again, and not all that came before.
+fn fixed_operands<'g>(result: Var<'g>, follows: &[bool]) -> Vec<Var<'g>> {
+    let (mut pending, mut seen, mut fixed) = (vec![result], FxHashSet::default(), Vec::new());
+    while let Some(var) = pending.pop() {
+        match (seen.insert(var.value()), follows[var.value().node()]) {
+            (true, true) => pending.extend(var.operands()),
+            (true, false) => fixed.push(var),
+            (false, _) => {}
+        }
+    }
+    fixed
 }

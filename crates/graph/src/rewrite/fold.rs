@@ -2,7 +2,7 @@
 
 use seafan_tensor::Tensor;
 
-use crate::primitives::{Broadcast, Control, DefineSize, Effect, Iota, Marker};
+use crate::primitives::{Broadcast, Constant, Control, DefineSize, Effect, Iota, Marker};
 use crate::{Graph, Op, Type, Var};
 
 /// The most elements to fold. A device computes larger constants once, on its own kernels.
@@ -40,8 +40,15 @@ pub(super) fn constants<'g>(
     operands: &[Var<'g>],
     types: &[Type],
 ) -> Option<Vec<Var<'g>>> {
+    let is_known = |operand: &Var<'g>| {
+        operand.before_broadcast().peek(|node| node.op.is::<Constant>() || node.op.is::<Iota>())
+    };
     // A broadcast costs nothing as it stands.
-    if op.is::<Broadcast>() || !types.iter().all(is_small) || !is_foldable(op) {
+    if op.is::<Broadcast>()
+        || !operands.iter().all(is_known)
+        || !types.iter().all(is_small)
+        || !is_foldable(op)
+    {
         return None;
     }
     let values: Vec<Tensor> =

@@ -5,14 +5,17 @@
 //! has to clean up after itself.
 
 mod algebra;
+mod attention;
 mod effects;
 mod fold;
+mod gelu;
 mod numerical;
 mod passes;
 mod replay;
 mod sizes;
 mod sparse;
 
+pub(crate) use attention::Raiser;
 pub use replay::Rule;
 
 use crate::{Graph, Op, Type, Var};
@@ -36,6 +39,7 @@ pub(crate) fn shortcut<'g>(
     let rewritten = || {
         algebra::simplify(op, operands, &types[0])
             .or_else(|| numerical::stabilize(op, operands))
+            .or_else(|| gelu::raise(op, operands))
             .or_else(|| sparse::compact(op, operands))
     };
     rewritten().map(|simpler| vec![simpler]).or_else(|| fold::constants(g, op, operands, types))

@@ -7,7 +7,7 @@ use crate::primitives::Elementwise::{self, Abs, Add, Exp, Log, Log1p, Neg, Sigmo
 use crate::{Op, Var};
 
 /// The operands of `function`, if that is what yields `var`.
-fn operands_of(function: Elementwise, var: Var<'_>) -> Option<Vec<Var<'_>>> {
+pub(super) fn operands_of(function: Elementwise, var: Var<'_>) -> Option<Vec<Var<'_>>> {
     var.producer().filter(|(own, _)| function == *own).map(|(_, operands)| operands)
 }
 

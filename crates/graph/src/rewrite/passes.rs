@@ -1,6 +1,7 @@
 //! The passes that every device needs.
 
 use seafan_tensor::DType;
+use smallvec::SmallVec;
 
 use crate::primitives::{Annotate, DefineSize, StopGradient, Training};
 use crate::{Bindings, Function, Op, Result, Type};
@@ -16,6 +17,9 @@ impl Function {
     /// The function with named sizes replaced. All type rules run again, so this is where an
     /// equality that couldn't be seen before is checked.
     pub fn bind(&self, bindings: &mut Bindings) -> Result<Function> {
+        if bindings.is_empty() {
+            return Ok(self.clone());
+        }
         let types =
             self.inputs().map(|input| input.ty.map_sizes(|dim| bindings.apply(dim))).collect();
         self.rewrite_for(types, &mut |g, op, operands| {
@@ -36,8 +40,8 @@ impl Function {
             function = function.rewrite_for(
                 function.inputs().map(|input| plain(&input.ty)).collect(),
                 &mut |_, op, operands| {
-                    let kept =
-                        keep(op, &operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>());
+                    let types: SmallVec<[_; 3]> = operands.iter().map(|var| var.ty()).collect();
+                    let kept = keep(op, &types);
                     let guides = op.is::<StopGradient>() || op.is::<Annotate>();
                     if guides || op.is::<DefineSize>() && !kept {
                         return Some(operands.to_vec());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::primitives::{Control, Flow, Marker};
-use crate::{Function, Graph, Op, Result, State, Type, Value, Var};
+use crate::{Function, Graph, Node, Op, Result, State, Type, Value, Var};
 
 /// Given an operation and its new operands, gives the values that replace its results, or `None`
 /// to keep it. It sees the nodes in the bodies of branches and loops too, in graphs of their own.
@@ -54,6 +54,7 @@ impl Function {
     /// [`Function::rewrite`], for inputs of other types.
     pub(super) fn rewrite_for(&self, types: Vec<Type>, rule: &mut Rule<'_>) -> Result<Function> {
         let g = simplifying_graph();
+        g.reserve(self.nodes().len());
         let inputs = self.inputs_in(&g, types);
         let Replayed { outputs, updates } = self.replay(&g, &inputs, rule);
         g.function(&inputs, &outputs, &updates)
@@ -77,7 +78,7 @@ impl Function {
         self.replay_through(g, arguments, rule, &|_, var| var)
     }
 
-    fn replay_through<'g>(
+    pub(super) fn replay_through<'g>(
         &self,
         g: &'g Graph,
         arguments: &[Var<'g>],
@@ -90,7 +91,7 @@ impl Function {
             results[value.node()][value.result()]
         };
         for node in &self.nodes()[arguments.len()..] {
-            let operands: Vec<_> =
+            let operands: SmallVec<[_; 3]> =
                 node.operands.iter().map(|&value| follow(&results, value)).collect();
             let count = node.types.len();
             let built = match operands.iter().find(|operand| operand.check().is_err()) {
@@ -98,9 +99,9 @@ impl Function {
                 None => g.with_origin(&node.origin, &operands, || match node.op.get::<Control>() {
                     Some(control) => replay_control(g, control, &operands, count, rule)
                         .unwrap_or_else(|error| vec![g.poison(error); count]),
-                    None if node.op.is::<Marker>() => operands.clone(),
+                    None if node.op.is::<Marker>() => operands.to_vec(),
                     None => rule(g, &node.op, &operands)
-                        .unwrap_or_else(|| g.apply(node.op.clone(), &operands).take(count)),
+                        .unwrap_or_else(|| self.apply_again(g, node, &operands)),
                 }),
             };
             // A rule that fails may not know how many results to poison.
@@ -121,6 +122,19 @@ impl Function {
                 .map(|(state, value)| (state.clone(), follow(&results, *value)))
                 .collect(),
         }
+    }
+
+    /// Builds one of its nodes on new operands. If those have the types of the old, the type rule
+    /// need not run, which for a composite means building its body.
+    fn apply_again<'g>(&self, g: &'g Graph, node: &Node, operands: &[Var<'g>]) -> Vec<Var<'g>> {
+        let alike = |(new, &old): (&Var<'g>, &Value)| {
+            std::ptr::eq(new.graph(), g) && new.peek_type(|ty| ty == self.ty(old))
+        };
+        let results = match operands.iter().zip(&node.operands).all(alike) {
+            true => g.add_typed(&node.op, operands, &node.types),
+            false => g.apply(node.op.clone(), operands),
+        };
+        results.take(node.types.len())
     }
 }
 

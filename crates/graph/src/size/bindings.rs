@@ -31,6 +31,11 @@ impl Bindings {
         self.unbound.clear();
     }
 
+    /// Whether no name has a value.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
     /// The value of `name`, if it has one.
     pub fn get(&self, name: &str) -> Option<&Dim> {
         self.values.get(name)

@@ -173,3 +173,12 @@ fn bodies_must_keep_their_types() {
     assert_says(g.scan(&[x], &[x], |_, _| (vec![], vec![])).0[0].check(), &["1 carried"]);
     assert_says(g.scan(&[x], &[x, g.arange(3)], running_sum).1[0].check(), &["lengths"]);
 }
+
+#[test]
+fn a_value_that_neither_branch_differentiates_has_no_gradient() {
+    let g = Graph::new();
+    let (flag, x, y) = (g.input("flag", Bool, shape![]), vector(&g, &[1.0]), vector(&g, &[2.0]));
+    let [z] = g.cond(flag, || [y.stop_gradient()], || [x * y.stop_gradient()]);
+    let gradients = z.sum(..).grads_if_any(&[x, y]);
+    assert_eq!([gradients[0].is_some(), gradients[1].is_some()], [true, false]);
+}

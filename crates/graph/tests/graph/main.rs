@@ -1,5 +1,6 @@
 //! The graph's tests, as one binary.
 
+mod attention;
 mod composites;
 mod control;
 mod derivatives;

@@ -1,5 +1,7 @@
 //! The algebraic and numerical rewrites.
 
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+
 use seafan_graph::{Graph, Var};
 use seafan_tensor::DType::*;
 use seafan_tensor::Tensor;
@@ -19,6 +21,8 @@ const REWRITTEN: &[(Unary, &[&str])] = &[
     (|x| x.sigmoid().log(), &["neg", "softplus", "neg"]),
     (|x| (1 - x.sigmoid()).log(), &["softplus", "neg"]),
     (|x| (-(-x) * 1 + 0).pow(1) / 1, &[]),
+    (|x| x * ((x / SQRT_2).erf() + 1) * 0.5, &["gelu"]),
+    (|x| 0.5 * x * (1 + (x * FRAC_1_SQRT_2).erf()), &["gelu"]),
     (|x| x.pow(3), &["mul", "mul"]),
     (|x| x.t().t().reshape([4]).reshape([2, 2]), &[]),
     (|x| x.unsqueeze(0).sum(0), &[]),

@@ -23,6 +23,7 @@ fn functions_of_one_float() {
         (Tan, 0.931596459944), (Asin, 0.848062078981), (Acos, 0.722734247813),
         (Atan, 0.643501108793), (Sinh, 0.822316731936), (Cosh, 1.294683284677),
         (Tanh, 0.635148952387), (Asinh, LN_2), (Atanh, 0.972955074528), (Acosh, NAN),
+        (Gelu, 0.580029485717), (GeluSlope, 0.999225721739),
     ];
     for (function, expected) in at_three_quarters {
         assert_is(g.elementwise(function, &[vector(&g, &[0.75, NAN])]), &[2], &[expected, NAN]);

@@ -102,22 +102,22 @@ pub(super) fn sum_parts(depth: usize, tasks: usize, wanted: usize) -> usize {
 }
 
 /// The size of the fewest equal blocks, of at most `limit`, that cover `total`.
-pub(super) fn even(total: usize, limit: usize) -> usize {
+pub(crate) fn even(total: usize, limit: usize) -> usize {
     total.div_ceil(total.div_ceil(limit).max(1)).max(1)
 }
 
 /// Block `index` of `0..total`, in blocks of `size`.
-pub(super) fn nth_block(index: usize, size: usize, total: usize) -> Range<usize> {
+pub(crate) fn nth_block(index: usize, size: usize, total: usize) -> Range<usize> {
     (index * size).min(total)..((index + 1) * size).min(total)
 }
 
 /// Share `index` of `0..total`, in `shares` whose sizes differ by at most one.
-pub(super) fn nth_share(index: usize, shares: usize, total: usize) -> Range<usize> {
+pub(crate) fn nth_share(index: usize, shares: usize, total: usize) -> Range<usize> {
     index * total / shares..(index + 1) * total / shares
 }
 
 /// All of `range`, in blocks of `size`.
-pub(super) fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let end = range.end;
     range.step_by(size).map(move |start| start..end.min(start + size))
 }

@@ -10,7 +10,7 @@ use crate::threads::Parts;
 
 /// What a buffer must hold.
 #[derive(Clone, Copy)]
-pub(super) struct Extent {
+pub(crate) struct Extent {
     bytes: usize,
     alignment: usize,
 }

@@ -148,14 +148,7 @@ impl Convolution {
 
     /// The batch and the spatial axes, with neighbours that have no real window merged.
     pub(super) fn pixel_axes(&self) -> Vec<WindowAxis> {
-        let plain = |len| WindowAxis {
-            input: len,
-            output: len,
-            taps: 1,
-            stride: 1,
-            dilation: 1,
-            pad_before: 0,
-        };
+        let plain = WindowAxis::plain;
         let mut axes = vec![plain(self.batch)];
         for &axis in &self.axes {
             match &mut axes[..] {
@@ -188,7 +181,7 @@ impl Convolution {
     }
 
     /// Such as `convolution 64×14×14, 32→64, taps 3×3`.
-    pub(super) fn describe(&self, role: &str) -> String {
+    pub(crate) fn describe(&self, role: &str) -> String {
         let list = |of: fn(&WindowAxis) -> usize| {
             self.axes.iter().map(|axis| of(axis).to_string()).collect::<Vec<_>>().join("×")
         };

@@ -22,7 +22,7 @@ pub(super) struct Finish {
 #[derive(Clone, Copy)]
 pub(super) struct TileFinish<F> {
     bias: Option<*const u8>,
-    residual: Option<*const u8>,
+    pub residual: Option<*const u8>,
     clamps: bool,
     bounds: [F; 2],
 }

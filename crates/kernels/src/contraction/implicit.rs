@@ -138,7 +138,8 @@ impl Implicit {
     /// The buffers must have been checked, and no other thread may have the same `unit`.
     unsafe fn multiply(&self, unit: usize, reads: &[&[u8]], result: &Output, scratch: &mut [u8]) {
         let (role, tiling, width) = (self.role, self.role.tiling, self.blocking.columns);
-        let (patch, unit) = (&self.patches[unit % self.patches.len()], unit / self.patches.len());
+        let (number, unit) = (unit % self.patches.len(), unit / self.patches.len());
+        let patch = &self.patches[number];
         let across = role.columns.div_ceil(width);
         let columns = nth_block(unit % across, width, role.columns);
         let groups = nth_block(unit / across, self.bundle, role.groups);
@@ -152,12 +153,25 @@ impl Implicit {
             let column = (group * role.columns + columns.start) * tiling.size;
             let finish = result.in_tiles(c, column).filter(|_| in_tiles);
             let b = tiling.packed(reads[1].as_ptr(), self.terms, b);
-            let ahead = &self.blocking.ahead(
-                &tiling,
-                b.start,
-                patch.pixels.start,
-                [self.pixels, self.terms],
-            );
+            // A filter of one block is in the cache after the first patch, unlike the source.
+            let ahead = &match self.patches.get(number + 1) {
+                Some(next) if across == 1 && role.groups == 1 && self.patches.len() > 2 => {
+                    let source = |patches_on: isize| {
+                        let pixel = next.source + patches_on * (next.source - patch.source);
+                        reads[0].as_ptr().wrapping_offset(pixel * role.source_step())
+                    };
+                    tiling.ahead_over(
+                        source(0)..source(1),
+                        [patch.pixels.len(), self.terms, columns.len()],
+                    )
+                }
+                _ => self.blocking.ahead(
+                    &tiling,
+                    b.start,
+                    patch.pixels.start,
+                    [self.pixels, self.terms],
+                ),
+            };
             for pass in &self.patterns[patch.pattern] {
                 let block = Block {
                     a: reads[0].as_ptr().wrapping_offset(a),

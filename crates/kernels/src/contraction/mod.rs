@@ -11,10 +11,12 @@
 //! - `product` plans a matrix product;
 //! - `cover` sorts an image's pixels by the taps that reach them, and from that `implicit` plans
 //!   a convolution or its input gradient, and `filter_gradient` the other;
-//! - `winograd` does a 3×3 convolution with fewer multiplications, where that pays.
+//! - `winograd` does a 3×3 convolution with fewer multiplications, where that pays;
+//! - `attention` runs two products with a softmax between them, a block at a time.
 //!
 //! Only `depthwise` has tiles of its own, which share their loads between overlapping windows.
 
+mod attention;
 mod blocking;
 mod buffers;
 mod channels;
@@ -32,6 +34,10 @@ mod tiling;
 mod vector;
 mod winograd;
 
+pub use attention::Attention;
+pub(crate) use blocking::{blocks, even, nth_block, nth_share};
+pub(crate) use buffers::Extent;
 pub use convolution::Convolution;
 pub use matmul::Matmul;
 pub use pack::Packer;
+pub(crate) use tile::each_row;

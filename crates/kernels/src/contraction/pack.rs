@@ -183,9 +183,16 @@ impl Tiling {
     ///
     /// The matrix must be readable, and `to` writable for its rows times its padded columns.
     pub(super) unsafe fn pack(&self, from: *const u8, matrix: Matrix, to: *mut u8) {
-        // Contiguous rows are read a few at a time and whole, which the processor can prefetch.
+        // Contiguous rows are read a few at a time and whole, while the next few are fetched.
         let band = if matrix.column_step == self.size as isize { 16 } else { matrix.rows.max(1) };
         for rows in blocks(0..matrix.rows, band) {
+            if matrix.column_step == self.size as isize {
+                for row in rows.end..matrix.rows.min(rows.end + band) {
+                    let lines =
+                        (matrix.offset(row, 0)..matrix.offset(row, matrix.columns)).step_by(64);
+                    lines.for_each(|line| prefetch(from.wrapping_offset(line)));
+                }
+            }
             for columns in blocks(0..matrix.columns, self.width) {
                 let part = Matrix { rows: rows.len(), columns: columns.len(), ..matrix };
                 let width = self.padded(part.columns);

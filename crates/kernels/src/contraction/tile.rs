@@ -105,6 +105,9 @@ pub(super) struct Block<'a> {
 /// Only a tile one vector wide may meet a partial vector in an operand that is not packed.
 pub(super) type Sweep = unsafe fn(Level, &Block, &[Row], Option<&Finish>);
 
+/// The terms that a narrow tile adds between its requests for what is [`Ahead`].
+const ROUND: usize = 32;
+
 /// The most rows in a tile: each takes a general register.
 pub(super) const MAX_ROWS: usize = 8;
 
@@ -121,7 +124,7 @@ macro_rules! each_row {
         })*
     };
 }
-pub(super) use each_row;
+pub(crate) use each_row;
 
 /// The rows in a tile of the greatest width.
 pub(super) const WIDE_ROWS: usize = 6;
@@ -182,6 +185,9 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
         let block = *block;
         let b_step = block.b.row_step.unwrap_or(V as isize * bytes);
         let padded = block.b.row_step.is_none() && !LANEWISE;
+        // A new result's lines are asked for as its sum begins, if that is long enough to pay.
+        let is_fresh =
+            !block.accumulate && block.segments.iter().any(|terms| terms.len >= ROUND * 2);
         for tile in rows.as_chunks::<R>().0 {
             let mut column = 0;
             while column < block.columns {
@@ -190,6 +196,16 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
                 let b = block.b.start.wrapping_offset(column as isize * block.b.column_step);
                 let c = block.c.wrapping_add(column * size_of::<T>());
                 let (mut sums, b) = ([[T::Vector::zero(simd); V]; R], (b, b_step));
+                let finish = Finish::starting_at::<T, S>(finish, simd, c);
+                for start in
+                    [is_fresh.then_some(c.cast_const()), finish.residual].into_iter().flatten()
+                {
+                    each_row!(row < R => {
+                        for line in (0..V as isize * bytes).step_by(64) {
+                            prefetch(start.wrapping_offset(tile[row].c + line));
+                        }
+                    });
+                }
                 // SAFETY: the caller vouches for the addresses, and `last` ends them at the edge.
                 unsafe {
                     if const { V == 1 } && last < lanes && !padded {
@@ -197,7 +213,6 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
                     } else {
                         sum::<T, S, R, V, LANEWISE>(simd, &mut sums, &block, tile, a, b, lanes);
                     }
-                    let finish = Finish::starting_at::<T, S>(finish, simd, c);
                     store(simd, &sums, tile, c, last, block.accumulate, finish);
                 }
                 column += V * lanes;
@@ -227,8 +242,8 @@ unsafe fn sum<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: 
     // A line is asked for with every 256 bytes of `b`. Tall tiles have no general register to
     // spare for that, and the terms of a narrow tile are too short, so it asks between rounds.
     let in_terms = const { R <= WIDE_ROWS && V > 2 };
-    let in_rounds = const { R > 2 && V == 2 && T::Vector::<S>::BYTES == 32 && !LANEWISE };
-    let round = if in_rounds { 32 } else { usize::MAX };
+    let in_rounds = const { R > 2 && V <= 2 && !LANEWISE };
+    let round = if in_rounds && ahead_step > 0 { ROUND } else { usize::MAX };
     for segment in block.segments {
         let mut at = (a.wrapping_offset(segment.a), b.wrapping_offset(segment.b * b_step));
         let (mut left, steps) = (segment.len, (block.a_step, b_step));
@@ -243,7 +258,7 @@ unsafe fn sum<T: Real, S: Simd, const R: usize, const V: usize, const LANEWISE: 
                 }
             }
             if in_rounds && left >= round {
-                (0..round / 4).for_each(|_| ask());
+                (0..ROUND * V * T::Vector::<S>::BYTES as usize / 256).for_each(|_| ask());
             }
             if left <= round {
                 break;

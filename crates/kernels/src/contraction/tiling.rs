@@ -1,5 +1,7 @@
 //! The choice of tiles for a result of a given width, and the covering of a block with them.
 
+use std::ops::Range;
+
 use fearless_simd::{Simd, SimdBase};
 use seafan_tensor::DType;
 
@@ -64,6 +66,14 @@ impl Tiling {
     pub fn ahead(&self, start: *const u8, rows: usize) -> Ahead {
         let step = (256 * tile::WIDE_ROWS).div_ceil(rows.max(1));
         Ahead { next: start.into(), step: step.min(64) }
+    }
+
+    /// Asks for all of `bytes` in the course of products of this shape.
+    pub fn ahead_over(&self, bytes: Range<*const u8>, [rows, terms, columns]: [usize; 3]) -> Ahead {
+        let height = tile::max_rows(self.lanes * self.size, self.width.div_ceil(self.lanes));
+        let requests = rows.div_ceil(height) * terms * self.padded(columns) * self.size / 256;
+        let len = bytes.end.addr().saturating_sub(bytes.start.addr());
+        Ahead { next: bytes.start.into(), step: len.div_ceil(requests.max(1)).min(64) }
     }
 
     /// Multiplies `rows` of a block whose first column begins a panel.

@@ -2,6 +2,7 @@
 
 use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement};
 
+pub(super) use crate::fused::lanes::prefetch;
 use crate::fused::lanes::{load, load_first, store, store_first};
 
 /// `f32` or `f64`.
@@ -89,17 +90,6 @@ pub(super) trait Access<S: Simd>: SimdFloat<S> {
 }
 
 impl<S: Simd, V: SimdFloat<S>> Access<S> for V {}
-
-/// Asks for a line of the second-level cache, where the language has a way to.
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(super) fn prefetch(address: *const u8) {
-    // SAFETY: every x86-64 has the instruction, and it faults on no address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
-    }
-}
 
 /// Sets `count` elements at `to` to the sum, in order, of `parts` runs that lie `step` bytes apart.
 ///

@@ -1,7 +1,10 @@
 //! The table of elementwise functions.
 
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 use std::fmt;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::{Simd, SimdBase};
 use libm::Libm;
 use seafan_tensor::DType;
 
@@ -16,6 +19,7 @@ use crate::level::vectorize;
 /// |---|---|
 /// | Floats, integers | `neg abs sign add sub mul div rem pow max min` |
 /// | Floats | `sqrt exp expm1 log log1p tanh sigmoid erf floor ceil round flush` |
+/// | Floats | `gelu`, which is `x Φ(x)`, and its derivative `gelu_slope` |
 /// | Floats | `sin cos tan asin acos atan sinh cosh asinh acosh atanh` |
 /// | Any, giving booleans | `eq ne lt le` |
 /// | A boolean, then two of any type | `select` |
@@ -118,6 +122,39 @@ macro_rules! vector {
     };
 }
 
+/// Makes [`Passes`] for `f32` from a function of arrays of vectors.
+macro_rules! vectors {
+    ($function:path) => {
+        |dtype| (dtype == DType::F32).then_some(|call| vectorize!(call.level, simd => {
+            let mut rest = map_groups(simd, call, #[inline(always)] |x| $function(x));
+            map_vectors::<_, f32>(simd, &mut rest, #[inline(always)] |x| $function([x])[0])
+        }))
+    };
+}
+
+/// Maps as many groups of four vectors as there are, and gives the call for what is left.
+#[inline(always)]
+fn map_groups<'a, S: Simd>(
+    simd: S,
+    call: &'a mut Call<'_>,
+    f: impl Fn([S::f32s; 4]) -> [S::f32s; 4],
+) -> Call<'a> {
+    let (lanes, group) = (S::f32s::LEN, 4 * size_of::<f32>() * S::f32s::LEN);
+    let (whole, output) = call.output.split_at_mut(call.output.len() / group * group);
+    let (input, rest) = call.inputs[0].split_at(whole.len());
+    let results = cast_slice_mut::<u8, f32>(whole).chunks_exact_mut(4 * lanes);
+    for (from, to) in cast_slice::<u8, f32>(input).chunks_exact(4 * lanes).zip(results) {
+        let mut vectors = [S::f32s::splat(simd, 0.0); 4];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            *vector = S::f32s::from_slice(simd, &from[index * lanes..][..lanes]);
+        }
+        for (index, vector) in f(vectors).iter().enumerate() {
+            vector.store_slice(&mut to[index * lanes..][..lanes]);
+        }
+    }
+    Call { level: call.level, inputs: [rest, &[], &[]], output }
+}
+
 #[rustfmt::skip]
 static TABLE: &[Entry] = &[
     register("neg", Opcode::Neg, &[wide!([integers], |a| a.wrapping_neg())]),
@@ -158,6 +195,11 @@ static TABLE: &[Entry] = &[
     passes("tanh", &[vector!([f32], math::tanh), scalar!([f64], |a| a.tanh())]),
     passes("sigmoid", &[vector!([f32], math::sigmoid), scalar!([f64], |a| sigmoid(a))]),
     passes("erf", &[vector!([f32], math::erf), scalar!([f64], |a| libm::erf(a))]),
+    passes("gelu", &[vectors!(math::gelu), scalar!([f64], |a| a * distribution(a))]),
+    passes("gelu_slope", &[
+        vectors!(math::gelu_slope),
+        scalar!([f64], |a| distribution(a) + a * (-0.5 * a * a).exp() / TAU.sqrt()),
+    ]),
     passes("sin", &[scalar!([floats], |a| a.sin())]),
     passes("cos", &[scalar!([floats], |a| a.cos())]),
     passes("tan", &[scalar!([floats], |a| a.tan())]),
@@ -207,6 +249,11 @@ fn power(base: i128, exponent: i128) -> u64 {
 fn sigmoid(x: f64) -> f64 {
     let small = (-x.abs()).exp();
     (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+}
+
+/// The normal distribution function.
+fn distribution(x: f64) -> f64 {
+    libm::erfc(-x * FRAC_1_SQRT_2) / 2.0
 }
 
 /// Leaves as many bits of a hash as an `f32` holds exactly.

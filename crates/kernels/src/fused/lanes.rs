@@ -105,7 +105,7 @@ fn mask_512(bytes: usize) -> u16 {
 
 /// Copies `len` elements, at most `lanes`, with one move for each bit of `len` and no call.
 #[inline(always)]
-unsafe fn copy_first<T>(from: *const T, to: *mut T, len: usize, lanes: usize) {
+pub(crate) unsafe fn copy_first<T>(from: *const T, to: *mut T, len: usize, lanes: usize) {
     for bit in 0..lanes.ilog2() + 1 {
         let width = lanes >> bit;
         if len & width != 0 {
@@ -138,5 +138,16 @@ pub(crate) fn clamp<S: Simd, V: SimdFloat<S>>(a: V, least: V, greatest: V) -> V 
         a.simd_ne(a).select(a, a.max(least).min(greatest))
     } else {
         minimum(maximum(a, least), greatest)
+    }
+}
+
+/// Asks for a line of the second-level cache, where the language has a way to.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch(address: *const u8) {
+    // SAFETY: every x86-64 has the instruction, and it faults on no address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T1>(address.cast())
     }
 }

@@ -6,7 +6,7 @@
 use fearless_simd::{Select, Simd, SimdFloat};
 
 /// A vector of `f32`.
-pub(super) trait Floats<S: Simd>: SimdFloat<S, Element = f32, Bits = S::u32s> {}
+pub(crate) trait Floats<S: Simd>: SimdFloat<S, Element = f32, Bits = S::u32s> {}
 
 impl<S: Simd, V: SimdFloat<S, Element = f32, Bits = S::u32s>> Floats<S> for V {}
 
@@ -27,6 +27,19 @@ const EXP_OVERFLOW: f32 = 88.722_83;
 
 /// The least float whose exponential is normal.
 const EXP_UNDERFLOW: f32 = -87.336_54;
+
+/// An array of `N` vectors, made without a closure, which might not be inlined.
+macro_rules! each {
+    ($i:ident < $N:ident => $vector:expr) => {{
+        let $i = 0;
+        let mut vectors = [$vector; $N];
+        #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll")]
+        for $i in 1..$N {
+            vectors[$i] = $vector;
+        }
+        vectors
+    }};
+}
 
 /// Evaluates a polynomial whose coefficients are in rising order.
 #[inline(always)]
@@ -72,6 +85,34 @@ fn exp_in_range<S: Simd, V: Floats<S>>(x: V) -> V {
 pub(super) fn exp<S: Simd, V: Floats<S>>(x: V) -> V {
     let result = x.simd_le(EXP_OVERFLOW).select(exp_in_range(x), x + f32::INFINITY);
     x.simd_lt(EXP_UNDERFLOW).select(like(x, 0.0), result)
+}
+
+/// Evaluates a polynomial at several vectors, a step of each in turn. Each step waits for the one
+/// before, so one vector alone would leave the processor idle most of the time.
+#[inline(always)]
+fn polynomials<S: Simd, V: Floats<S>, const N: usize, const TERMS: usize>(
+    x: [V; N],
+    coefficients: [f32; TERMS],
+) -> [V; N] {
+    let mut sums = [like(x[0], coefficients[TERMS - 1]); N];
+    for term in 1..TERMS {
+        sums = each!(i < N => sums[i].mul_add(x[i], coefficients[TERMS - 1 - term]));
+    }
+    sums
+}
+
+/// [`exp`] of several vectors that have no positive lane, in fewer steps.
+#[inline(always)]
+pub(crate) fn exp_of_negatives<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
+    const BIASED: f32 = ROUND + 127.0;
+    let rounded = each!(i < N => x[i].mul_add(std::f32::consts::LOG2_E, BIASED));
+    let n = each!(i < N => rounded[i] - BIASED);
+    let r = each!(i < N => n[i].mul_add(-LN_2[1], n[i].mul_add(-LN_2[0], x[i])));
+    let near_one = polynomials(r, [1.0, 1.0, EXP[0], EXP[1], EXP[2], EXP[3], EXP[4]]);
+    each!(i < N => {
+        let power = V::from_bits(rounded[i].to_bits() << FRACTION);
+        x[i].simd_lt(EXP_UNDERFLOW).select(like(x[i], 0.0), near_one[i] * power)
+    })
 }
 
 /// `scale · (exp(x) - 1)`, where `scale` is a power of two and `scale · exp(x)` is well in range.
@@ -169,4 +210,63 @@ pub(super) fn erf<S: Simd, V: Floats<S>>(x: V) -> V {
     let near = polynomial(a * a, NEAR).mul_add(a, a);
     let far = like(x, 1.0) - exp_in_range(polynomial(a - 1.0, FAR));
     a.simd_ge(1.0).select(far, near).copysign(x)
+}
+
+/// `2ˣ` of several vectors, where that is a normal float.
+#[inline(always)]
+fn powers_of_two<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
+    /// `2ᶠ` for `|f| ≤ 1/2`, fitted to the relative error.
+    #[allow(clippy::approx_constant, reason = "the fit moves it")]
+    const EXP2: [f32; 6] =
+        [1.0, 0.693_147, 0.240_222_47, 0.055_507_112, 0.009_671_297, 0.001_326_943_7];
+    let rounded = each!(i < N => x[i] + ROUND);
+    let near_one = polynomials(each!(i < N => x[i] - (rounded[i] - ROUND)), EXP2);
+    each!(i < N => V::from_bits(near_one[i].to_bits() + (rounded[i].to_bits() << FRACTION)))
+}
+
+/// From here on, the normal distribution's tail counts as 0.
+const TAIL_END: f32 = 6.0;
+
+/// `Φ(-a)`, the tail of the normal distribution, for `0 ≤ a ≤` [`TAIL_END`].
+#[inline(always)]
+fn tails<S: Simd, V: Floats<S>, const N: usize>(a: [V; N]) -> [V; N] {
+    /// `log₂ Φ(-a)`, fitted to the absolute error of `max(a, 1) Φ(-a)`.
+    const LOG_TAIL: [f32; 9] = [
+        -0.999_999_94,
+        -1.151_108_5,
+        -0.459_177_55,
+        -0.052_600_257,
+        0.007_229_376_6,
+        -2.747_167e-4,
+        -1.251_858_8e-4,
+        2.579_861_4e-5,
+        -1.645_550_1e-6,
+    ];
+    powers_of_two(polynomials(a, LOG_TAIL))
+}
+
+/// A function with `f(x) = 1 - f(-x)` that falls to 0 with the tail, from its `value` at `-|x|`.
+#[inline(always)]
+fn mirrored<S: Simd, V: Floats<S>>(x: V, value: V) -> V {
+    let value = x.abs().simd_lt(TAIL_END).select(value, like(x, 0.0));
+    x.simd_lt(0.0).select(value, like(x, 1.0) - value)
+}
+
+/// `x Φ(x)` of several vectors, within `2e-7 |x|`.
+#[inline(always)]
+pub(super) fn gelu<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
+    let tail = tails(each!(i < N => x[i].abs().min(TAIL_END)));
+    each!(i < N => x[i] * mirrored(x[i], tail[i]))
+}
+
+/// `Φ(x) + x φ(x)` of several vectors, within `2e-7`.
+#[inline(always)]
+pub(super) fn gelu_slope<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
+    /// `log₂ φ(a)` in `a²`.
+    const LOG_DENSITY: [f32; 2] = [-1.325_748_1, -std::f32::consts::LOG2_E / 2.0];
+    let a = each!(i < N => x[i].abs().min(TAIL_END));
+    let (tail, density) =
+        (tails(a), powers_of_two(polynomials(each!(i < N => a[i] * a[i]), LOG_DENSITY)));
+    // The product with 0 keeps NaN, and makes it of an infinity, as the formula does.
+    each!(i < N => x[i].mul_add(0.0, mirrored(x[i], density[i].mul_add(-a[i], tail[i]))))
 }

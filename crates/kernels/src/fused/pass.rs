@@ -51,7 +51,7 @@ pub(super) fn stored_as(dtype: DType) -> DType {
 /// Whether loops over this type are compiled for each level. The others, which are rare, are
 /// vectorized for the baseline alone, to keep the build short.
 pub(super) const fn is_common(dtype: DType) -> bool {
-    !matches!(dtype, DType::U16 | DType::U32 | DType::I8 | DType::I16)
+    !matches!(dtype, DType::U16 | DType::U32 | DType::I16)
 }
 
 /// Evaluates `$body` as compiled for `$level` if the constant `$wide` holds, or for the baseline.
@@ -143,6 +143,14 @@ pub(super) fn unmask(dtype: DType) -> Pass {
     cast(if dtype == DType::F32 { DType::I32 } else { DType::I64 }, DType::Bool)
 }
 
+/// Truncates and saturates as `as` does, but in a way that the compiler makes vector code of.
+#[inline(always)]
+fn whole(a: f32, least: i16, greatest: i16) -> i32 {
+    let held = if a.is_nan() { 0.0 } else { a.clamp(least.into(), greatest.into()) };
+    // SAFETY: it is a number within the range of `i32`.
+    unsafe { held.to_int_unchecked() }
+}
+
 /// Converts between two types. `F16` and `BF16` convert only to and from `F32`.
 pub(super) fn cast(from: DType, to: DType) -> Pass {
     fn convert<T: Element + Pod, U: Element + Pod>(call: &mut Call<'_>) {
@@ -158,6 +166,12 @@ pub(super) fn cast(from: DType, to: DType) -> Pass {
         }),
         (DType::BF16, DType::F32) => Some(|call| unary::<true, _, _>(call, bf16::to_f32)),
         (DType::F32, DType::BF16) => Some(|call| unary::<true, _, _>(call, bf16::from_f32)),
+        (DType::F32, DType::I8) => {
+            Some(|call| unary::<true, _, _>(call, |a| whole(a, -128, 127) as i8))
+        }
+        (DType::F32, DType::U8) => {
+            Some(|call| unary::<true, _, _>(call, |a| whole(a, 0, 255) as u8))
+        }
         (from, DType::Bool) => with_types!(from, [numbers], T => |call| {
             unary::<true, T, _>(call, |a| u8::from(a != T::default()))
         }),

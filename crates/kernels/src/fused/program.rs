@@ -6,10 +6,10 @@
 use seafan_tensor::Layout;
 use smallvec::SmallVec;
 
-use super::Buffer;
 use super::lower::{Axes, COLUMNS, ROWS};
 use super::pass::{Call, Pass};
 use super::register::{self, CHUNK_BYTES, Op, ROW_UNIT, Span};
+use super::{Buffer, prefetch};
 use crate::Level;
 use crate::level::vectorize;
 use crate::movement::axes::last_two;
@@ -277,6 +277,7 @@ impl<'a> Worker<'a> {
                 let to = self.block(*buffer, layout, *place);
                 let from = Block::dense(self.address(*place), extent[1]);
                 if from.start != to.start {
+                    prefetch::next_rows(to, program.slots[*place].size, extent);
                     copy_block(program.level, program.slots[*place].size, from, to, extent);
                 }
             }
@@ -300,6 +301,9 @@ impl<'a> Worker<'a> {
             }
         };
         if !self.point(place, from, extent) {
+            if input.varies & ROWS != 0 && matches!(input.source, Source::Memory(..)) {
+                prefetch::next_rows(from, self.program.slots[place].size, extent);
+            }
             let to = Block::dense(self.address(place), extent[1]);
             // SAFETY: the source lies within its layout or its place, and the slot holds a tile.
             unsafe { copy_block(level, self.program.slots[place].size, from, to, extent) };

@@ -6,7 +6,7 @@
 
 use fearless_simd::{Bytes, Select, Simd, SimdBase, SimdFloat, SimdFloatElement};
 
-use super::lanes::{Bits, load_some, maximum, minimum, store_some};
+use super::lanes::{Bits, load_some, maximum, minimum, prefetch, store_some};
 use crate::Level;
 use crate::level::vectorize;
 use crate::movement::block::Block;
@@ -22,11 +22,16 @@ pub(super) const CHUNK_BYTES: usize = WIDTH * 64;
 /// [`run_rows`] can take them where they lie.
 pub(super) const ROW_UNIT: usize = CHUNK_BYTES / 2 / size_of::<f32>();
 
+/// A prefetch reaches at least this many elements ahead, which outlasts the wait for main memory.
+const LEAST_AHEAD: usize = 1024;
+
 /// What an operation does to the accumulator, which is its first operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Opcode {
     Load,
     Store,
+    /// Asks for the same part of the next tile, and leaves the accumulator alone.
+    Prefetch,
     Neg,
     Abs,
     Square,
@@ -104,17 +109,18 @@ pub(super) unsafe fn run<T: SimdFloatElement>(
     places: *const Block,
     len: usize,
 ) {
+    let ahead = |_| len.max(LEAST_AHEAD) as isize;
     // SAFETY: each chunk ends at or before `len`.
     vectorize!(level, simd => unsafe {
         let (mut start, lanes) = (0, lanes::<_, T>(simd));
         while start + WIDTH * lanes <= len {
             let locate = |span, block| locate_dense(span, block, start, HALF * lanes);
-            run_chunk::<_, T, WIDTH>(simd, ops, places, lanes, locate);
+            run_chunk::<_, T, WIDTH>(simd, ops, places, lanes, locate, ahead);
             start += WIDTH * lanes;
         }
         while start < len {
             let locate = |span, block| locate_dense(span, block, start, 0);
-            run_chunk::<_, T, 1>(simd, ops, places, lanes.min(len - start), locate);
+            run_chunk::<_, T, 1>(simd, ops, places, lanes.min(len - start), locate, ahead);
             start += lanes;
         }
     })
@@ -132,6 +138,7 @@ pub(super) unsafe fn run_rows<T: SimdFloatElement>(
     places: *const Block,
     [rows, columns]: [usize; 2],
 ) {
+    let ahead = |block: Block| block.strides[0].wrapping_mul(rows as isize);
     vectorize!(level, simd => {
         let lanes = lanes::<_, T>(simd);
         let after = |(row, column): (usize, usize)| match column + HALF * lanes {
@@ -152,7 +159,7 @@ pub(super) unsafe fn run_rows<T: SimdFloatElement>(
                 _ => locate_dense(span, block, 0, HALF * lanes),
             };
             // SAFETY: both halves lie within a row of the tile.
-            unsafe { run_chunk::<_, T, WIDTH>(simd, ops, places, lanes, locate) };
+            unsafe { run_chunk::<_, T, WIDTH>(simd, ops, places, lanes, locate, ahead) };
             first = after(second);
         }
     })
@@ -181,7 +188,8 @@ fn locate_dense<T>(span: Span, block: Block, start: usize, gap: usize) -> Operan
     }
 }
 
-/// Runs `ops` over `N` vectors. A single vector has only `lanes` elements.
+/// Runs `ops` over `N` vectors. A single vector has only `lanes` elements. `ahead` gives the
+/// distance to a place's next tile.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
 unsafe fn run_chunk<S: Simd, T: SimdFloatElement, const N: usize>(
@@ -190,6 +198,7 @@ unsafe fn run_chunk<S: Simd, T: SimdFloatElement, const N: usize>(
     places: *const Block,
     lanes: usize,
     locate: impl Fn(Span, Block) -> Operand<T>,
+    ahead: impl Fn(Block) -> isize,
 ) {
     let zero = T::Native::<S>::splat(simd, T::default());
     let ones: T::Native<S> = Bits::<S, T>::splat(simd, !T::Bits::default()).bitcast();
@@ -197,7 +206,8 @@ unsafe fn run_chunk<S: Simd, T: SimdFloatElement, const N: usize>(
     for op in ops {
         // SAFETY: the place is in the table, and holds this chunk.
         unsafe {
-            let Operand { halves, is_repeated } = locate(op.span, *places.add(op.place as usize));
+            let block = *places.add(op.place as usize);
+            let Operand { halves, is_repeated } = locate(op.span, block);
             let at = |i: usize| halves[i / HALF].wrapping_add(i % HALF * lanes);
             macro_rules! each {
                 (|$a:ident| $result:expr) => {
@@ -229,7 +239,11 @@ unsafe fn run_chunk<S: Simd, T: SimdFloatElement, const N: usize>(
             }
             match op.code {
                 Opcode::Load => each!(|_a, b| b),
-
+                Opcode::Prefetch => {
+                    for i in (0..N).step_by(64 / size_of::<T::Native<S>>()) {
+                        prefetch(at(i).wrapping_offset(ahead(block)).cast());
+                    }
+                }
                 Opcode::Store => {
                     for i in 0..N {
                         store_some::<S, _, N>(accumulator[i], at(i), lanes);

@@ -5,7 +5,7 @@ use seafan_tensor::DType;
 use super::lower::{Axes, COLUMNS, Kind, Lowered, Node, ROWS, lower};
 use super::program::{Input, Output, Program, Slot, Source, Stage, Step};
 use super::register::{Op, Opcode, Span};
-use super::{Buffer, Group};
+use super::{Buffer, Group, prefetch};
 use crate::Level;
 use crate::movement::axes::{is_one_to_one, last_two};
 
@@ -39,6 +39,7 @@ pub(super) fn compile(group: &Group, level: Level) -> (Program, Vec<usize>) {
         program.outputs.push(Output { place: results[index], buffer, layout, is_home });
     }
     program.allot();
+    prefetch::add(&mut program, &group.shape);
     (program, results)
 }
 

@@ -72,12 +72,21 @@ pub(super) fn has_disjoint_stores(group: &Group) -> bool {
         let is_apart = others.all(|(_, dtype, layout)| {
             let other = bytes(dtype.size(), layout);
             let mut axes = layout.strides.iter().zip(&store.layout.strides).zip(&group.shape);
-            (own == other && dtype.size() == size && axes.all(|((a, b), &n)| a == b || n == 1))
+            let is_parallel = dtype.size() == size && axes.all(|((a, b), &n)| a == b || n == 1);
+            (is_parallel && (own == other || interleave(&store.layout, layout)))
                 || own.end <= other.start
                 || other.end <= own.start
         });
         group.shape.contains(&0) || is_apart && is_one_to_one(&collapsed(&store.layout, reduced))
     })
+}
+
+/// Whether layouts of equal strides fall in each other's gaps, as the parts of a concatenation do.
+fn interleave(a: &Layout, b: &Layout) -> bool {
+    let mut both = a.clone();
+    both.shape.push(2);
+    both.strides.push(a.offset.abs_diff(b.offset) as isize);
+    is_one_to_one(&both)
 }
 
 /// A loop over tiles along one axis.

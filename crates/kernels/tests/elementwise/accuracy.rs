@@ -17,7 +17,8 @@ fn arguments() -> Vec<f32> {
     everywhere.chain(grid).chain(edges.into_iter().flat_map(|x| [x, -x]).flat_map(near)).collect()
 }
 
-fn assert_within(name: &str, bound: f64) {
+/// Calls `check` with each argument, the function's value there, and the level that gave it.
+fn each_value(name: &str, check: impl Fn(f32, f32, Level)) {
     let arguments = arguments();
     let layout = Layout::contiguous(&[arguments.len()]);
     let mut case = Case::new(&layout.shape, &[]);
@@ -27,22 +28,28 @@ fn assert_within(name: &str, bound: f64) {
     case.store(y, layout, None);
     for (results, level) in case.run().iter().zip(Level::available()) {
         for (at, &x) in arguments.iter().enumerate() {
-            let (got, mut exact) = (results[0].get(at).to_f64() as f32, float(name, x.into(), 0.0));
-            if ["exp", "sigmoid"].contains(&name) && exact < f32::MIN_POSITIVE.into() {
-                exact = 0.0;
-            }
-            let rounded = exact as f32;
-            let is_right = if rounded.is_nan() {
-                got.is_nan()
-            } else if rounded.is_infinite() || exact == 0.0 || exact.abs() == 1.0 {
-                got.to_bits() == rounded.to_bits()
-            } else {
-                let ulp = f64::from(rounded.abs() - rounded.abs().next_down());
-                (f64::from(got) - exact).abs() <= bound * ulp
-            };
-            assert!(is_right, "{name}({x:e}) is {got:e} on {level}, and should be {exact:e}");
+            check(x, results[0].get(at).to_f64() as f32, level);
         }
     }
+}
+
+fn assert_within(name: &str, bound: f64) {
+    each_value(name, |x, got, level| {
+        let mut exact = float(name, x.into(), 0.0);
+        if ["exp", "sigmoid"].contains(&name) && exact < f32::MIN_POSITIVE.into() {
+            exact = 0.0;
+        }
+        let rounded = exact as f32;
+        let is_right = if rounded.is_nan() {
+            got.is_nan()
+        } else if rounded.is_infinite() || exact == 0.0 || exact.abs() == 1.0 {
+            got.to_bits() == rounded.to_bits()
+        } else {
+            let ulp = f64::from(rounded.abs() - rounded.abs().next_down());
+            (f64::from(got) - exact).abs() <= bound * ulp
+        };
+        assert!(is_right, "{name}({x:e}) is {got:e} on {level}, and should be {exact:e}");
+    });
 }
 
 #[test]
@@ -62,4 +69,17 @@ fn activations() {
     assert_within("tanh", 3.0);
     assert_within("sigmoid", 3.0);
     assert_within("erf", 2.0);
+}
+
+#[test]
+fn gelu_and_its_slope() {
+    for name in ["gelu", "gelu_slope"] {
+        each_value(name, |x, got, level| {
+            let x = f64::from(x);
+            let (exact, unit) = (float(name, x, 0.0), if name == "gelu" { x.abs() } else { 1.0 });
+            let near = (f64::from(got) - exact).abs() <= 2e-7 * unit + 1e-44;
+            let is_right = near || f64::from(got) == exact || got.is_nan() && exact.is_nan();
+            assert!(is_right, "{name}({x:e}) is {got:e} on {level}, and should be {exact:e}");
+        });
+    }
 }

@@ -113,6 +113,11 @@ pub fn float(name: &str, a: f64, b: f64) -> f64 {
         "tanh" => libm::tanh(a),
         "sigmoid" => 1.0 / (1.0 + libm::exp(-a)),
         "erf" => libm::erf(a),
+        "gelu" => a * (1.0 + libm::erf(a / 2f64.sqrt())) / 2.0,
+        "gelu_slope" => {
+            let density = (-a * a / 2.0).exp() / std::f64::consts::TAU.sqrt();
+            (1.0 + libm::erf(a / 2f64.sqrt())) / 2.0 + a * density
+        }
         "sin" => libm::sin(a),
         "cos" => libm::cos(a),
         "tan" => libm::tan(a),

@@ -1,12 +1,13 @@
 //! Operations on each element, with our results where ONNX leaves them open.
 
-use std::f64::consts::{FRAC_2_PI, PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, PI, TAU};
 
+use seafan_export::source;
 use seafan_graph::primitives::{Bitcast, Cast, Elementwise};
 use seafan_graph::{Op, Type, Var};
 use seafan_tensor::DType::{self, *};
 
-use super::operator::{operator, source};
+use super::operator::operator;
 
 pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
     if let Some(&Cast(to)) = op.get() {
@@ -49,6 +50,7 @@ fn direct<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
         Log => "Log",
         Sigmoid => "Sigmoid",
         Erf => "Erf",
+        Gelu => "Gelu",
         Sin => "Sin",
         Cos => "Cos",
         Tan => "Tan",
@@ -69,7 +71,7 @@ fn direct<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
         And => logic("And", "BitwiseAnd"),
         Or => logic("Or", "BitwiseOr"),
         Xor => logic("Xor", "BitwiseXor"),
-        NotEqual | Flush | Expm1 | Log1p | Shl | Shr | Hash => return None,
+        NotEqual | Flush | GeluSlope | Expm1 | Log1p | Shl | Shr | Hash => return None,
     };
     let result = if matches!(function, Equal | Less | LessEqual) { Bool } else { dtype };
     Some(operator(name).broadcasting(result, operands))
@@ -89,6 +91,7 @@ fn formula<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
             x.abs().less(least).select(0, x)
         }
         (Expm1, &[x]) => (x * 0.5).tanh() * (x.exp() + 1),
+        (GeluSlope, &[x]) => distribution(x) + x * (x * x * -0.5).exp() / TAU.sqrt(),
         // A step of Newton's method restores what adding 1 rounded away.
         (Log1p, &[x]) => {
             let rough = operator("Log").of(&[x + 1]);
@@ -117,6 +120,11 @@ fn formula<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
         (_, &[x]) if dtype == F64 => in_double(function, x)?,
         _ => return None,
     })
+}
+
+/// The normal distribution function.
+fn distribution(x: Var<'_>) -> Var<'_> {
+    (x * FRAC_1_SQRT_2).erf() * 0.5 + 0.5
 }
 
 fn is_safe_divisor(b: Var<'_>) -> bool {
@@ -155,6 +163,8 @@ fn saturate(x: Var<'_>, to: DType) -> Var<'_> {
 fn in_double(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
     use Elementwise::*;
     Some(match function {
+        // A large factor would magnify what the error function leaves of 1.
+        Gelu => x * x.less(-8.3).select(0, distribution(x)),
         Tan => x.sin() / x.cos(),
         Sinh => x.tanh() * x.cosh(),
         Cosh => (x.exp() + (-x).exp()) * 0.5,

@@ -1,11 +1,12 @@
 //! Tensors of no elements and loops of no rounds, which ONNX Runtime often gets wrong.
 
+use seafan_export::result_types;
 use seafan_graph::primitives::{Constant, Control, Flow};
 use seafan_graph::{Graph, Op, Type, Var};
 use seafan_tensor::{DType, Tensor};
 
 use super::elementwise::cast;
-use super::operator::{operator, result_types};
+use super::operator::operator;
 
 /// The results as constants, if all are known to be empty.
 pub(super) fn constants<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {

@@ -1,11 +1,12 @@
 //! Finds the groups of our operations that are one operator in ONNX.
 
+use seafan_export::vector_along;
 use seafan_graph::primitives::{CheckIndex, Conv, Elementwise, Gather, MatMul};
 use seafan_graph::primitives::{Reshape, Transpose};
 use seafan_graph::{Op, Shape, Var};
 use seafan_tensor::DType;
 
-use super::operator::{is_empty, operator, source};
+use super::operator::{is_empty, operator};
 use super::windows;
 
 pub(super) fn fuse<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
@@ -18,14 +19,6 @@ pub(super) fn fuse<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
         let &Gather(axis) = op.get()?;
         lookup(operands[0], axis, operands[1])
     }
-}
-
-/// The vector that `var` repeats along all axes but `axis`.
-fn vector_along(var: Var<'_>, axis: usize) -> Option<Var<'_>> {
-    let (source, shape) = (source(var), var.shape());
-    let line = shape.map(|_| 1.into()).with(axis, &shape[axis]);
-    let (added, aligned) = line.split_at(shape.len() - source.rank());
-    (source.shape()[..] == *aligned && added.iter().all(|size| size.is(1))).then_some(source)
 }
 
 fn is_plain_product(operands: &[Var<'_>]) -> bool {

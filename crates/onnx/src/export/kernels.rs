@@ -1,13 +1,12 @@
 //! Moves an operation to an element type that ONNX allows for it, and that ONNX Runtime computes.
 
+use seafan_export::result_types;
 use seafan_graph::composites::{Activation, BatchNorm, Clamp, LogSoftmax, LogSumExp};
 use seafan_graph::composites::{Normalize, RmsNorm, Softmax};
 use seafan_graph::primitives::{ArgSort, AveragePool, Combine, Conv, Cumulative, Elementwise};
 use seafan_graph::primitives::{MatMul, Place, Pool, Reduce, Scatter};
 use seafan_graph::{Op, Var};
 use seafan_tensor::DType::{self, *};
-
-use super::operator::result_types;
 
 /// Whether the operator that an operation becomes takes this element type.
 fn takes(op: &Op, dtype: DType) -> bool {

@@ -11,6 +11,7 @@ mod fusion;
 mod kernels;
 mod movement;
 mod operator;
+mod quantized;
 mod reductions;
 mod unfold;
 mod windows;
@@ -31,6 +32,9 @@ const IR_VERSION: i64 = 11;
 /// Inputs keep their names and free sizes, and each state becomes an initializer under its own
 /// name. The file appears whole or not at all. If it would pass 2 GB, the weights go into a second
 /// file beside it. What ONNX can't express is refused, in one error that lists it all.
+///
+/// Quantized operations become float operators between `DequantizeLinear` and `QuantizeLinear`,
+/// with their weights as codes. The file then rounds as ONNX does, whatever the graph's rounding.
 pub fn save<'g>(
     path: impl AsRef<Path>,
     inputs: impl IntoIterator<Item = Var<'g>>,
@@ -74,7 +78,7 @@ fn model<'g>(
 
 /// The function in ONNX's operators, as far as they can express it.
 fn lower(function: &Function) -> Result<Function> {
-    let (mut function, mut changed) = (function.expand(&|_, _| true)?, true);
+    let (mut function, mut changed) = (quantized::lower(function.expand(&|_, _| true)?)?, true);
     while std::mem::take(&mut changed) {
         function = function.rewrite(&mut |_, op, operands| only(fusion::fuse(op, operands)))?;
         function = function.rewrite(&mut |g, op, operands| {

@@ -1,12 +1,13 @@
 //! Operations that move elements.
 
+use seafan_export::result_type;
 use seafan_graph::primitives::{Broadcast, CheckIndex, Combine, Concat, Gather, Iota, Place};
 use seafan_graph::primitives::{Reshape, Scatter, Slice, Span, Transpose};
 use seafan_graph::{Dim, Graph, Op, Shape, Var};
 use seafan_tensor::DType;
 
 use super::elementwise::cast;
-use super::operator::{is_empty, list, operator, result_type};
+use super::operator::{is_empty, list, operator};
 use super::reductions::only_nans;
 
 pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {

@@ -1,6 +1,6 @@
 //! One of ONNX's operators, as a node of our graph.
 
-use seafan_graph::primitives::Broadcast;
+use seafan_export::before_broadcast;
 use seafan_graph::{Check, Dim, Op, Operation, Real, Shape, Type, Var};
 use seafan_tensor::DType;
 
@@ -107,43 +107,6 @@ impl Operation for Operator {
         let results = self.results.iter().map(|ty| ty.map_sizes(&mut *map)).collect();
         Some(Operator { results, ..self.clone() }.into())
     }
-}
-
-/// What `var` is a broadcast of, or else itself.
-pub(super) fn source(mut var: Var<'_>) -> Var<'_> {
-    while let Some((_, operands)) = var.producer::<Broadcast>() {
-        var = operands[0];
-    }
-    var
-}
-
-/// The operands without those broadcasts that an operator would make by itself. It leaves the last
-/// `core` axes of each alone.
-pub(super) fn before_broadcast<'g>(operands: &[Var<'g>], core: usize) -> Vec<Var<'g>> {
-    let common = |vars: &[Var<'g>]| {
-        vars.iter().try_fold(Shape::default(), |common, var| {
-            common.broadcast(&var.shape()[..var.rank() - core].into()).ok()
-        })
-    };
-    let last = |var: Var<'g>| Some(var.shape()[var.rank().checked_sub(core)?..].to_vec());
-    let (wanted, mut narrow) = (common(operands), operands.to_vec());
-    for (index, &operand) in operands.iter().enumerate() {
-        narrow[index] = source(operand);
-        if last(narrow[index]) != last(operand) || common(&narrow) != wanted {
-            narrow[index] = operand;
-        }
-    }
-    narrow
-}
-
-/// The type of the first result of one of our operations.
-pub(super) fn result_type(op: &dyn Operation, operands: &[Var<'_>]) -> Option<Type> {
-    result_types(op, operands)?.into_iter().next()
-}
-
-pub(super) fn result_types(op: &dyn Operation, operands: &[Var<'_>]) -> Option<Vec<Type>> {
-    let types: Vec<Type> = operands.iter().map(|operand| operand.ty()).collect();
-    op.types(&types.iter().collect::<Vec<_>>()).ok()
 }
 
 /// Numbers or sizes as an `i64` vector in the graph of `neighbour`.

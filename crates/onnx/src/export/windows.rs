@@ -1,10 +1,11 @@
 //! Convolution and pooling, as ONNX's operators where they fit and ONNX Runtime has the type.
 
+use seafan_export::{overhang, positions, result_type, widths};
 use seafan_graph::primitives::{AveragePool, Conv, ConvRole, Pool, PoolRole, Span, WindowAxis};
 use seafan_graph::{Dim, Op, Shape, Var};
 use seafan_tensor::DType;
 
-use super::operator::{Operator, is_empty, operator, result_type};
+use super::operator::{Operator, is_empty, operator};
 use super::unfold;
 
 pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
@@ -33,36 +34,16 @@ fn windowed(name: &'static str, axes: &[WindowAxis], pads: Vec<usize>) -> Option
     let each = |entry: fn(&WindowAxis) -> usize| axes.iter().map(entry).collect::<Vec<_>>();
     let taps: Vec<usize> = axes.iter().map(|axis| axis.taps.size()).collect::<Option<_>>()?;
     let operator = operator(name).with("kernel_shape", taps).with("pads", pads);
-    Some(
-        operator
-            .with("strides", each(|axis| axis.stride))
-            .with("dilations", each(|axis| axis.dilation)),
-    )
+    let operator = operator.with("strides", each(|axis| axis.stride));
+    // ONNX Runtime refuses a quantized average that so much as names its dilations.
+    let is_dense = axes.iter().all(|axis| axis.dilation == 1);
+    Some(if is_dense { operator } else { operator.with("dilations", each(|axis| axis.dilation)) })
 }
 
 /// The padding before each axis and after it, as ONNX lists them, if all are numbers.
 fn numbers(widths: &[(Dim, Dim)]) -> Option<Vec<usize>> {
     let (before, after) = (widths.iter().map(|pair| &pair.0), widths.iter().map(|pair| &pair.1));
     before.chain(after).map(Dim::size).collect()
-}
-
-/// The number of windows that ONNX finds with this padding after the image.
-fn positions(axis: &WindowAxis, after: &Dim) -> Dim {
-    (&axis.input + &axis.pad_before + after - axis.reach()) / axis.stride + 1
-}
-
-/// The padding after the image that the last window reaches. It is negative if that stops short.
-fn overhang(axis: &WindowAxis) -> Dim {
-    (&axis.output - 1) * axis.stride + axis.reach() - &axis.input - &axis.pad_before
-}
-
-/// Padding with which ONNX finds all the windows, and perhaps more.
-fn widths(axes: &[WindowAxis]) -> Vec<(Dim, Dim)> {
-    let after = |axis: &WindowAxis| match positions(axis, &axis.pad_after) == axis.output {
-        true => axis.pad_after.clone(),
-        false => overhang(axis).greatest(0),
-    };
-    axes.iter().map(|axis| (axis.pad_before.clone(), after(axis))).collect()
 }
 
 fn pad<'g>(x: Var<'g>, widths: impl IntoIterator<Item = (Dim, Dim)>, fill: f64) -> Var<'g> {
@@ -106,6 +87,15 @@ pub(super) fn convolve<'g>(
         ConvRole::InputGradient => transposed(conv, &all, result_type(conv, operands)?.shape),
         ConvRole::FilterGradient => None,
     }
+}
+
+/// A convolution as `ConvInteger`, if that finds just its windows.
+pub(super) fn on_integers(conv: &Conv) -> Option<Operator> {
+    let (axes, widths) = (&conv.axes[..], widths(&conv.axes));
+    let fits = conv.role == ConvRole::Forward
+        && axes.iter().zip(&widths).all(|(axis, (_, after))| positions(axis, after) == axis.output);
+    let pads = numbers(&widths).filter(|_| fits)?;
+    Some(windowed("ConvInteger", axes, pads)?.with("group", conv.groups))
 }
 
 fn transposed<'g>(conv: &Conv, operands: &[Var<'g>], shape: Shape) -> Option<Var<'g>> {

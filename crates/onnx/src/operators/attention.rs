@@ -1,7 +1,7 @@
 //! Attention, and the other layers that mix a sequence's positions.
 
 use seafan_graph::primitives::Span;
-use seafan_graph::{Check, Convolution, Dim, Keep, Padding, Var, ensure, refuse};
+use seafan_graph::{Attention, Check, Convolution, Dim, Keep, Padding, Var, ensure, refuse};
 use seafan_tensor::DType;
 
 use super::convolution::biased;
@@ -120,7 +120,19 @@ fn attention<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 4]> {
     let cleared = |x: Var<'g>| blind.map_or(x, |blind| blind.select(0, x));
     let precision = n.int("softmax_precision")?.map_or(Ok(scores.dtype()), tensors::dtype)?;
     let weights = with(bias.map(cleared)).cast(precision).softmax(3).cast(scores.dtype());
-    let y = join_heads(cleared(weights.matmul(for_queries(values)?)), given);
+    // Causality alone needs no mask. The other forms are raised to the composite where they fit.
+    let is_plain = !may_be_blind
+        && n.optional(4)?.is_none()
+        && n.int("right_window_size")?.is_none_or(|size| size < 0)
+        && (capped, precision) == (scores, scores.dtype());
+    let mixed = if is_plain && n.flag("is_causal", false)? {
+        let causal = Attention::new().causal();
+        let options = n.float("scale")?.map_or(causal, |scale| causal.scale(scale));
+        queries.attention(for_queries(keys)?, for_queries(values)?, options)
+    } else {
+        cleared(weights.matmul(for_queries(values)?))
+    };
+    let y = join_heads(mixed, given);
 
     let stages = [scores, capped, with(bias), cleared(weights)];
     let Some(shown) = stages.get(n.count("qk_matmul_output_mode")?.unwrap_or(0)) else {

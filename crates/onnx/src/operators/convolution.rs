@@ -1,13 +1,13 @@
 //! Convolutions.
 
 use seafan_graph::primitives::{Conv, ConvRole, WindowAxis};
-use seafan_graph::{Check, Dim, Padding, Var, ensure};
+use seafan_graph::{Check, Convolution, Dim, Padding, Var, ensure};
 
 use super::window::{Window, listed, spatial};
 use crate::import::Node;
 
 operators! { |n|
-    "Conv" ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] => biased(convolve(n, n.input(0)?, n.input(1)?)?, n.optional(2)?);
+    "Conv" ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] => biased(n.input(0)?.conv(n.input(1)?, &options(n, n.input(1)?)?), n.optional(2)?);
     "ConvTranspose" ["auto_pad", "dilations", "group", "kernel_shape", "output_padding", "output_shape", "pads", "strides"] => biased(transposed(n)?, n.optional(2)?);
 }
 
@@ -15,9 +15,8 @@ pub(super) fn biased<'g>(image: Var<'g>, bias: Option<Var<'g>>) -> Var<'g> {
     bias.map_or(image, |bias| image + bias.along_channels(image))
 }
 
-pub(super) fn convolve<'g>(n: &Node<'_, 'g>, x: Var<'g>, filter: Var<'g>) -> Check<Var<'g>> {
-    let groups = n.count("group")?.unwrap_or(1);
-    Ok(x.conv(filter, &Window::of_filter(n, filter)?.convolution(groups)))
+pub(super) fn options(n: &Node<'_, '_>, filter: Var<'_>) -> Check<Convolution> {
+    Ok(Window::of_filter(n, filter)?.convolution(n.count("group")?.unwrap_or(1)))
 }
 
 fn transposed<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {

@@ -17,11 +17,16 @@ fn gemm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     ensure!(b.rank() == 2 && (a.rank() == 2 || n.opset >= 29), "it takes matrices");
     let a = if n.flag("transA", false)? && a.rank() > 1 { a.t() } else { a };
     let b = if n.flag("transB", false)? { b.t() } else { b };
-    let product = a.matmul(b) * n.float_or("alpha", 1.0)?;
+    let product = times(a.matmul(b), n.float_or("alpha", 1.0)?);
     Ok(match (n.optional(2)?, n.float_or("beta", 1.0)?) {
         (None, _) | (_, 0.0) => product,
-        (Some(bias), beta) => product + (bias * beta).broadcast_to(product.shape()),
+        (Some(bias), beta) => product + times(bias, beta).broadcast_to(product.shape()),
     })
+}
+
+/// Leaves a factor of 1 out, so that a quantized layer can be seen as one.
+pub(super) fn times(x: Var<'_>, factor: f64) -> Var<'_> {
+    if factor == 1.0 { x } else { x * factor }
 }
 
 /// Multiplies each token by the matrices of the groups that it selects.

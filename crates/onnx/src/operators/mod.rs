@@ -27,11 +27,14 @@ mod convolution;
 mod detection;
 mod elementwise;
 mod indexing;
+mod integer;
 mod interpolation;
 mod linear;
 mod loss;
+mod microsoft;
 mod normalization;
 mod packing;
+mod pairs;
 mod pooling;
 mod quantized;
 mod random;
@@ -63,6 +66,7 @@ const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,
     convolution::OPERATORS,
     detection::OPERATORS,
+    integer::OPERATORS,
     linear::OPERATORS,
     loss::OPERATORS,
     normalization::OPERATORS,
@@ -83,7 +87,7 @@ pub(crate) struct Operator {
     pub import: for<'g> fn(&Node<'_, 'g>) -> Check<Outputs<'g>>,
 }
 
-/// Each operator that Seafan imports, with the attributes that it honours, by family.
+/// Each of ONNX's own operators that Seafan imports, with the attributes that it honours.
 pub fn supported_operators() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
     FAMILIES.iter().copied().flatten().map(|operator| (operator.name, operator.attributes))
 }
@@ -93,5 +97,8 @@ pub(crate) fn find(node: &proto::Node) -> Option<&'static Operator> {
     static BY_NAME: LazyLock<FxHashMap<&str, &Operator>> = LazyLock::new(|| {
         FAMILIES.iter().copied().flatten().map(|operator| (operator.name, operator)).collect()
     });
+    if node.domain == microsoft::DOMAIN {
+        return microsoft::OPERATORS.iter().find(|operator| operator.name == node.operator);
+    }
     BY_NAME.get(&*node.operator).copied().filter(|_| proto::is_standard(&node.domain))
 }

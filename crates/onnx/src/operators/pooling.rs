@@ -11,7 +11,7 @@ use crate::import::Node;
 
 operators! { |n|
     "MaxPool" ["auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "storage_order", "strides"] => max_pool(n)?;
-    "AveragePool" ["auto_pad", "ceil_mode", "count_include_pad", "dilations", "kernel_shape", "pads", "strides"] => average_pool(n)?;
+    "AveragePool" ["auto_pad", "ceil_mode", "count_include_pad", "dilations", "kernel_shape", "pads", "strides"] => average_pool(n, n.input(0)?)?;
     "LpPool" ["auto_pad", "ceil_mode", "dilations", "kernel_shape", "p", "pads", "strides"] => {
         let sum = Pool { role: PoolRole::Sum, axes: windows(n)? };
         p_norm(n.input(0)?, n.int("p")?.unwrap_or(2), |powers| powers.apply(sum))?
@@ -25,7 +25,7 @@ operators! { |n|
     "MaxUnpool" ["kernel_shape", "pads", "strides"] => max_unpool(n)?;
 }
 
-fn whole_image(n: &Node<'_, '_>) -> Check<Axes> {
+pub(super) fn whole_image(n: &Node<'_, '_>) -> Check<Axes> {
     let rank = n.input(0)?.rank();
     ensure!(rank >= 2, "it takes [batch, channels, spatial..]");
     Ok(Keep((2..rank).collect::<Vec<_>>()).into())
@@ -43,7 +43,7 @@ fn windows(n: &Node<'_, '_>) -> Check<Vec<WindowAxis>> {
 /// With `ceil_mode`, the last window may overhang the padding. ONNX counts the overhang as padding,
 /// and PyTorch doesn't. PyTorch's exports must be right, so ONNX's rule holds only for dilated
 /// windows, which PyTorch lacks.
-fn average_pool<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+pub(super) fn average_pool<'g>(n: &Node<'_, 'g>, x: Var<'g>) -> Check<Var<'g>> {
     let (mut axes, count_padding) = (windows(n)?, n.flag("count_include_pad", false)?);
     if count_padding && axes.iter().any(|axis| axis.dilation > 1) {
         for axis in &mut axes {
@@ -51,7 +51,7 @@ fn average_pool<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
             axis.pad_after = axis.pad_after.greatest(end - &axis.input);
         }
     }
-    Ok(n.input(0)?.apply(AveragePool { axes, count_padding }))
+    Ok(x.apply(AveragePool { axes, count_padding }))
 }
 
 /// The greatest elements, and their positions in the whole flattened input.

@@ -1,10 +1,12 @@
-//! Linear quantization, in plain arithmetic. Sums of products of codes are exact in `f64`.
+//! Between floats and codes. With constant scales these are the graph's own operations, round which
+//! [`pairs`] finds those on codes. With others they are plain arithmetic.
 
-use seafan_graph::{Check, Var, ensure};
-use seafan_tensor::DType;
+use seafan_graph::quantized::Encoding;
+use seafan_graph::{Check, Var, ensure, refuse};
+use seafan_tensor::{DType, Quantization, Tensor};
 
-use super::convolution::{biased, convolve};
 use super::indexing::along;
+use super::pairs;
 use crate::import::Node;
 use crate::tensors;
 
@@ -13,88 +15,119 @@ operators! { |n|
     "QuantizeLinear" ["axis", "block_size", "output_dtype", "precision", "saturate"] => quantize(n)?;
     "DequantizeLinear" ["axis", "block_size", "output_dtype"] => dequantize(n)?;
     "DynamicQuantizeLinear" => quantize_dynamically(n.input(0)?);
-    "MatMulInteger" => wrapped(centred(n, 0, 2, Role::Rows)?.matmul(centred(n, 1, 3, Role::Columns)?));
-    "ConvInteger" ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] =>
-        wrapped(convolve(n, centred(n, 0, 2, Role::Whole)?, centred(n, 1, 3, Role::Filters)?)?);
-    "QLinearMatMul" => {
-        let sums = centred(n, 0, 2, Role::Rows)?.matmul(centred(n, 3, 5, Role::Columns)?);
-        requantize(n, sums, Role::Rows.spread(n.input(1)?, sums)? * Role::Columns.spread(n.input(4)?, sums)?)?
-    };
-    "QLinearConv" ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] => {
-        let sums = convolve(n, centred(n, 0, 2, Role::Whole)?, centred(n, 3, 5, Role::Filters)?)?.check()?;
-        let scale = Role::Whole.spread(n.input(1)?, sums)? * Role::Channels.spread(n.input(4)?, sums)?;
-        requantize(n, biased(sums, n.optional(8)?.map(|bias| bias.cast(DType::F64))), scale)?
-    };
 }
 
-/// What each entry of a vector of scales or zero points belongs to.
+/// The value of `var`, if no input and no state has a part in it.
+pub(super) fn constant(var: Var<'_>) -> Option<Tensor> {
+    var.check().ok()?.as_constant().or_else(|| {
+        var.graph().function(&[], &[var], &[]).ok().filter(|own| own.states().next().is_none())?;
+        var.eval().ok()
+    })
+}
+
+/// The scales and zero points of a tensor, as a node gives them.
 #[derive(Clone, Copy)]
-enum Role {
-    Whole,
-    Rows,
-    Columns,
-    Filters,
-    Channels,
+pub(super) struct Parameters<'g> {
+    pub scale: Var<'g>,
+    pub zero: Var<'g>,
+    /// The axis along which they vary, if there are several.
+    pub axis: isize,
+    /// How many positions along it share them, or 0 if all the other axes do.
+    block: usize,
 }
 
-impl Role {
-    /// `parameter`, shaped to broadcast against `x`.
-    fn spread<'g>(self, parameter: Var<'g>, x: Var<'g>) -> Check<Var<'g>> {
-        let axis = match self {
-            _ if parameter.ty().count() == Some(1) => return Ok(parameter.reshape([0; 0])),
-            Role::Whole => return Ok(parameter.reshape([0; 0])),
-            Role::Rows | Role::Columns if parameter.rank() > 1 => return Ok(parameter),
-            Role::Rows => -2,
-            Role::Columns => -1,
-            Role::Filters => 0,
-            Role::Channels => 1,
+impl<'g> Parameters<'g> {
+    /// The input `first` and the next one, which is by default a 0 of `dtype`.
+    pub fn at(n: &Node<'_, 'g>, first: usize, dtype: DType) -> Check<Self> {
+        let zero = n.optional(first + 1)?.unwrap_or_else(|| n.g.scalar(dtype, 0));
+        Parameters::new(n.input(first)?, zero)
+    }
+
+    pub fn new(scale: Var<'g>, zero: Var<'g>) -> Check<Self> {
+        let mut known = constant(scale).into_iter().flat_map(|all| all.to_vec::<f64>());
+        if let Some(bad) = known.find(|scale| !(scale.is_finite() && *scale > 0.0)) {
+            refuse!("a scale must be positive and finite, not {bad}");
+        }
+        Ok(Parameters { scale, zero, axis: 1, block: 0 })
+    }
+
+    pub fn along(self, axis: isize) -> Self {
+        Parameters { axis, ..self }
+    }
+
+    /// Those of a `QuantizeLinear` or a `DequantizeLinear`.
+    fn of(n: &Node<'_, 'g>, dtype: DType) -> Check<Self> {
+        let (axis, block) = (n.axis("axis", 1)?, n.count("block_size")?.unwrap_or(0));
+        Ok(Parameters { axis, block, ..Parameters::at(n, 1, dtype)? })
+    }
+
+    /// Them as the encoding of something with the shape of `x`, if they are constants that can be.
+    pub fn encoding(&self, x: Var<'g>) -> Option<Encoding> {
+        let dtype = self.zero.dtype();
+        if self.scale.dtype() != DType::F32 || !matches!(dtype, DType::I8 | DType::U8 | DType::I32)
+        {
+            return None;
+        }
+        let (scales, zeros) = (constant(self.scale)?, constant(self.zero)?);
+        let quantization = match (scales.to_vec(), &zeros.to_vec()[..]) {
+            (scales, &[zero]) if scales.len() == 1 => Quantization::per_tensor(scales[0], zero),
+            _ if self.block > 0 || self.scale.rank() != 1 || self.zero.rank() > 1 => return None,
+            (scales, zeros) => {
+                let axis = x.axis(self.axis).ok()?;
+                x.shape()[axis].size().filter(|&size| size == scales.len() && size > 0)?;
+                let zeros =
+                    if let &[zero] = zeros { vec![zero; scales.len()] } else { zeros.into() };
+                Quantization::per_axis(axis, scales, zeros)
+            }
         };
-        per_axis(parameter, x, axis)
+        Some(Encoding { dtype, quantization: quantization.ok()?.into() })
+    }
+
+    /// The scale or the zero point of each element of `x`.
+    fn spread(&self, parameter: Var<'g>, x: Var<'g>) -> Check<Var<'g>> {
+        match (self.axis, self.block) {
+            _ if parameter.ty().count() == Some(1) => Ok(parameter.reshape([0; 0])),
+            (axis, 0) => per_axis(parameter, x, axis),
+            (axis, block) => {
+                let blocks = (x.dim(axis) + (block - 1)) / block;
+                parameter.shape().unify(&x.shape().with(x.axis(axis)?, blocks))?;
+                Ok(parameter.take(axis, x.graph().arange(x.dim(axis)) / block as i64))
+            }
+        }
+    }
+
+    /// The codes of `x`, which is divided by the scale in `precision`.
+    pub fn quantize(&self, x: Var<'g>, precision: DType) -> Check<Var<'g>> {
+        let x = x.check()?.cast(precision);
+        let has_encoding = precision == DType::F32 && self.zero.dtype().size() == 1;
+        if let Some(encoding) = self.encoding(x).filter(|_| has_encoding) {
+            return Ok(pairs::quantize(x, encoding));
+        }
+        to_codes(x / self.spread(self.scale, x)?.cast(precision), self.spread(self.zero, x)?)
+    }
+
+    /// The values of `codes`, in `f32` or wider.
+    pub fn dequantize(&self, codes: Var<'g>) -> Check<Var<'g>> {
+        if let Some(encoding) = self.encoding(codes).filter(|own| own.dtype == codes.dtype()) {
+            return Ok(codes.encoded(&encoding).dequantize());
+        }
+        let scale = self.spread(self.scale, codes)?.widened()?;
+        let zero = self.spread(self.zero, codes)?;
+        Ok((codes.cast(scale.dtype()) - zero.cast(scale.dtype())) * scale)
     }
 }
 
-fn per_axis<'g>(vector: Var<'g>, x: Var<'g>, axis: isize) -> Check<Var<'g>> {
+pub(super) fn per_axis<'g>(vector: Var<'g>, x: Var<'g>, axis: isize) -> Check<Var<'g>> {
     let axis = x.check()?.axis(axis)?;
     vector.shape().unify(&x.shape()[axis..=axis].into())?;
     Ok(along(vector, axis, x.rank()))
 }
 
-/// The input `codes` less the input `zero`, in `f64`.
-fn centred<'g>(n: &Node<'_, 'g>, codes: usize, zero: usize, role: Role) -> Check<Var<'g>> {
-    let x = n.input(codes)?;
-    ensure!(x.dtype().is_integer() && x.dtype().size() == 1, "it takes 8-bit integers");
-    let x = x.cast(DType::F64);
-    n.optional(zero)?.map_or(Ok(x), |zero| Ok(x - role.spread(zero.cast(DType::F64), x)?))
-}
-
-fn wrapped(sums: Var<'_>) -> Var<'_> {
-    sums.cast(DType::I64).cast(DType::I32)
-}
-
 /// Rounds, adds the zero point and saturates to its type.
-fn to_codes<'g>(scaled: Var<'g>, zero: Var<'g>) -> Check<Var<'g>> {
+pub(super) fn to_codes<'g>(scaled: Var<'g>, zero: Var<'g>) -> Check<Var<'g>> {
     ensure!(zero.dtype().is_integer(), "codes must be integers");
     let rounded = scaled.widened()?.round();
     Ok((rounded + zero.cast(rounded.dtype())).cast(zero.dtype()))
-}
-
-fn requantize<'g>(n: &Node<'_, 'g>, sums: Var<'g>, scale: Var<'g>) -> Check<Var<'g>> {
-    let multiplier = scale / Role::Whole.spread(n.input(6)?, sums)?;
-    to_codes(sums * multiplier.cast(DType::F64), Role::Whole.spread(n.input(7)?, sums)?)
-}
-
-/// The scale or the zero point of each element of the first input.
-fn for_each_element<'g>(n: &Node<'_, 'g>, parameter: Var<'g>) -> Check<Var<'g>> {
-    let (x, axis) = (n.input(0)?, n.axis("axis", 1)?);
-    match n.count("block_size")?.unwrap_or(0) {
-        _ if parameter.ty().count() == Some(1) => Ok(parameter.reshape([0; 0])),
-        0 => per_axis(parameter, x, axis),
-        block => {
-            let blocks = (x.dim(axis) + (block - 1)) / block;
-            parameter.shape().unify(&x.shape().with(x.axis(axis)?, blocks))?;
-            Ok(parameter.take(axis, n.g.arange(x.dim(axis)) / block as i64))
-        }
-    }
 }
 
 /// An element type that the attribute `name` gives, unless it is 0.
@@ -103,23 +136,20 @@ fn declared_type(n: &Node<'_, '_>, name: &str) -> Check<Option<DType>> {
 }
 
 fn quantize<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
-    let (scale, declared) = (for_each_element(n, n.input(1)?)?, declared_type(n, "output_dtype")?);
-    let zero = n.optional(2)?.unwrap_or(n.g.scalar(declared.unwrap_or(DType::U8), 0));
+    let declared = declared_type(n, "output_dtype")?;
+    let own = Parameters::of(n, declared.unwrap_or(DType::U8))?;
     ensure!(
-        declared.is_none_or(|dtype| dtype == zero.dtype()),
+        declared.is_none_or(|dtype| dtype == own.zero.dtype()),
         "`output_dtype` differs from the zero point's type"
     );
-    let natural = if scale.dtype().is_float() { scale.dtype() } else { DType::F64 };
-    let precision = declared_type(n, "precision")?.unwrap_or(natural);
-    to_codes(n.input(0)?.cast(precision) / scale.cast(precision), for_each_element(n, zero)?)
+    let natural = if own.scale.dtype().is_float() { own.scale.dtype() } else { DType::F64 };
+    own.quantize(n.input(0)?, declared_type(n, "precision")?.unwrap_or(natural))
 }
 
 fn dequantize<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
-    let (x, scale) = (n.input(0)?, for_each_element(n, n.input(1)?)?);
-    let zero = for_each_element(n, n.optional(2)?.unwrap_or(n.g.scalar(x.dtype(), 0)))?;
-    let wide = scale.widened()?;
-    let y = (x.cast(wide.dtype()) - zero.cast(wide.dtype())) * wide;
-    Ok(y.cast(declared_type(n, "output_dtype")?.unwrap_or(scale.dtype())))
+    let codes = n.input(0)?;
+    let own = Parameters::of(n, codes.dtype())?;
+    Ok(own.dequantize(codes)?.cast(declared_type(n, "output_dtype")?.unwrap_or(own.scale.dtype())))
 }
 
 /// The codes, the scale and the zero point that spread the range of `x`, and 0, over a byte.

@@ -128,7 +128,7 @@ fn of_input(operator: &str, slot: usize, results: Uses) -> Uses {
         )
         | ("ArgMax" | "ArgMin" | "Floor" | "Ceil" | "Round" | "Sign" | "NonMaxSuppression", _)
         | ("RandomNormalLike" | "RandomUniformLike" | "Bernoulli" | "Multinomial", _)
-        | ("DequantizeLinear" | "QLinearConv" | "QLinearMatMul", _)
+        | ("DequantizeLinear" | "QLinearConv" | "QLinearMatMul" | "QGemm", _)
         | ("Resize" | "Upsample" | "Pad" | "Clip" | "QuantizeLinear" | "RotaryEmbedding", 1..)
         | ("SoftmaxCrossEntropyLoss" | "NegativeLogLikelihoodLoss" | "RoiAlign", 1..)
         | ("Where", 0) => Uses::empty(),

@@ -67,9 +67,9 @@ fn names_and_free_sizes_are_kept() {
     let outputs: Vec<_> = outputs.values().map(Tensor::to_vec::<f32>).collect();
     assert_eq!(outputs, [[5.0, 10.0], [1.0, 2.0], [0.0, 0.0], [5.0, 10.0]]);
 
-    for name in ["", "an input / ü"] {
+    for (name, problem) in [("", "an empty name"), ("an input / ü", "a different value")] {
         let error = to_bytes([x], [(name, y)]).unwrap_err().to_string();
-        assert!(error.contains("a name of its own"), "{error}");
+        assert!(error.contains(problem), "{error}");
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod files;
 mod free_sizes;
+mod quantized;
 mod round_trip;
 
 seafan_suite::tests!([round_trip::RoundTrip]);

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use seafan_graph::composites::Uniform;
-use seafan_graph::primitives::{Bitcast, Read};
+use seafan_graph::primitives::{Bitcast, Constant, Read};
+use seafan_graph::quantized::{Output, Quantize, Quantized, Rounding};
 use seafan_graph::{Compiler, Device, Function, Graph, Interpreter, LockedStates, Plan, Program};
-use seafan_graph::{Report, Result, State, Value, Var};
+use seafan_graph::{Op, Report, Result, State, Value, Var};
 use seafan_onnx::{Model, Runner};
-use seafan_tensor::{Tensor, TensorView, TensorViewMut};
+use seafan_tensor::{DType, Tensor, TensorView, TensorViewMut};
 
 /// A graph beside its exported form.
 pub struct Exported {
@@ -42,8 +43,28 @@ pub struct RoundTrip;
 /// The states that a function reads are further inputs, and their next values further outputs.
 struct Stateless {
     exported: Exported,
+    /// A quantized function with ONNX's rounding, which is what its file must follow.
+    in_onnx: Option<Program>,
+    /// Whether one of its constants [`may_wrap`].
+    wraps: bool,
     read: Vec<State>,
     updated: Vec<State>,
+}
+
+/// Whether it is a bias that can take sums past 32 bits, which in a file may saturate instead.
+fn may_wrap(bias: &Tensor) -> bool {
+    bias.dtype() == DType::I32 && bias.scalars().any(|own| own.to_i128().abs() > 1 << 30)
+}
+
+fn rounded_as_onnx(function: &Function) -> Result<Function> {
+    function.rewrite(&mut |g, op, operands| {
+        let rounded = |output: &Output| output.clone().rounding(Rounding::Onnx);
+        let op: Op = match op.get::<Quantized>() {
+            Some(own) => Quantized { output: rounded(&own.output), ..own.clone() }.into(),
+            None => Quantize(rounded(&op.get::<Quantize>()?.0)).into(),
+        };
+        Some(g.apply(op, operands).all())
+    })
 }
 
 impl Device for RoundTrip {
@@ -74,8 +95,16 @@ impl Compiler for RoundTrip {
         let inputs = pure.inputs().enumerate();
         let inputs: Vec<_> =
             inputs.map(|(at, own)| g.input_of(&at.to_string(), own.ty.clone())).collect();
+        let outputs = pure.inline(&g, &inputs);
+        let is_quantized =
+            pure.any_node(&|node| node.op.is::<Quantized>() || node.op.is::<Quantize>());
+        let in_onnx = || {
+            g.compile(inputs.clone(), rounded_as_onnx(&pure)?.inline(&g, &inputs)).on(Interpreter)
+        };
         Ok(Box::new(Stateless {
-            exported: Exported::new(&inputs, &pure.inline(&g, &inputs))?,
+            exported: Exported::new(&inputs, &outputs)?,
+            in_onnx: is_quantized.then(in_onnx).transpose()?,
+            wraps: pure.any_node(&|node| node.op.get().is_some_and(|Constant(own)| may_wrap(own))),
             read: function.states().cloned().collect(),
             updated: function.updates().iter().map(|(state, _)| state.clone()).collect(),
         }))
@@ -92,7 +121,21 @@ impl Plan for Stateless {
         let given = inputs.iter().map(|input| Ok(input.to_tensor()?));
         let all = given.chain(self.read.iter().map(|state| states.read(state).fetch()));
         let named = all.enumerate().map(|(at, value)| Ok((at.to_string(), value?)));
-        let results = self.exported.run(&named.collect::<Result<_>>()?)?;
+        let named: BTreeMap<_, _> = named.collect::<Result<_>>()?;
+        let mut results = self.exported.run(&named)?;
+        if let Some(in_onnx) = &mut self.in_onnx {
+            for (actual, expected) in results.iter().zip(in_onnx.run_named(&named)?.iter()) {
+                // A layer that is read back as floats may round a near tie the other way.
+                let slack = i64::from(actual.dtype().size() == 1);
+                let near = |(a, b): (i64, i64)| (a - b).abs() <= slack;
+                let agree = actual.to_vec().into_iter().zip(expected.to_vec()).all(near);
+                assert!(
+                    agree || self.wraps || named.values().any(may_wrap),
+                    "{actual} should be {expected}"
+                );
+            }
+            results = self.exported.original.run_named(&named)?.to_vec();
+        }
         for (output, result) in outputs.iter_mut().zip(&results) {
             output.copy_from(&result.view())?;
         }

@@ -6,6 +6,7 @@ mod models;
 #[allow(dead_code)]
 #[path = "../../src/proto.rs"]
 mod proto;
+mod quantized;
 mod refusals;
 mod sizes;
 mod support;

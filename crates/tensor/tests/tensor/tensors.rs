@@ -98,3 +98,16 @@ fn quantization_needs_positive_scales_and_a_zero_point_for_each() {
     }
     assert_fails(Quantization::per_axis(0, vec![1.0, 2.0], vec![0]), "2 scales but 1");
 }
+
+#[test]
+fn tensors_on_either_side_of_a_huge_page_are_zeroed_aligned_and_copied_whole() {
+    for len in [(3 << 19) - 1, 3 << 19, (2 << 20) + 1, 5 << 20] {
+        let mut tensor = Tensor::zeros(DType::U8, [len]).unwrap();
+        assert!(tensor.bytes().iter().all(|&byte| byte == 0));
+        tensor.bytes_mut()[len - 1] = 7;
+        let mut copy = tensor.clone();
+        copy.bytes_mut()[0] = 1;
+        assert_eq!([copy.bytes().len(), copy.bytes().as_ptr().addr() % 64], [len, 0]);
+        assert_eq!([tensor.bytes()[0], copy.bytes()[len - 1]], [0, 7]);
+    }
+}

@@ -14,7 +14,7 @@ use crate::contraction::buffers::Extent;
 use crate::contraction::convolution::Convolution;
 use crate::contraction::cover::Sorting;
 use crate::contraction::pack::Matrix;
-use crate::contraction::tile::{Ahead, Block, Row, Segment};
+use crate::contraction::tile::{Block, Row, Segment};
 use crate::contraction::tiling::Tiling;
 use crate::{Fault, Kernel, Operands, Threads};
 
@@ -135,6 +135,14 @@ impl WinogradGradient {
                     Window::apply(level, x, windows.skip(term * band), inputs.len());
                     SquareTransposed::apply(level, dy, squares.skip(term * padded), outputs.len());
                 }
+                // Half of the points ask for the next squares of each image.
+                let next = terms.end..terms.end + terms.len();
+                let shape = [inputs.len(), terms.len() * POINTS / 2, outputs.len()];
+                let ahead = [(&self.squares.source, reads[0]), (&self.squares.result, reads[1])]
+                    .map(|(images, start)| {
+                        let rows = self.squares.rows_of(images, start.as_ptr(), next.clone());
+                        self.tiling.ahead_over(rows, shape)
+                    });
                 for point in 0..POINTS {
                     let [a, b, c] = [windows, squares, sums].map(|grid| grid.at(0, point));
                     let block = Block {
@@ -146,7 +154,7 @@ impl WinogradGradient {
                         columns: outputs.len(),
                         segments: &[Segment { a: 0, b: 0, len: terms.len() }],
                         accumulate: terms.start > share.start,
-                        ahead: &Ahead::nothing(b),
+                        ahead: &ahead[2 * point / POINTS],
                     };
                     self.tiling.multiply(&block, &self.rows[..inputs.len()]);
                 }

@@ -202,6 +202,17 @@ impl Winograd {
         let (taps, _) =
             self.taps(buffers.filter, next / self.chunks, next % self.chunks * self.depth);
         let share = POINTS / TAPS;
+        // A filter that stays in the cache leaves the requests to the images: first for the next
+        // block's source, and then for this block's result.
+        let filter_stays = self.shared == Shared::Filter && self.operand_bytes()[0] <= *CACHE_BYTES;
+        let half = [rows.len(), terms * POINTS / 2, self.columns(panel).len()];
+        let images = [
+            (&self.squares.source, buffers.source.as_ptr(), block + 1),
+            (&self.squares.result, buffers.result.start().cast_const(), block),
+        ]
+        .map(|(images, start, block)| {
+            self.tiling.ahead_over(self.squares.rows_of(images, start, self.block(block)), half)
+        });
         for (tap, points) in blocks(0..POINTS, share).enumerate() {
             let ahead = &match self.shared {
                 Shared::Filter => self
@@ -219,7 +230,7 @@ impl Winograd {
                     columns: self.columns(panel).len(),
                     segments: &[Segment { a: 0, b: 0, len: terms }],
                     accumulate: chunk > 0,
-                    ahead,
+                    ahead: if filter_stays { &images[2 * point / POINTS] } else { ahead },
                 };
                 // SAFETY: the caller keeps the same contract.
                 unsafe { self.tiling.multiply(&block, rows) }

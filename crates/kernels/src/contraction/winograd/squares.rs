@@ -80,6 +80,21 @@ impl Squares {
         std::iter::successors(Some(first), next).take(squares.len())
     }
 
+    /// The bytes of the whole rows that these squares reach, in the `images` at `start`.
+    pub fn rows_of(
+        &self,
+        images: &Images,
+        start: *const u8,
+        squares: Range<usize>,
+    ) -> Range<*const u8> {
+        let rows = |square: usize| {
+            let [image, top, _] = self.places(square..square + 1).next().unwrap_or_default();
+            images.grid(start, [image, top, 0])
+        };
+        let height = if images.margin[0] == 0 { SIDE } else { SPAN };
+        rows(squares.start).start..rows(squares.end.saturating_sub(1)).at(height, 0)
+    }
+
     /// Visits the pixels of these squares in the longest runs that there are.
     pub fn each_run(&self, squares: Range<usize>, mut visit: impl FnMut(Range<usize>)) {
         let [height, width] = self.result.shape;

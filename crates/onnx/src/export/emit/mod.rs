@@ -6,6 +6,7 @@ mod sizes;
 use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use seafan_export::check_names;
 use seafan_graph::primitives::{Constant, DefineSize, Read};
 use seafan_graph::{
     Check, Dim, Error, Function, Graph, Node, Problem, Result, State, Type, Value, refuse,
@@ -35,13 +36,8 @@ struct Emitter {
 pub(super) fn main_graph(function: &Function, outputs: &[String]) -> Result<proto::Graph> {
     let mut emitter = Emitter { nodes: vec![Vec::new()], ..Emitter::default() };
     let inputs: Vec<String> = function.inputs().map(|input| input.name.clone()).collect();
-    for name in inputs.iter().chain(outputs) {
-        if name.is_empty() || emitter.names.insert(name.clone(), 0).is_some() {
-            return Err(Error::Invalid(format!(
-                "each input and output needs a name of its own, which `{name}` is not"
-            )));
-        }
-    }
+    check_names(function, outputs)?;
+    emitter.names.extend(inputs.iter().chain(outputs).map(|name| (name.clone(), 0)));
     for input in function.inputs() {
         for (axis, size) in input.ty.shape.iter().enumerate() {
             emitter.sizes.entry(size.clone()).or_insert(Source::Axis(input.name.clone(), axis));
@@ -148,9 +144,10 @@ impl Emitter {
                 vec![String::new(); node.types.len()]
             }));
         }
+        let mut done = FxHashSet::default();
         for (value, output) in function.outputs().iter().zip(outputs) {
             let name = &names[value.node()][value.result()];
-            if name != output {
+            if name != output && done.insert(output) {
                 self.push(encode(&operator("Identity"), vec![name.clone()], vec![output.clone()]));
             }
         }

@@ -1,0 +1,31 @@
+//! `seafan convert`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use seafan::Graph;
+
+use crate::export::Destination;
+use crate::model::Model;
+use crate::output;
+
+/// Writes a float or quantized model as an ONNX or a TFLite file
+#[derive(Args)]
+pub struct Convert {
+    /// An .onnx or .tflite file
+    model: PathBuf,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+impl Convert {
+    pub fn execute(self) -> Result<()> {
+        self.destination.check(&self.model)?;
+        let model = Model::load(&self.model)?;
+        output::protect(&self.destination.output, &model, [&*self.model])?;
+        let g = Graph::new();
+        let built = model.build(&g);
+        self.destination.save(&model, built.inputs(), built.outputs())
+    }
+}

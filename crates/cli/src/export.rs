@@ -1,0 +1,64 @@
+//! The options that say where a model is written, and in which form.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use seafan::{Var, onnx, tflite};
+
+use crate::inputs::has_extension;
+use crate::model::{Model, is_tflite};
+
+#[derive(Args)]
+pub struct Destination {
+    /// The file to write: .onnx or .tflite
+    #[arg(short, long, value_name = "FILE", value_parser = model_file)]
+    pub output: PathBuf,
+    /// In a .tflite file, takes and gives images as NHWC, so that nothing is transposed
+    #[arg(long, alias = "nhwc")]
+    channels_last: bool,
+    /// In a .tflite file, takes and gives 8-bit codes in place of floats
+    #[arg(long)]
+    integer_ports: bool,
+}
+
+/// Parses the name of a file for a model, so that a wrong one is refused before any work.
+fn model_file(text: &str) -> Result<PathBuf> {
+    let path = PathBuf::from(text);
+    let known = ["onnx", "tflite"].iter().any(|kind| has_extension(&path, kind));
+    ensure!(known, "its name should end in .onnx or .tflite");
+    Ok(path)
+}
+
+impl Destination {
+    /// Refuses options that the format lacks, or that don't suit the model in `source`.
+    pub fn check(&self, source: &Path) -> Result<()> {
+        ensure!(
+            !(self.channels_last && is_tflite(source)),
+            "--channels-last is for ONNX models: a TFLite model has its channels last already"
+        );
+        ensure!(
+            has_extension(&self.output, "tflite") || !(self.channels_last || self.integer_ports),
+            "--channels-last and --integer-ports are for .tflite files"
+        );
+        Ok(())
+    }
+
+    /// Writes the graph in the format that the extension names, with the names that `source` has.
+    pub fn save<'g>(
+        &self,
+        source: &Model,
+        inputs: impl IntoIterator<Item = Var<'g>>,
+        outputs: impl IntoIterator<Item = Var<'g>>,
+    ) -> Result<()> {
+        let outputs = source.named(outputs);
+        if has_extension(&self.output, "onnx") {
+            return Ok(onnx::save(&self.output, inputs, outputs)?);
+        }
+        let options = source
+            .tflite_options()
+            .channels_last(self.channels_last)
+            .integer_ports(self.integer_ports);
+        Ok(tflite::save(&self.output, inputs, outputs, &options)?)
+    }
+}

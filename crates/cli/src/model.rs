@@ -1,0 +1,237 @@
+//! A model in either format.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use seafan::graph::quantized::Rounding;
+use seafan::onnx::{self, FileNode, Port, Role, Weight};
+use seafan::prelude::{Graph, Var, Weights};
+use seafan::{nn, tflite};
+
+use crate::inputs::{Tensors, has_extension};
+
+/// Whether a file's name says that it is a TFLite file. Any other is taken for ONNX.
+pub fn is_tflite(path: &Path) -> bool {
+    ["tflite", "lite", "tfl"].iter().any(|extension| has_extension(path, extension))
+}
+
+enum Format {
+    Onnx(onnx::Model),
+    Tflite(tflite::Model),
+}
+
+/// Both formats are described in the terms of the ONNX crate.
+pub struct Model {
+    format: Format,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    weights: Vec<Weight>,
+}
+
+impl From<onnx::Model> for Model {
+    fn from(model: onnx::Model) -> Model {
+        let (inputs, outputs) = (model.inputs().into(), model.outputs().into());
+        Model { inputs, outputs, weights: model.weights().into(), format: Format::Onnx(model) }
+    }
+}
+
+impl From<tflite::Model> for Model {
+    fn from(model: tflite::Model) -> Model {
+        let port = |tflite::Port { name, ty, .. }: &tflite::Port| Port {
+            name: name.clone(),
+            dtype: Some(ty.dtype),
+            shape: Some(ty.shape.clone()),
+        };
+        let [inputs, outputs] =
+            [model.inputs(), model.outputs()].map(|ports| ports.iter().map(port).collect());
+        let weights = model.weights().cloned().map(|state| Weight { state, role: Role::Trainable });
+        Model { inputs, outputs, weights: weights.collect(), format: Format::Tflite(model) }
+    }
+}
+
+impl Model {
+    pub fn load(path: &Path) -> Result<Model> {
+        Model::load_with(path, None)
+    }
+
+    /// A rounding is for a TFLite file only.
+    pub fn load_with(path: &Path, rounding: Option<Rounding>) -> Result<Model> {
+        if is_tflite(path) {
+            return Ok(tflite::Model::load(path)?.rounding(rounding.unwrap_or_default()).into());
+        }
+        ensure!(rounding.is_none(), "--rounding is for .tflite files");
+        Ok(onnx::Model::load(path)?.into())
+    }
+
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The input that has this name in a TFLite file's signature, or else the name itself.
+    pub fn input_name<'a>(&'a self, given: &'a str) -> &'a str {
+        match &self.format {
+            Format::Tflite(model) if self.inputs.iter().all(|port| port.name != given) => {
+                let aliased =
+                    model.inputs().iter().find(|port| port.alias.as_deref() == Some(given));
+                aliased.map_or(given, |port| &port.name)
+            }
+            _ => given,
+        }
+    }
+
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The options for a TFLite file that applications can call as they do this model.
+    pub fn tflite_options(&self) -> tflite::Options {
+        let signature = match &self.format {
+            Format::Onnx(_) => None,
+            Format::Tflite(model) => model.signature().cloned(),
+        };
+        tflite::Options::new().signature(signature.unwrap_or_default())
+    }
+
+    pub fn weights(&self) -> &[Weight] {
+        &self.weights
+    }
+
+    /// The weights that have gradients.
+    pub fn trainable(&self) -> impl Iterator<Item = &Weight> {
+        self.weights
+            .iter()
+            .filter(|own| own.role == Role::Trainable && own.state.dtype().is_float())
+    }
+
+    pub fn external_files(&self) -> Vec<PathBuf> {
+        match &self.format {
+            Format::Onnx(model) => model.external_files(),
+            Format::Tflite(_) => Vec::new(),
+        }
+    }
+
+    pub fn opset(&self) -> Option<i64> {
+        match &self.format {
+            Format::Onnx(model) => model.opset(),
+            Format::Tflite(_) => None,
+        }
+    }
+
+    pub fn producer(&self) -> String {
+        match &self.format {
+            Format::Onnx(model) => model.producer(),
+            Format::Tflite(model) => model.description().into(),
+        }
+    }
+
+    pub fn nodes(&self) -> Vec<FileNode<'_>> {
+        let node = |tflite::FileOperator { name, inputs, outputs }| FileNode {
+            name: outputs[0],
+            operator: name,
+            inputs,
+            outputs,
+        };
+        match &self.format {
+            Format::Onnx(model) => model.nodes().collect(),
+            Format::Tflite(model) => model.operators().map(node).collect(),
+        }
+    }
+
+    pub fn operator_counts(&self) -> BTreeMap<&str, usize> {
+        if let Format::Onnx(model) = &self.format {
+            return model.operator_counts();
+        }
+        let mut counts = BTreeMap::new();
+        self.nodes().iter().for_each(|node| *counts.entry(node.operator).or_default() += 1);
+        counts
+    }
+
+    fn check_trainable(&self) -> Result<()> {
+        ensure!(self.trainable().next().is_some(), "the model has no float weights to train");
+        Ok(())
+    }
+
+    /// The model as `train` takes it. A TFLite file goes through the ONNX exporter.
+    pub fn to_trainable(&self) -> Result<onnx::Model> {
+        self.check_trainable()?;
+        if let Format::Onnx(model) = &self.format {
+            return Ok(model.clone());
+        }
+        let g = Graph::new();
+        let imported = self.build(&g);
+        Ok(onnx::Model::from_bytes(onnx::to_bytes(
+            imported.inputs(),
+            self.named(imported.outputs()),
+        )?)?)
+    }
+
+    /// Pairs the outputs' names with their values.
+    pub fn named<T>(
+        &self,
+        outputs: impl IntoIterator<Item = T>,
+    ) -> impl Iterator<Item = (&String, T)> {
+        self.outputs.iter().map(|port| &port.name).zip(outputs)
+    }
+
+    /// With the file's free sizes.
+    pub fn build<'g>(&self, g: &'g Graph) -> Imported<'g> {
+        match &self.format {
+            Format::Onnx(model) => Imported::Onnx(model.build(g)),
+            Format::Tflite(model) => Imported::Tflite(model.build(g)),
+        }
+    }
+
+    pub fn build_for<'g>(&self, g: &'g Graph, inputs: &Tensors) -> Result<Imported<'g>> {
+        Ok(match &self.format {
+            Format::Onnx(model) => Imported::Onnx(model.build_for(g, inputs)?),
+            Format::Tflite(model) => Imported::Tflite(model.build_for(g, inputs)?),
+        })
+    }
+
+    /// Like [`Model::build_for`], with its weights among `weights`, where an optimizer finds them.
+    pub fn build_to_train<'g>(
+        &self,
+        g: &'g Graph,
+        inputs: &Tensors,
+        weights: &Weights,
+    ) -> Result<Imported<'g>> {
+        self.check_trainable()?;
+        if let Format::Onnx(model) = &self.format {
+            return Ok(Imported::Onnx(model.trainer(weights)?.build_for(g, inputs)?));
+        }
+        for Weight { state, .. } in self.trainable() {
+            weights.adopt(state.name(), state, nn::Role::Trainable)?;
+        }
+        self.build_for(g, inputs)
+    }
+}
+
+/// A [`Model`] that is built in a graph.
+pub enum Imported<'g> {
+    Onnx(onnx::Imported<'g>),
+    Tflite(tflite::Imported<'g>),
+}
+
+impl<'g> Imported<'g> {
+    pub fn inputs(&self) -> Vec<Var<'g>> {
+        match self {
+            Imported::Onnx(own) => own.inputs(),
+            Imported::Tflite(own) => own.inputs(),
+        }
+    }
+
+    pub fn outputs(&self) -> Vec<Var<'g>> {
+        match self {
+            Imported::Onnx(own) => own.outputs(),
+            Imported::Tflite(own) => own.outputs(),
+        }
+    }
+
+    pub fn tensor(&self, name: &str) -> Var<'g> {
+        match self {
+            Imported::Onnx(own) => own.tensor(name),
+            Imported::Tflite(own) => own.tensor(name),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! `seafan quantize`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use seafan::Graph;
+use seafan::quantize::{Calibration, Quantized, Quantizer};
+
+use crate::device::DeviceOptions;
+use crate::export::Destination;
+use crate::inputs::{self, InputFile};
+use crate::model::Model;
+use crate::{output, terminal};
+
+/// Turns a float model into an 8-bit one, and reports each layer's error
+#[derive(Args)]
+pub struct Quantize {
+    /// A float model
+    model: PathBuf,
+    /// A .npz, .safetensors or .npy file of typical inputs, with a row for each example
+    ///
+    /// A few hundred examples are enough. Arrays that are no inputs are ignored. May be repeated.
+    #[arg(short, long, required = true, value_name = "[NAME=]FILE", value_parser = InputFile::parse)]
+    data: Vec<InputFile>,
+    /// Leaves a layer, or a block of layers, in float. The report has the names. May be repeated
+    #[arg(long, value_name = "LAYER")]
+    exclude: Vec<String>,
+    /// How the range of each activation is chosen
+    #[arg(long, value_enum, default_value = "least-error")]
+    calibration: Method,
+    /// The outputs' relative error above which sensitive activations stay in float
+    ///
+    /// With `inf` none do. The default is 0.2 for a model that can be integer throughout, and
+    /// otherwise 0.1.
+    #[arg(long, value_name = "ERROR")]
+    tolerance: Option<f64>,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Method {
+    /// The range with the least squared error, which clips rare outliers
+    LeastError,
+    /// From the least value to the greatest
+    MinMax,
+    /// Leaves out one value in 10,000 at each end
+    Percentile,
+}
+
+impl Quantize {
+    pub fn execute(self) -> Result<()> {
+        self.destination.check(&self.model)?;
+        let model = Model::load(&self.model)?;
+        let sources = self.data.iter().map(|file| &*file.path).chain([&*self.model]);
+        output::protect(&self.destination.output, &model, sources)?;
+        let sample = inputs::read(&self.data, &model)?;
+
+        let g = Graph::new();
+        let float = model.build(&g);
+        let calibration = match self.calibration {
+            Method::LeastError => Calibration::LeastError,
+            Method::MinMax => Calibration::MinMax,
+            Method::Percentile => Calibration::Percentile,
+        };
+        let mut quantizer = Quantizer::new(float.inputs(), float.outputs())
+            .exclude(self.exclude)
+            .calibration(calibration);
+        if let Some(tolerance) = self.tolerance {
+            quantizer = quantizer.tolerance(tolerance);
+        }
+        let Quantized { outputs, mut report } =
+            quantizer.calibrate(&sample, &*self.device.open()?)?;
+
+        let names = model.outputs().iter().map(|port| &port.name);
+        report.outputs.iter_mut().zip(names).for_each(|(own, name)| own.name.clone_from(name));
+        terminal::print(&format!("{report:#}"))?;
+        self.destination.save(&model, float.inputs(), outputs)?;
+        for warning in report.warnings() {
+            writeln!(io::stderr(), "warning: {}", terminal::printable(&warning))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,40 @@
+use crate::support::{Folder, linear, x, y};
+
+#[test]
+fn a_model_gives_the_same_results_in_either_format() {
+    let folder = Folder::with(&linear());
+    for (from, to) in [("model.onnx", "a.tflite"), ("a.tflite", "b.tflite"), ("b.tflite", "c.onnx")]
+    {
+        folder.succeeds(&format!("convert {from} --output {to}"));
+        folder.succeeds(&format!("run {to} --inputs in.npz --output out.npz"));
+        assert_eq!(folder.load("out.npz")["y"], y());
+    }
+}
+
+#[test]
+fn options_that_do_not_fit_are_refused() {
+    let folder = Folder::with(&linear());
+    folder.fails("convert model.onnx --output model.pb", 2, ".onnx or .tflite");
+    folder.fails("convert model.onnx --output model.onnx", 1, "would replace");
+    folder.fails("convert model.onnx --output a.onnx --channels-last", 1, "for .tflite files");
+    folder.fails("convert a.tflite --output b.tflite --channels-last", 1, "for ONNX models");
+    folder.fails(
+        "convert model.onnx --output a.tflite --integer-ports",
+        1,
+        "`y` is computed in floats",
+    );
+    assert!(!folder.path("a.tflite").exists());
+}
+
+#[test]
+fn an_output_may_repeat_an_input_or_another_output() {
+    let folder = Folder::with(&linear().output("x").output("y"));
+    for name in ["new.onnx", "new.tflite"] {
+        for command in ["quantize -d in.npz", "convert"] {
+            folder.call(&format!("{command} model.onnx -o {name}"), 0);
+            folder.succeeds(&format!("run {name} -i in.npz -o out.npz"));
+            assert_eq!(folder.load("out.npz")["x"], x());
+        }
+        assert_eq!(folder.load("out.npz")["y"], y());
+    }
+}

@@ -1,0 +1,111 @@
+//! Attention, and its gradient.
+
+use seafan_compile::{Call, Demands, Order, View};
+use seafan_graph::composites::{Attend, AttendBackward, Masking};
+use seafan_graph::primitives::Broadcast;
+use seafan_graph::{Check, Function, Node, Op, Operation, Result, Type, Var};
+use seafan_kernels::Level;
+use seafan_kernels::contraction::Attention;
+use seafan_tensor::DType;
+
+use crate::kernels::{Chosen, Piece};
+
+/// The kernels give each query a lane, so with fewer than this, plain products are faster.
+const LEAST_QUERIES: usize = 4;
+
+/// Attention or its gradient, with the mask as the kernels read it: floats, with a row for each
+/// key, and not yet broadcast.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Masked {
+    op: Op,
+    results: Vec<Type>,
+}
+
+impl Operation for Masked {
+    fn name(&self) -> &str {
+        self.op.name()
+    }
+
+    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+        Ok(self.results.clone())
+    }
+}
+
+/// The options of attention in either direction.
+fn options(op: &Op) -> Option<Attend> {
+    let op = op.get::<Masked>().map_or(op, |masked| &masked.op);
+    op.get().copied().or(op.get().map(|&AttendBackward(own)| own))
+}
+
+/// Whether the kernels take this operation.
+pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
+    options(op).is_some()
+        && operands[0].dtype == DType::F32
+        && operands[0].shape[operands[0].rank() - 2].size() >= Some(LEAST_QUERIES)
+        && operands[..3].iter().all(|ty| ty.count() > Some(0))
+}
+
+/// Turns each mask of an expanded function into what the kernels read. That is a node of its own,
+/// so layers share it.
+pub(crate) fn arrange_masks(function: Function) -> Result<Function> {
+    if !function.any_node(&|node| options(&node.op).is_some_and(|own| own.masking.is_some())) {
+        return Ok(function);
+    }
+    function.rewrite(&mut |g, op, operands| {
+        let (masking, given) = (options(op)?.masking?, operands[4]);
+        let types: Vec<_> = operands.iter().copied().map(Var::ty).collect();
+        let results = op.types(&types.iter().collect::<Vec<_>>()).ok()?;
+        let source = given.producer::<Broadcast>().map_or(given, |(_, source)| source[0]);
+        let ones = vec![1.into(); given.rank() - source.rank()];
+        let mut mask = source.reshape([&ones, &source.shape()[..]].concat()).t();
+        if masking != Masking::Added {
+            mask = mask.select(g.scalar(DType::F32, 0), f64::NEG_INFINITY);
+        }
+        let operands = [&operands[..4], &[mask], &operands[5..]].concat();
+        Some(g.apply(Masked { op: op.clone(), results }, &operands).all())
+    })
+}
+
+pub(crate) fn demands(node: &Node) -> Option<Demands> {
+    let mut operands = vec![Order::Any; 6];
+    if options(&node.op)?.masking.is_some() {
+        operands[4] = Order::RowMajor;
+    }
+    Some(Demands { operands, ..Demands::new(Order::Any, Order::Any) })
+}
+
+pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+    let own = options(&call.node.op)?;
+    let operand = |index: usize| call.operands[index].layout.clone();
+    let result = |index: usize| call.results[index].as_ref().map(|view: &View| view.layout.clone());
+    let (queries, keys) = (operand(0), operand(1));
+    let mut scores = keys.shape.clone();
+    *scores.last_mut()? = queries.shape[queries.shape.len() - 2];
+    let attention = |result, residual| Attention {
+        queries,
+        keys,
+        values: operand(2),
+        scale: operand(3),
+        mask: own.masking.map(|_| operand(4).broadcast(&scores)),
+        fill: match own.masking {
+            Some(Masking::Filled(fill)) => Some(fill.get() as f32),
+            _ => None,
+        },
+        causal: own.causal,
+        guarded: own.guarded,
+        result,
+        residual,
+    };
+    let kernel =
+        match &call.operands[own.arity()..] {
+            [y, residual, seed] => attention(y.layout.clone(), Some(residual.layout.clone()))
+                .backward(level, seed.layout.clone(), [0, 1, 2].map(result)),
+            _ => attention(result(0)?, result(1)).forward(level),
+        };
+    let (reads, writes) = (call.operands.iter(), call.results.iter().flatten());
+    Some(Chosen::kernel(
+        kernel,
+        reads.map(Piece::whole).collect(),
+        writes.map(Piece::whole).collect(),
+    ))
+}

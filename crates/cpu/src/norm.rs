@@ -1,0 +1,53 @@
+//! Layer norm, and its gradient.
+
+use std::ops::RangeInclusive;
+
+use seafan_compile::{Call, Demands, Order};
+use seafan_graph::composites::{Normalize, NormalizeBackward};
+use seafan_graph::{Node, Op, Type};
+use seafan_kernels::Level;
+use seafan_kernels::norm::LayerNorm;
+use seafan_tensor::DType;
+
+use crate::kernels::{Chosen, Piece};
+
+/// Shorter rows don't fill a vector, and longer ones leave the cache and want pairwise sums.
+const WIDTHS: RangeInclusive<usize> = 16..=8192;
+
+/// The norm in either direction, and the place of `x` among the operands.
+fn options(op: &Op) -> Option<(&Normalize, usize)> {
+    op.get().map(|own| (own, 0)).or(op.get().map(|NormalizeBackward(own)| (own, 1)))
+}
+
+/// Whether it covers the last axes, and its scale and bias have just those.
+pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
+    options(op).is_some_and(|(Normalize { axes, .. }, place)| {
+        let x = &operands[place];
+        let first = x.rank() - axes.len();
+        let row = Type::new(DType::F32, &x.shape[first..]);
+        let is_row = |ty: &Type| ty.count() == row.count() && ty.shape.ends_with(&row.shape);
+        x.dtype == DType::F32
+            && x.count() > Some(0)
+            && axes.iter().copied().eq(first..x.rank())
+            && row.count().is_some_and(|width| WIDTHS.contains(&width))
+            && operands[place + 1..place + 3].iter().all(is_row)
+    })
+}
+
+pub(crate) fn demands(node: &Node) -> Option<Demands> {
+    options(&node.op).map(|_| Demands::new(Order::RowMajor, Order::RowMajor))
+}
+
+pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+    let (own, place) = options(&call.node.op)?;
+    let [all, width] = [place, place + 1].map(|index| call.operands[index].layout.len());
+    let extras = [1, 2].map(|index| call.results[index].is_some());
+    let norm = LayerNorm { rows: all / width, width, epsilon: own.epsilon.get() as f32, extras };
+    let kernel = if place == 0 { norm.forward(level) } else { norm.backward(level) };
+    let (reads, writes) = (call.operands.iter(), call.results.iter().flatten());
+    Some(Chosen::kernel(
+        kernel,
+        reads.map(Piece::dense).collect(),
+        writes.map(Piece::dense).collect(),
+    ))
+}

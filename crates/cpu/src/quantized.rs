@@ -1,0 +1,217 @@
+//! Operations on 8-bit codes. Those with no kernel here run as their bodies, on the others.
+
+use seafan_compile::{Call, Demands, Order};
+use seafan_graph::primitives::{Conv, ConvRole, Span, WindowAxis};
+use seafan_graph::quantized::{Encoding, Kind, Multiplier, Quantized, Rounding, Scaling};
+use seafan_graph::{Check, Dim, Function, Node, Op, Operation, Result, Sampling, Type, Var};
+use seafan_kernels::integer::{
+    self, Codes, Convolution, Factors, Fixed, Rescale, Resize, Scales, Softmax, Sum,
+};
+use seafan_kernels::{Kernel, Level};
+use seafan_tensor::{DType, Layout, Tensor};
+
+use crate::kernels::{Chosen, Piece, number, window};
+
+/// A convolution or a fully connected layer, whose second operand is its packed weights and bias.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Packed {
+    op: Quantized,
+    convolution: Convolution,
+    result: Type,
+}
+
+type Pack = crate::packing::Pack<Convolution>;
+
+impl Operation for Packed {
+    fn name(&self) -> &str {
+        self.op.name()
+    }
+
+    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+        Ok(vec![self.result.clone()])
+    }
+}
+
+pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
+    op.get().is_some_and(|op: &Quantized| match op.kind {
+        Kind::Conv(_) | Kind::Linear => convolution(op, operands).is_some(),
+        Kind::Add | Kind::Sub => {
+            operands[0].shape == operands[1].shape
+                && op.inputs.iter().all(|own| (own.scale() * 256.0).is_finite())
+        }
+        Kind::Resize(ref resize) => {
+            let is_filled =
+                operands[0].count() > Some(0) && resize.size.iter().all(|size| number(size) > 0);
+            is_filled && op.output.rounding != Rounding::Onnx && op.inputs[0] == op.output.encoding
+        }
+        Kind::Curve(_) => true,
+        Kind::Softmax(_) => op.exponentials().is_some() && operands[0].count() > Some(0),
+        _ => false,
+    })
+}
+
+/// A contraction as a kernel's convolution, if it can be one.
+fn convolution(op: &Quantized, operands: &[Type]) -> Option<Convolution> {
+    let [x, bias] = [&operands[0], &operands[2]].map(|ty| ty.shape.sizes().unwrap_or_default());
+    let (groups, mut axes) = match &op.kind {
+        Kind::Conv(Conv { role: ConvRole::Forward, groups, axes }) => (*groups, window(axes)),
+        Kind::Conv(Conv { groups: 1, axes, .. }) => {
+            (1, window(&axes.iter().map(reversed).collect::<Option<Vec<_>>>()?))
+        }
+        Kind::Linear => (1, Vec::new()),
+        _ => return None,
+    };
+    axes.resize(axes.len().max(2), seafan_kernels::WindowAxis::plain(1));
+    let (zeros, [image, filter]) =
+        (op.inputs[1].quantization.zero_points(), [0, 1].map(|at| codes(&op.inputs[at])));
+    let own = Convolution {
+        batch: x[0],
+        groups,
+        inputs: x[1],
+        outputs: bias[0],
+        axes: axes.try_into().ok()?,
+        image,
+        filter,
+    };
+    let overflows =
+        matches!(op.scaling(), Scaling::Float(all) if all.iter().any(|own| own.is_infinite()));
+    (own.is_supported() && !overflows && zeros.iter().all(|&zero| zero == filter.zero))
+        .then_some(own)
+}
+
+/// A transposed convolution is an ordinary one, by the flipped filter, of the image spread out.
+fn reversed(axis: &WindowAxis) -> Option<WindowAxis> {
+    let pad_before = (axis.reach() - 1 - &axis.pad_before).size()?.into();
+    let input = (&axis.output - 1) * axis.stride + 1;
+    // Padding that crops most of the spread image would leave it far larger than the result.
+    (number(&input) <= number(&(&axis.input + axis.reach()))).then(|| WindowAxis {
+        input,
+        output: axis.input.clone(),
+        stride: 1,
+        pad_before,
+        ..axis.clone()
+    })
+}
+
+fn codes(encoding: &Encoding) -> Codes {
+    Codes { signed: encoding.dtype.is_signed(), zero: encoding.zero_point() }
+}
+
+/// Makes the packing of each contraction's weights a node, which can then be hoisted.
+pub(crate) fn pack_codes(function: Function, level: Level) -> Result<Function> {
+    if !function.any_node(&|node| node.op.is::<Quantized>()) {
+        return Ok(function);
+    }
+    function.rewrite(&mut |g, op, operands| {
+        let (op, &[mut x, mut filter, bias]): (&Quantized, _) = (op.get()?, operands) else {
+            return None;
+        };
+        let types = [x, filter, bias].map(Var::ty);
+        let convolution = convolution(op, &types)?;
+        if let Kind::Conv(Conv { role: ConvRole::InputGradient, axes, .. }) = &op.kind {
+            let (mut shape, mut spans) = (x.shape(), Span::whole(&x.shape()));
+            for (index, axis) in axes.iter().enumerate() {
+                shape =
+                    shape.with(2 + index, Dim::from((number(&axis.output) - 1) * axis.stride + 1));
+                spans[2 + index].step = axis.stride as isize;
+                filter = filter.flip(2 + index as isize);
+            }
+            (x, filter) =
+                (x.place(spans, shape, op.inputs[0].zero_point()), filter.transpose(0, 1));
+        }
+        while filter.rank() < 4 {
+            filter = filter.unsqueeze(-1);
+        }
+        let packer = convolution.packer(level, &Layout::contiguous(&filter.shape().sizes()?));
+        let packed =
+            g.apply(Pack::new(convolution.clone(), &packer, DType::I32), &[filter, bias]).get(0);
+        let result = op.types(&types.each_ref()).ok()?.pop()?;
+        Some(g.apply(Packed { op: op.clone(), convolution, result }, &[x, packed]).all())
+    })
+}
+
+pub(crate) fn demands(node: &Node) -> Option<Demands> {
+    let order = match node.op.get().map(|op: &Quantized| &op.kind) {
+        Some(Kind::Resize(_)) => Order::ChannelsLast,
+        Some(Kind::Softmax(_)) => Order::RowMajor,
+        Some(_) => Order::Alike,
+        None if node.op.is::<Packed>() => Order::ChannelsLast,
+        None => {
+            let dense = Demands::new(Order::RowMajor, Order::RowMajor);
+            return node
+                .op
+                .is::<Pack>()
+                .then(|| Demands { operands: vec![Order::Any, Order::RowMajor], ..dense });
+        }
+    };
+    Some(Demands::new(order, order))
+}
+
+pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+    let (op, result) = (&call.node.op, call.results[0].as_ref()?);
+    let mut reads: Vec<_> = call.operands.iter().map(Piece::dense).collect();
+    let kernel = if let Some(Pack { reader, .. }) = op.get() {
+        reads[0] = Piece::whole(&call.operands[0]);
+        reader.packer(level, &call.operands[0].layout).kernel
+    } else if let Some(Packed { op, convolution, .. }) = op.get() {
+        convolution.kernel(level, (!op.gives_sums()).then(|| rescale(op)).as_ref())
+    } else {
+        unpacked(op.get()?, &call.operands[0].layout.shape, level)?
+    };
+    Some(Chosen::kernel(kernel, reads, vec![Piece::dense(result)]))
+}
+
+fn fixed(Multiplier { mantissa, exponent }: Multiplier) -> Fixed {
+    Fixed { mantissa, exponent }
+}
+
+fn bounds(op: &Quantized) -> [i32; 2] {
+    <[i64; 2]>::from(op.output.range().into_inner()).map(|code| code as i32)
+}
+
+fn rescale(op: &Quantized) -> Rescale {
+    let factors = match op.scaling() {
+        Scaling::Twice(all) => Factors::Twice(all.into_iter().map(fixed).collect()),
+        Scaling::Once(all) => Factors::Once(all),
+        Scaling::Float(all) => Factors::Float(all),
+    };
+    Rescale { factors, codes: codes(&op.output.encoding), bounds: bounds(op) }
+}
+
+/// The kernel of an operation with no weights, whose first operand has this shape.
+fn unpacked(op: &Quantized, shape: &[usize], level: Level) -> Option<Box<dyn Kernel>> {
+    let (x, y, len, bounds) =
+        (&op.inputs[0], &op.output.encoding, shape.iter().product(), bounds(op));
+    Some(match (&op.kind, shape) {
+        (Kind::Add | Kind::Sub, _) => {
+            let all = [x, &op.inputs[1], y];
+            let scales = match op.output.rounding {
+                Rounding::Onnx => Scales::Float(all.map(Encoding::scale)),
+                _ => Scales::Fixed(Quantized::SUM_BITS as u32, op.sum_multipliers().map(fixed)),
+            };
+            Sum { len, subtracts: op.kind == Kind::Sub, codes: all.map(codes), scales, bounds }
+                .kernel(level)
+        }
+        (Kind::Resize(resize), &[batch, channels, height, width]) => {
+            let sampling = match resize.sampling {
+                Sampling::Asymmetric => integer::Sampling::Asymmetric,
+                Sampling::AlignCorners => integer::Sampling::AlignCorners,
+                Sampling::HalfPixel => integer::Sampling::HalfPixel,
+            };
+            let (from, to) = ([height, width], resize.size.each_ref().map(number));
+            Resize { batch, channels, from, to, sampling, signed: x.dtype.is_signed(), bounds }
+                .kernel(level)
+        }
+        (Kind::Softmax(_), &[.., row]) => {
+            let (codes, exponentials) = ([x, y].map(codes), op.exponentials()?);
+            Box::new(Softmax { rows: len / row, len: row, codes, bounds, exponentials })
+        }
+        _ => {
+            // The reference gives the result for each code that there is.
+            let bytes: [u8; 256] = std::array::from_fn(|byte| byte as u8);
+            let all = Tensor::from_bytes(x.dtype, [256], &bytes).ok()?;
+            let table = op.evaluate(&[&all], &[]).ok()?.pop()?;
+            integer::lookup(level, len, table.bytes().try_into().ok()?)
+        }
+    })
+}

@@ -1,0 +1,228 @@
+//! Scaled dot-product attention.
+
+use seafan_tensor::DType;
+
+use crate::{Backward, Check, Dim, Keep, Operation, Real, Shape, Type, Var};
+
+/// The options of [`Var::attention`]. By default every query sees every key, and the scores are
+/// divided by the square root of the queries' width.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Attention<'g> {
+    scale: Option<f64>,
+    mask: Option<Var<'g>>,
+    causal: bool,
+}
+
+impl<'g> Attention<'g> {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Multiplies the scores by `scale` instead.
+    #[must_use]
+    pub fn scale(self, scale: f64) -> Self {
+        Attention { scale: Some(scale), ..self }
+    }
+
+    /// A mask that broadcasts to `[.., queries, keys]`. Floats are added to the scaled scores, and
+    /// booleans are true where a query sees a key.
+    #[must_use]
+    pub fn mask(self, mask: Var<'g>) -> Self {
+        Attention { mask: Some(mask), ..self }
+    }
+
+    /// Lets query number `i` see only the keys up to number `i`.
+    #[must_use]
+    pub fn causal(self) -> Self {
+        Attention { causal: true, ..self }
+    }
+}
+
+/// What a mask does to the scaled scores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Masking {
+    /// It is added to them.
+    Added,
+    /// It is boolean, and this number replaces the scores where it is false.
+    Filled(Real),
+}
+
+/// Takes queries, keys and values with equal leading axes, a scalar scale, and perhaps a mask of
+/// the scores' shape. Gives `softmax(q kᵀ * scale) v`, and then a residual `[.., queries, 2]` that
+/// has no gradient: each query's greatest score, and the reciprocal of the softmax's denominator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Attend {
+    /// What the mask does, if there is one.
+    pub masking: Option<Masking>,
+    /// Whether query `i` sees only the keys up to `i`.
+    pub causal: bool,
+    /// Whether weights that are NaN, as those of a query that sees no key are, become 0.
+    pub guarded: bool,
+}
+
+impl Attend {
+    /// The number of its operands.
+    pub fn arity(self) -> usize {
+        4 + usize::from(self.masking.is_some())
+    }
+
+    fn scores<'g>(self, operands: &[Var<'g>]) -> Var<'g> {
+        let scaled = operands[0].matmul(operands[1].t()) * operands[3];
+        let masked = match self.masking {
+            None => scaled,
+            Some(Masking::Added) => scaled + operands[4],
+            Some(Masking::Filled(fill)) => operands[4].select(scaled, fill.get()),
+        };
+        self.hide_future(masked, f64::NEG_INFINITY)
+    }
+
+    fn hide_future(self, x: Var<'_>, fill: f64) -> Var<'_> {
+        if self.causal { x.positions(-1).less_equal(x.positions(-2)).select(x, fill) } else { x }
+    }
+
+    /// `x`, less the elements whose weights the guard removes.
+    fn guard<'g>(self, weights: Var<'g>, x: Var<'g>) -> Var<'g> {
+        if self.guarded { weights.is_nan().select(0, x) } else { x }
+    }
+
+    /// The gradient of each operand, given `d`, that of the result.
+    fn gradients<'g>(self, d: Var<'g>, operands: &[Var<'g>]) -> Vec<Option<Var<'g>>> {
+        let [q, k, v, scale] = [0, 1, 2, 3].map(|index| operands[index]);
+        let weights = self.scores(operands).softmax(-1);
+        let for_weights = self.guard(weights, d.matmul(v.t()));
+        let for_scores = weights * (for_weights - (for_weights * weights).sum(Keep(-1)));
+        let for_masked = self.hide_future(for_scores, 0.0);
+        let for_scaled = match self.masking {
+            Some(Masking::Filled(_)) => operands[4].select(for_masked, 0),
+            _ => for_masked,
+        };
+        let for_product = for_scaled * scale;
+        vec![
+            Some(for_product.matmul(k)),
+            Some(for_product.t().matmul(q)),
+            Some(self.guard(weights, weights).t().matmul(d)),
+            Some((for_scaled * q.matmul(k.t())).sum_to(scale.shape())),
+            (self.masking == Some(Masking::Added)).then_some(for_masked),
+        ]
+    }
+}
+
+impl Operation for Attend {
+    fn name(&self) -> &str {
+        "attention"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let scores = (operands.len() == self.arity()).then(|| self.scores(operands))?;
+        let (weights, greatest) = (scores.softmax(-1), scores.max(Keep(-1)));
+        let reciprocal = 1.0 / (scores - greatest).exp().sum(Keep(-1));
+        let residual = scores.graph().concat(-1, &[greatest, reciprocal]).stop_gradient();
+        Some(vec![self.guard(weights, weights).matmul(operands[2]), residual])
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        ensure!(operands.len() == self.arity(), "it takes {} operands", self.arity());
+        let dtype = Type::common_dtype(&operands[..4])?;
+        ensure!(dtype.is_float(), "it takes floats: cast the operands");
+        ensure!(operands[3].rank() == 0, "the scale must be a scalar");
+        let [q, k, v] = [0, 1, 2].map(|index| &operands[index].shape[..]);
+        let ([qs @ .., queries, width], [ks @ .., keys, key_width], [vs @ .., values, value_width]) =
+            (q, k, v)
+        else {
+            refuse!("it takes matrices")
+        };
+        width.unify(key_width, "the widths of the queries and the keys")?;
+        keys.unify(values, "the numbers of keys and values")?;
+        let batch = Shape::from(qs).unify(&ks.into())?.unify(&vs.into())?;
+        let rows = |dtype, columns: &Dim| {
+            Type::new(dtype, batch.iter().chain([queries, columns]).collect::<Shape>())
+        };
+        if let Some(masking) = self.masking {
+            let expected = if masking == Masking::Added { dtype } else { DType::Bool };
+            operands[4].unify(&rows(expected, keys))?;
+        }
+        Ok(vec![rows(dtype, value_width), rows(dtype, &2.into())])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        if at.wanted[3..].contains(&true) {
+            return Ok(self.gradients(at.gradient(0), at.operands));
+        }
+        let operands = [at.operands, at.results, &[at.gradient(0)]].concat();
+        let gradients = at.graph().apply(AttendBackward(*self), &operands).take(3);
+        Ok(gradients.into_iter().map(Some).collect())
+    }
+}
+
+/// The gradients of an [`Attend`]'s queries, keys and values. It takes that one's operands, its
+/// two results, and the gradient of the first. A kernel may trust those results. The body starts
+/// again from the operands, so that second derivatives see how they depend on them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AttendBackward(pub Attend);
+
+impl Operation for AttendBackward {
+    fn name(&self) -> &str {
+        "attention_backward"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let (own, &[_, _, d]) = operands.split_at_checked(self.0.arity())? else { return None };
+        self.0.gradients(d, own).into_iter().take(3).collect()
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let Some((own, [y, residual, d])) = operands.split_at_checked(self.0.arity()) else {
+            refuse!("it takes {} operands", self.0.arity() + 3)
+        };
+        let results = self.0.types(own)?;
+        results[0].unify(y)?.unify(d)?;
+        results[1].unify(residual)?;
+        Ok(own[..3].iter().map(|&ty| ty.clone()).collect())
+    }
+}
+
+impl<'g> Var<'g> {
+    /// Scaled dot-product attention of these queries, `[.., queries, width]`, over `keys`,
+    /// `[.., keys, width]`, and their `values`, `[.., keys, any width]`. The leading axes
+    /// broadcast, so heads may share keys. A query that sees no key gives NaN.
+    ///
+    /// ```
+    /// # use seafan_graph::{Attention, Graph};
+    /// # use seafan_tensor::Tensor;
+    /// let g = Graph::new();
+    /// let alike = g.constant(Tensor::new([2, 1], [1.0, 1.0])?);
+    /// let values = g.constant(Tensor::new([2, 1], [2.0, 4.0])?);
+    /// let mixed = alike.attention(alike, values, Attention::new().causal());
+    /// assert_eq!(mixed.eval()?.to_vec::<f64>(), [2.0, 3.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn attention(self, keys: Var<'g>, values: Var<'g>, options: Attention<'g>) -> Var<'g> {
+        let (g, Attention { scale, mask, causal }) = (self.graph(), options);
+        let given: Vec<_> = [self, keys, values].into_iter().chain(mask).collect();
+        g.try_call("attention", &given, || {
+            let mut batch = Shape::default();
+            for x in &given[..3] {
+                ensure!(x.rank() >= 2, "it takes matrices");
+                batch = batch.broadcast(&x.shape()[..x.rank() - 2].into())?;
+            }
+            let spread =
+                |x: Var<'g>, matrix: [Dim; 2]| x.broadcast_to([&batch, &matrix[..]].concat());
+            let mut operands: Vec<_> =
+                given[..3].iter().map(|&x| spread(x, [x.dim(-2), x.dim(-1)])).collect();
+            ensure!(self.dtype().is_float(), "it takes floats: cast the operands");
+            let scale = match scale {
+                Some(scale) => g.scalar(DType::F64, scale),
+                None => 1 / g.size(self.dim(-1).greatest(1)).cast(DType::F64).sqrt(),
+            };
+            operands.push(scale.cast(self.dtype()));
+            operands.extend(mask.map(|mask| spread(mask, [self.dim(-2), keys.dim(-2)])));
+            let masking = mask.map(|mask| match mask.dtype() {
+                DType::Bool => Masking::Filled(f64::NEG_INFINITY.into()),
+                _ => Masking::Added,
+            });
+            Ok(g.apply(Attend { masking, causal, guarded: false }, &operands).get(0))
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Bilinear resizing.
+
+use seafan_tensor::DType;
+
+use crate::operation::exactly;
+use crate::{Check, Dim, Op, Operation, Type, Var};
+
+/// Where in the source the pixels of a resized image lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sampling {
+    /// The first pixels coincide, and the step is the ratio of the sizes.
+    Asymmetric,
+    /// The first pixels coincide, and so do the last.
+    AlignCorners,
+    /// The outer edges coincide, as in PyTorch by default.
+    HalfPixel,
+}
+
+/// Resizes `[batch, channels, height, width]`, from the four nearest pixels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Bilinear {
+    /// The new height and width.
+    pub size: [Dim; 2],
+    /// Where the new pixels lie.
+    pub sampling: Sampling,
+}
+
+impl Bilinear {
+    /// Along a spatial axis: the pixel before each new one and the pixel after, each with its weight.
+    fn neighbours<'g>(&self, x: Var<'g>, axis: usize) -> [(Var<'g>, Var<'g>); 2] {
+        let (g, from, to) = (x.graph(), x.dim(2 + axis as isize), &self.size[axis]);
+        let ratio = |from: Dim, to: Dim| g.size(from).cast(DType::F32) / to.greatest(1);
+        let index = g.arange(to).cast(DType::F32);
+        let place = match self.sampling {
+            Sampling::Asymmetric => index * ratio(from.clone(), to.clone()),
+            Sampling::AlignCorners => index * ratio(&from - 1, to - 1),
+            Sampling::HalfPixel => (index + 0.5) * ratio(from.clone(), to.clone()) - 0.5,
+        };
+        let before = place.floor().maximum(0);
+        let weight = (place - before).cast(x.dtype());
+        let weight = if axis == 0 { weight.unsqueeze(1) } else { weight };
+        let [before, after] =
+            [before, place.ceil()].map(|at| at.cast(DType::I64).minimum(&from - 1));
+        [(before, 1 - weight), (after, weight)]
+    }
+}
+
+impl Operation for Bilinear {
+    fn name(&self) -> &str {
+        "resize_bilinear"
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        let ([x], [height, width]) = (exactly(operands)?, &self.size);
+        ensure!(x.dtype.is_float(), "it takes floats: cast the operand");
+        ensure!(x.rank() == 4, "it takes [batch, channels, height, width]");
+        ensure!(x.shape[2..].iter().all(|size| size.bounds().1 > 0), "the image is empty");
+        Ok(vec![Type::new(x.dtype, x.shape.with(2, height).with(3, width))])
+    }
+
+    /// The terms are in the order of TFLite's reference, whose 8-bit results depend on it.
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let [x] = exactly(operands).ok()?;
+        let [rows, columns] = [0, 1].map(|axis| self.neighbours(x, axis));
+        let terms = columns.into_iter().flat_map(|(column, across)| {
+            rows.map(|(row, down)| x.take(2, row).take(3, column) * down * across)
+        });
+        terms.reduce(|sum, term| sum + term).map(|sum| vec![sum])
+    }
+
+    fn map_sizes(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
+        Some(Bilinear { size: self.size.each_ref().map(map), ..*self }.into())
+    }
+}
+
+impl<'g> Var<'g> {
+    /// Resizes `[batch, channels, height, width]` to this height and width, bilinearly.
+    #[track_caller]
+    pub fn resize_bilinear(self, size: [impl Into<Dim>; 2], sampling: Sampling) -> Var<'g> {
+        self.apply(Bilinear { size: size.map(Into::into), sampling })
+    }
+}

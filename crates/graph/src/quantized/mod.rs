@@ -1,0 +1,272 @@
+//! Arithmetic on 8-bit codes.
+//!
+//! A quantized tensor has its scales and zero points in its type, and views and joins keep them.
+//! Arithmetic is one composite, [`Quantized`], which takes plain codes and names their encodings
+//! itself. Its body, in integer primitives, defines every bit of the result.
+
+mod arithmetic;
+mod contraction;
+mod curves;
+mod encoding;
+pub mod fixed;
+mod methods;
+mod resize;
+mod scaling;
+mod softmax;
+
+pub use encoding::{Activation, Encoding, Output, Rounding};
+pub use scaling::{Multiplier, Scaling, round_away, round_twice};
+use seafan_tensor::DType;
+
+use crate::composites::Bilinear;
+use crate::operation::exactly;
+use crate::primitives::{AveragePool, Conv, ConvRole, Pool, PoolRole, WindowAxis};
+use crate::{Backward, Check, Dim, Graph, Keep, Op, Operation, Real, Type, Var};
+
+/// Turns `f32` values into plain codes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Quantize(pub Output);
+
+/// Turns plain codes into `f32` values.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Dequantize(pub Encoding);
+
+impl Operation for Quantize {
+    fn name(&self) -> &str {
+        "quantize"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let [x] = exactly(operands).ok()?;
+        Some(vec![x.try_call("quantize", || self.0.encode(x))])
+    }
+}
+
+impl Operation for Dequantize {
+    fn name(&self) -> &str {
+        "dequantize"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let [x] = exactly(operands).ok()?;
+        Some(vec![x.try_call("dequantize", || self.0.decode(x))])
+    }
+}
+
+/// A function of each element by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Curve {
+    /// The same value in another encoding, which with an activation is also a ReLU.
+    Identity,
+    /// `1 / (1 + exp(-x))`.
+    Logistic,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `x * clamp(x + 3, 0, 6) / 6`.
+    HardSwish,
+    /// `x`, times this slope where it is negative.
+    LeakyRelu(Real),
+}
+
+/// What a [`Quantized`] operation computes. Images are `[batch, channels, spatial..]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// A convolution or its transpose, of an image, a filter and an `i32` bias.
+    Conv(Conv),
+    /// A fully connected layer, of `[rows, inputs]`, weights `[outputs, inputs]` and an `i32` bias.
+    Linear,
+    /// The sum of two operands, which broadcast.
+    Add,
+    /// Their difference.
+    Sub,
+    /// Their product.
+    Mul,
+    /// The greatest code in each window. The result has the operand's encoding.
+    MaxPool(Vec<WindowAxis>),
+    /// The mean code in each window, without the padding. The result has the operand's encoding.
+    AveragePool(Vec<WindowAxis>),
+    /// The mean over these axes, which are kept.
+    Mean(Vec<usize>),
+    /// The softmax, along the last axis, of this multiple of the operand.
+    Softmax(Real),
+    /// A function of each element.
+    Curve(Curve),
+    /// Bilinear resizing.
+    Resize(Bilinear),
+}
+
+impl Kind {
+    /// The same operation on floats. A bias is a float too.
+    pub fn on_floats<'g>(&self, operands: &[Var<'g>]) -> Check<Var<'g>> {
+        Ok(match (self, operands) {
+            (Kind::Conv(conv), &[x, filter, bias]) => {
+                ensure!(conv.role != ConvRole::FilterGradient, "it has no quantized form");
+                let y = x.graph().apply(conv.clone(), &[x, filter]).get(0).check()?;
+                y + bias.along_channels(y)
+            }
+            (Kind::Linear, &[x, weights, bias]) => {
+                ensure!(x.rank() == 2 && weights.rank() == 2, "it takes matrices");
+                let y = x.matmul(weights.t()).check()?;
+                y + bias.along_channels(y)
+            }
+            (Kind::Add, &[a, b]) => a + b,
+            (Kind::Sub, &[a, b]) => a - b,
+            (Kind::Mul, &[a, b]) => a * b,
+            (Kind::MaxPool(axes), &[x]) => {
+                x.apply(Pool { role: PoolRole::Max, axes: axes.clone() })
+            }
+            (Kind::AveragePool(axes), &[x]) => {
+                x.apply(AveragePool { axes: axes.clone(), count_padding: false })
+            }
+            (Kind::Mean(axes), &[x]) => x.mean(Keep(&axes[..])),
+            (Kind::Softmax(factor), &[x]) => (x * factor.get()).softmax(-1),
+            (Kind::Curve(Curve::Identity), &[x]) => x,
+            (Kind::Curve(Curve::Logistic), &[x]) => x.sigmoid(),
+            (Kind::Curve(Curve::Tanh), &[x]) => x.tanh(),
+            (Kind::Curve(Curve::HardSwish), &[x]) => x.hard_swish(),
+            (Kind::Curve(Curve::LeakyRelu(slope)), &[x]) => x.leaky_relu(slope.get()),
+            (Kind::Resize(resize), &[x]) => x.apply(resize.clone()),
+            _ => refuse!("it doesn't take {} operands", operands.len()),
+        })
+    }
+
+    /// Whether it sums products of an operand and weights, and adds a bias.
+    pub fn is_contraction(&self) -> bool {
+        matches!(self, Kind::Conv(_) | Kind::Linear)
+    }
+}
+
+/// An operation on plain 8-bit codes. [`Graph::quantized`] applies it to quantized tensors.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Quantized {
+    /// What it computes.
+    pub kind: Kind,
+    /// The encoding of each operand but a bias, whose scales are the products of the other two's.
+    pub inputs: Vec<Encoding>,
+    /// How its result becomes codes.
+    pub output: Output,
+}
+
+impl Quantized {
+    /// Whether it gives a contraction's [sums](Output::sums) as they are.
+    pub fn gives_sums(&self) -> bool {
+        self.output.encoding.dtype == DType::I32
+    }
+
+    fn check(&self, operands: &[&Type]) -> Check<()> {
+        let (has_bias, is_byte) =
+            (self.kind.is_contraction(), |dtype| matches!(dtype, DType::I8 | DType::U8));
+        let count = self.inputs.len() + usize::from(has_bias);
+        ensure!(operands.len() == count, "it takes {count} operands, not {}", operands.len());
+        for (index, (encoding, ty)) in self.inputs.iter().zip(operands).enumerate() {
+            ensure!(is_byte(ty.dtype) && ty.dtype == encoding.dtype, "it takes i8 or u8 codes");
+            Type { quantization: Some(encoding.quantization.clone()), ..(*ty).clone() }
+                .validate()?;
+            let channels = self.channel_axis().filter(|_| index == 1);
+            ensure!(
+                encoding.quantization.axis().is_none_or(|axis| Some(axis) == channels),
+                "only the scales of weights may vary, and only along their output channels"
+            );
+        }
+        ensure!(!has_bias || operands[count - 1].dtype == DType::I32, "the bias must be i32");
+        let result = &self.output.encoding;
+        ensure!(
+            is_byte(result.dtype) || has_bias && self.gives_sums(),
+            "its result must be i8 or u8"
+        );
+        ensure!(result.quantization.axis().is_none(), "its result must have a single scale");
+        if let Kind::MaxPool(_) | Kind::AveragePool(_) = self.kind {
+            ensure!(
+                self.inputs.first() == Some(result),
+                "its result must have its operand's encoding"
+            );
+        }
+        Ok(())
+    }
+
+    fn result<'g>(&self, codes: &[Var<'g>]) -> Check<Var<'g>> {
+        match (&self.kind, codes) {
+            (Kind::Conv(_) | Kind::Linear, &[x, weights, bias]) => self.contract(x, weights, bias),
+            (Kind::AveragePool(_) | Kind::Mean(_), &[x])
+                if self.output.rounding == Rounding::Onnx =>
+            {
+                self.mean_to_even(x)
+            }
+            _ if self.output.rounding == Rounding::Onnx => self.through_floats(codes),
+            (Kind::Add | Kind::Sub, &[a, b]) => self.add(a, b),
+            (Kind::Mul, &[a, b]) => self.multiply(a, b),
+            (Kind::MaxPool(_), &[x]) => {
+                Ok(self.output.clamped(self.kind.on_floats(&[x.cast(DType::F32)])?))
+            }
+            (Kind::AveragePool(axes), &[x]) => Ok(self.average(x, axes)),
+            (Kind::Mean(axes), &[x]) => self.mean(x, axes),
+            (&Kind::Curve(curve), &[x]) => self.map(x, curve),
+            (Kind::Softmax(factor), &[x]) if self.exponentials().is_some() => {
+                self.softmax(x, factor.get())
+            }
+            (Kind::Resize(resize), &[x]) if self.inputs[0] == self.output.encoding => {
+                self.resize(x, resize)
+            }
+            _ => self.through_floats(codes),
+        }
+    }
+
+    /// Dequantizes, computes in `f32`, and quantizes.
+    fn through_floats<'g>(&self, codes: &[Var<'g>]) -> Check<Var<'g>> {
+        let floats = self.inputs.iter().zip(codes).map(|(encoding, &own)| encoding.decode(own));
+        self.output.encode(self.kind.on_floats(&floats.collect::<Check<Vec<_>>>()?)?)
+    }
+}
+
+impl Operation for Quantized {
+    fn name(&self) -> &str {
+        match &self.kind {
+            Kind::Conv(Conv { role: ConvRole::Forward, .. }) => "quantized_conv",
+            Kind::Conv(_) => "quantized_conv_transpose",
+            Kind::Linear => "quantized_linear",
+            Kind::Add => "quantized_add",
+            Kind::Sub => "quantized_sub",
+            Kind::Mul => "quantized_mul",
+            Kind::MaxPool(_) => "quantized_max_pool",
+            Kind::AveragePool(_) => "quantized_average_pool",
+            Kind::Mean(_) => "quantized_mean",
+            Kind::Softmax(_) => "quantized_softmax",
+            Kind::Curve(Curve::Identity) => "requantize",
+            Kind::Curve(_) => "quantized_map",
+            Kind::Resize(_) => "quantized_resize",
+        }
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        self.check(operands)?;
+        let g = Graph::new();
+        let floats: Vec<_> =
+            operands.iter().map(|ty| g.input("operand", DType::F32, &ty.shape)).collect();
+        let result =
+            self.kind.on_floats(&floats)?.check().map_err(crate::composites::body::bare)?;
+        Ok(vec![Type::new(self.output.encoding.dtype, result.shape())])
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        Some(vec![operands.first()?.try_call(self.name(), || self.result(operands))])
+    }
+
+    fn backward<'g>(&self, _: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        refuse!("codes have no gradient")
+    }
+
+    fn map_sizes(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
+        let kind = match &self.kind {
+            Kind::Conv(conv) => {
+                Kind::Conv(Conv { axes: WindowAxis::map_sizes(&conv.axes, map), ..*conv })
+            }
+            Kind::MaxPool(axes) => Kind::MaxPool(WindowAxis::map_sizes(axes, map)),
+            Kind::AveragePool(axes) => Kind::AveragePool(WindowAxis::map_sizes(axes, map)),
+            Kind::Resize(resize) => {
+                Kind::Resize(Bilinear { size: resize.size.each_ref().map(map), ..*resize })
+            }
+            _ => return None,
+        };
+        Some(Quantized { kind, ..self.clone() }.into())
+    }
+}

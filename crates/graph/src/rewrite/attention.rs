@@ -1,0 +1,172 @@
+//! Finds attention that is spelled out, as exporters write it, and raises it to the composite.
+//!
+//! The pattern is `softmax(mask(q kᵀ)) v`, with any scalar factors on `q`, `k` or their product,
+//! and perhaps a guard that turns NaN weights into 0. It is raised both before differentiation
+//! and in each program, and the two agree, so a step computes it once.
+
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+use seafan_tensor::DType;
+
+use super::algebra::is;
+use super::numerical::operands_of;
+use super::replay::{Replayed, simplifying_graph};
+use crate::composites::{Attend, AttendBackward, Masking, Softmax};
+use crate::primitives::Elementwise::{self, Add, Div, Mul, NotEqual, Select};
+use crate::primitives::{Broadcast, MatMul};
+use crate::{Function, Node, Result, Shape, Value, Var};
+
+/// Follows a replay, and raises the attention whose scores and weights nothing else reads.
+pub(crate) struct Raiser {
+    /// How many readers each of the old values has.
+    old: FxHashMap<Value, usize>,
+    /// The same for the new values that stand for them.
+    new: FxHashMap<Value, usize>,
+}
+
+impl Raiser {
+    /// For a replay of `nodes`, which yields `roots`, unless there is no softmax among them.
+    pub fn new<'a>(
+        nodes: impl Iterator<Item = &'a Node> + Clone,
+        roots: impl Iterator<Item = Value>,
+    ) -> Option<Raiser> {
+        nodes.clone().find(|node| node.op.is::<Softmax>())?;
+        let mut old = FxHashMap::default();
+        let read = nodes.flat_map(|node| node.operands.iter().copied()).chain(roots);
+        read.for_each(|value| *old.entry(value).or_default() += 1);
+        Some(Raiser { old, new: FxHashMap::default() })
+    }
+
+    /// What is to stand for `old`, which has just been built again as `var`.
+    pub fn visit<'g>(&mut self, old: Value, var: Var<'g>) -> Var<'g> {
+        let readers = self.new.entry(var.value()).or_default();
+        *readers = self.old.get(&old).copied().unwrap_or(0).max(*readers);
+        self.raise(var).unwrap_or(var)
+    }
+
+    fn read_at_most(&self, times: usize, var: Var<'_>) -> bool {
+        self.new.get(&var.value()).is_none_or(|&readers| readers <= times)
+    }
+
+    fn raise<'g>(&self, y: Var<'g>) -> Option<Var<'g>> {
+        let (MatMul, last) = y.producer().filter(|_| y.dtype() == DType::F32)?;
+        let unguarded = unguarded(last[0]);
+        let (weights, guarded) = (unguarded.unwrap_or(last[0]), unguarded.is_some());
+        let (Softmax(axis), scores) = weights.producer()?;
+        // The guard reads the weights three times.
+        let private = self.read_at_most(1, last[0])
+            && self.read_at_most(if guarded { 3 } else { 1 }, weights)
+            && self.read_at_most(1, scores[0]);
+        if axis + 1 != weights.rank() || !private {
+            return None;
+        }
+        let g = y.graph();
+        g.with_origin(&weights.node().origin, &[], || {
+            maskings(scores[0]).into_iter().find_map(|(scaled, mask)| {
+                let mut factors = Vec::new();
+                let product = unscaled(scaled, &mut factors, |_| true);
+                let (MatMul, first) = product.producer()?;
+                (self.read_at_most(1, scaled) && self.read_at_most(1, product)).then_some(())?;
+                // A factor before the product may be there to keep it from overflowing.
+                let [q, k] = [first[0], first[1]]
+                    .map(|x| unscaled(x, &mut factors, |own| is_moderate(own, 12)));
+                let scale = factors.iter().fold(g.scalar(y.dtype(), 1), |scale, &(by, factor)| {
+                    g.apply(by, &[scale, factor.reshape(Shape::default())]).get(0)
+                });
+                let mut operands = vec![q, k.t(), last[1], scale];
+                operands.extend(mask.map(|(_, mask)| mask));
+                let op = Attend { masking: mask.map(|mask| mask.0), causal: false, guarded };
+                g.apply(op, &operands).get(0).check().ok()
+            })
+        })
+    }
+}
+
+/// The `x` in `select(x != x, 0, x)`.
+fn unguarded(var: Var<'_>) -> Option<Var<'_>> {
+    let [condition, zero, x] = operands_of(Select, var)?[..] else { return None };
+    (is(zero, 0.0) && operands_of(NotEqual, condition)? == [x, x]).then_some(x)
+}
+
+/// The ways to read `scores` as other scores, and a mask on them.
+fn maskings(scores: Var<'_>) -> Vec<(Var<'_>, Option<(Masking, Var<'_>)>)> {
+    let fill = |var: Var<'_>| Some(Masking::Filled(var.as_uniform()?.to_f64().into()));
+    match scores.producer::<Elementwise>().as_ref().map(|(own, operands)| (own, &operands[..])) {
+        Some((Add, &[a, b])) => {
+            vec![(a, Some((Masking::Added, b))), (b, Some((Masking::Added, a)))]
+        }
+        Some((Select, &[condition, chosen, other])) => match (fill(chosen), fill(other)) {
+            (_, Some(masking)) => vec![(chosen, Some((masking, condition)))],
+            (Some(masking), _) => vec![(other, Some((masking, !condition)))],
+            _ => Vec::new(),
+        },
+        _ => vec![(scores, None)],
+    }
+}
+
+/// Whether a scalar follows, in so many steps, from sizes and from constants that are near 1.
+fn is_moderate(var: Var<'_>, steps: usize) -> bool {
+    let operands = var.operands();
+    match var.as_uniform() {
+        _ if var.dtype().is_integer() => true,
+        Some(value) => value.to_f64().abs().log2().abs() <= 12.0,
+        None if steps == 0 || operands.is_empty() => false,
+        None => operands.into_iter().all(|operand| is_moderate(operand, steps - 1)),
+    }
+}
+
+/// `var` without its last few scalar factors and divisors that are `wanted`. They join `factors`.
+fn unscaled<'g>(
+    mut var: Var<'g>,
+    factors: &mut Vec<(Elementwise, Var<'g>)>,
+    wanted: fn(Var<'_>) -> bool,
+) -> Var<'g> {
+    let scalar = |mut var: Var<'g>| {
+        while let Some((Broadcast(_), source)) = var.producer() {
+            var = source[0];
+        }
+        (var.ty().count() == Some(1) && wanted(var)).then_some(var)
+    };
+    for _ in 0..3 {
+        let Some((by @ (Mul | Div), operands)) = var.producer() else { break };
+        let Some((rest, factor)) = (scalar(operands[1]).map(|factor| (operands[0], factor)))
+            .or_else(|| Some((operands[1], scalar(operands[0]).filter(|_| by == Mul)?)))
+        else {
+            break;
+        };
+        factors.push((by, factor));
+        var = rest;
+    }
+    var
+}
+
+impl Function {
+    /// The function with its spelled-out attention raised to [`Attend`].
+    pub(crate) fn raise_attention(self) -> Result<Function> {
+        let Some(mut raiser) = Raiser::new(self.nodes().iter(), self.roots()) else {
+            return Ok(self);
+        };
+        // What differentiation raised must be raised here too, whoever else reads its weights, or
+        // all that follows from it would be computed twice.
+        if self.nodes().iter().any(|node| node.op.is::<AttendBackward>()) {
+            raiser.old.clear();
+        }
+        let (g, raiser) = (simplifying_graph(), RefCell::new(raiser));
+        let inputs = self.inputs_in(&g, self.inputs().map(|input| input.ty.clone()).collect());
+        let Replayed { outputs, updates } = self.replay_through(
+            &g,
+            &inputs,
+            &mut |g, op, operands| {
+                // A mask that has folded to zeros since is gone from the spelled-out form.
+                let &own @ Attend { masking: Some(Masking::Added), .. } = op.get()? else {
+                    return None;
+                };
+                is(operands[4], 0.0)
+                    .then(|| g.apply(Attend { masking: None, ..own }, &operands[..4]).all())
+            },
+            &|old, var| raiser.borrow_mut().visit(old, var),
+        );
+        g.function(&inputs, &outputs, &updates)
+    }
+}

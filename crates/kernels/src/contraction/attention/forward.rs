@@ -1,0 +1,190 @@
+//! The result, by the online softmax.
+
+use std::ops::Range;
+
+use fearless_simd::{Simd, SimdBase};
+
+use super::matrix::Matrix;
+use super::multiplier::Multiplier;
+use super::{Head, KEYS, Plan, SHARED_FLOPS, TOGETHER, blocks, carve, check, room};
+use crate::fused::math::exp_of_negatives;
+use crate::level::vectorize;
+use crate::threads::Parts;
+use crate::{Fault, Kernel, Operands, Threads};
+
+/// Enough tasks for threads to even out their loads.
+const TASKS: usize = 48;
+
+pub(super) struct Forward {
+    plan: Plan,
+    /// How many strips a task takes, counted through all heads.
+    each: usize,
+}
+
+impl Forward {
+    pub fn new(plan: Plan) -> Forward {
+        let strips = plan.heads * plan.strips();
+        let each = if plan.flops() < SHARED_FLOPS { strips } else { strips.div_ceil(TASKS) };
+        Forward { plan, each }
+    }
+
+    /// The strip's queries, a block's scores, the result, and the maximum above the sum.
+    fn scratch(&self, lanes: usize) -> [[usize; 2]; 4] {
+        [self.plan.width, KEYS, self.plan.value_width, 2].map(|rows| [rows, lanes])
+    }
+
+    /// Writes the rows of `result` and `residual` for one strip.
+    #[inline(always)]
+    unsafe fn strip<S: Simd>(
+        &self,
+        simd: S,
+        head: &Head,
+        (finite, products): (&mut Option<bool>, &mut Multiplier<4>),
+        queries: Range<usize>,
+        (result, residual): (Matrix, Option<Matrix>),
+        scratch: &mut [u8],
+    ) {
+        let (level, lanes) = (self.plan.level, S::f32s::LEN);
+        let padded = queries.len().next_multiple_of(lanes);
+        let [q, scores, mixed, totals] = carve(scratch, self.scratch(padded));
+        // SAFETY: the caller vouches for the head and holds the strip's rows of the results. The
+        // rest lies in the scratch, and is padded.
+        unsafe {
+            q.pad(simd, level, head.q.rows(queries.clone()).t());
+            for column in (0..padded).step_by(lanes) {
+                q.scale(simd, column, S::f32s::splat(simd, head.scale));
+            }
+            mixed.fill(simd, 0.0);
+            // Finite, so that a block which a query doesn't see makes no NaN.
+            totals.rows(0..1).fill(simd, f32::MIN);
+            totals.rows(1..2).fill(simd, 0.0);
+            let is_finite = || *finite.get_or_insert_with(|| head.is_finite(level));
+            for keys in blocks(head.masks.needed(&queries, is_finite)) {
+                let (own, whole) =
+                    (scores.rows(0..keys.len()), keys.len().next_multiple_of(TOGETHER));
+                products.multiply(own, [head.k.rows(keys.clone()), q], false);
+                head.masks.apply::<S, false>(simd, own, &keys, &queries);
+                scores.rows(keys.len()..whole).fill(simd, f32::NEG_INFINITY);
+                for column in (0..padded).step_by(lanes) {
+                    let shrink = exponentiate(simd, scores.rows(0..whole), totals, column);
+                    mixed.scale(simd, column, shrink);
+                }
+                products.multiply(mixed, [head.v.rows(keys).t(), own], true);
+            }
+            for column in (0..padded).step_by(lanes) {
+                let reciprocal = S::f32s::splat(simd, 1.0) / totals.get(simd, 1, column);
+                totals.set(simd, 1, column, reciprocal);
+                mixed.scale(simd, column, reciprocal);
+            }
+            if self.plan.of.guarded {
+                clear_blind(head.v, totals.columns(queries.len()), mixed);
+            }
+            result.rows(queries.clone()).copy(level, mixed.t());
+            if let Some(residual) = residual {
+                residual.rows(queries).copy(level, totals.t());
+            }
+        }
+    }
+}
+
+/// Replaces one column of vectors with `exp(score - maximum)`, and brings the maximum and the sum
+/// up to date. Gives the factor by which the earlier terms shrink.
+#[inline(always)]
+unsafe fn exponentiate<S: Simd>(simd: S, scores: Matrix, totals: Matrix, column: usize) -> S::f32s {
+    let groups = 0..scores.shape[0] / TOGETHER;
+    // SAFETY: the caller names a column of both padded matrices.
+    unsafe {
+        let before = totals.get(simd, 0, column);
+        let mut terms = [before; TOGETHER];
+        for group in groups.clone() {
+            for (row, greatest) in terms.iter_mut().enumerate() {
+                // This may drop a NaN, which still reaches the sum.
+                *greatest = scores.get(simd, group * TOGETHER + row, column).max(*greatest);
+            }
+        }
+        let greatest = terms[0].max(terms[1]).max(terms[2].max(terms[3]));
+        let [shrink] = exp_of_negatives([before - greatest]);
+        let mut sum = totals.get(simd, 1, column) * shrink;
+        for group in groups {
+            for (row, term) in terms.iter_mut().enumerate() {
+                *term = scores.get(simd, group * TOGETHER + row, column) - greatest;
+            }
+            terms = exp_of_negatives(terms);
+            for (row, &term) in terms.iter().enumerate() {
+                scores.set(simd, group * TOGETHER + row, column, term);
+            }
+            sum += (terms[0] + terms[1]) + (terms[2] + terms[3]);
+        }
+        totals.set(simd, 0, column, greatest);
+        totals.set(simd, 1, column, sum);
+        shrink
+    }
+}
+
+/// Gives weights of 0 to the queries whose weights are NaN, which is so for all of them or none.
+unsafe fn clear_blind(values: Matrix, totals: Matrix, mixed: Matrix) {
+    let mut first = None;
+    // SAFETY: `mixed` has a row for each of the values' columns, and a column for each query.
+    unsafe {
+        for query in (0..totals.shape[1]).filter(|&query| !(*totals.at(1, query)).is_finite()) {
+            for row in 0..mixed.shape[0] {
+                *mixed.at(row, query) = match first {
+                    Some(first) => *mixed.at(row, first),
+                    None => {
+                        (0..values.shape[0]).fold(0.0, |sum, key| sum + 0.0 * *values.at(key, row))
+                    }
+                };
+            }
+            first = Some(query);
+        }
+    }
+}
+
+impl Kernel for Forward {
+    fn describe(&self) -> String {
+        self.plan.describe("attention")
+    }
+
+    fn flops(&self) -> u64 {
+        self.plan.flops()
+    }
+
+    fn scratch_bytes(&self, threads: usize) -> usize {
+        threads * room(&self.scratch(self.plan.strip))
+    }
+
+    fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
+        let (Operands { reads, writes, scratch }, plan) = (operands, &self.plan);
+        check(plan.operands(), reads);
+        check([&plan.of.result].into_iter().chain(&plan.of.residual), writes);
+        let mut writes = writes.iter_mut().map(|buffer| Parts::new(buffer));
+        let (result, residual) = (writes.next().expect("it is checked"), writes.next());
+        let (strips, all) = (plan.strips(), plan.heads * plan.strips());
+        let task = |task: usize, scratch: &mut [u8]| {
+            let own = task * self.each..all.min((task + 1) * self.each);
+            for number in own.start / strips..own.end.div_ceil(strips) {
+                let (head, mut finite) = (plan.head(reads, number), None);
+                let matrix =
+                    |buffer: &Parts<'_, u8>, layout| Matrix::of(buffer.as_ptr(), layout, number);
+                let residual = residual.as_ref().zip(plan.of.residual.as_ref());
+                let results =
+                    (matrix(&result, &plan.of.result), residual.map(|(a, b)| matrix(a, b)));
+                let first = number * strips;
+                let own = own.start.saturating_sub(first)..strips.min(own.end - first);
+                let next = (number + 1).min(plan.heads - 1);
+                let Head { q, k, v, .. } = plan.head(reads, next);
+                let soon = [q, k, v, Matrix::of(result.as_ptr(), &plan.of.result, next)];
+                let mut products = Multiplier::new(plan, soon.map(Some), own.clone());
+                for queries in own.map(|strip| plan.strip(strip)) {
+                    let shared = (&mut finite, &mut products);
+                    // SAFETY: the buffers are checked, and each strip belongs to one task.
+                    vectorize!(plan.level, simd => unsafe {
+                        self.strip(simd, &head, shared, queries, results, scratch)
+                    });
+                }
+            }
+        };
+        threads.run_with_scratch(all.div_ceil(self.each), scratch, self.scratch_bytes(1), task);
+        Ok(())
+    }
+}

@@ -1,0 +1,236 @@
+//! Attention in `f32`, tiled so that the scores never leave the cache.
+//!
+//! A task takes a *strip* of queries, and meets the keys a
+//! block at a time. Scores are held transposed, with a query in each lane. So the keys and the
+//! values are the tiles' left operands, which are read where they lie, and the softmax works down
+//! the rows, with no sum across lanes.
+//!
+//! - `matrix` copies the blocks, and `multiplier` multiplies them;
+//! - `mask` applies the masks, and finds the keys that a strip doesn't see;
+//! - `forward` keeps a running maximum and sum, and rescales what it has when the maximum rises;
+//! - `backward` makes each block's weights again from the final maximum and sum.
+
+mod backward;
+mod forward;
+mod mask;
+mod matrix;
+mod multiplier;
+
+use std::ops::Range;
+
+use seafan_tensor::{DType, Layout};
+
+use super::buffers::Extent;
+use super::tile::Form;
+use super::tiling::Tiling;
+use crate::movement::describe_shape;
+use crate::{Kernel, Level};
+use mask::Masks;
+use matrix::Matrix;
+
+/// The most queries in a strip. Half of it is still a whole number of any vectors.
+const QUERIES: usize = 64;
+
+/// The most keys in a block. Its scores then fit the smallest first-level caches, beside a strip's
+/// queries, and a quarter of it is a whole number of the tallest tiles of any width.
+const KEYS: usize = 96;
+
+/// How many rows of scores go through the exponential together, which hides its latency.
+const TOGETHER: usize = 4;
+
+/// Less arithmetic than this stays on one thread.
+const SHARED_FLOPS: u64 = 100_000;
+
+/// `softmax(q kᵀ * scale) v`. No size is 0, and all layouts have the same leading axes.
+///
+/// Both kernels read the queries, the keys, the values, the scale and any mask, in that order.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    /// `[.., queries, width]`.
+    pub queries: Layout,
+    /// `[.., keys, width]`.
+    pub keys: Layout,
+    /// `[.., keys, value width]`.
+    pub values: Layout,
+    /// The scale, which is one element.
+    pub scale: Layout,
+    /// `[.., keys, queries]`, with a last stride of 0 or 1. It is added to the scores.
+    pub mask: Option<Layout>,
+    /// If given, the mask holds 0 and -∞, and this replaces the scores where it has the latter.
+    pub fill: Option<f32>,
+    /// Whether query `i` sees only the keys up to `i`.
+    pub causal: bool,
+    /// Whether weights that are NaN become 0.
+    pub guarded: bool,
+    /// The result, `[.., queries, value width]`.
+    pub result: Layout,
+    /// `[.., queries, 2]`: each query's greatest score, and the reciprocal of its softmax's
+    /// denominator. The gradient needs them.
+    pub residual: Option<Layout>,
+}
+
+impl Attention {
+    /// The kernel that writes the result, and then the residual if there is one.
+    pub fn forward(self, level: Level) -> Box<dyn Kernel> {
+        Box::new(forward::Forward::new(Plan::new(self, level)))
+    }
+
+    /// The kernel that also reads the result, the residual and the result's gradient `seed`. It
+    /// writes those of the gradients for the queries, the keys and the values that have layouts.
+    pub fn backward(
+        self,
+        level: Level,
+        seed: Layout,
+        gradients: [Option<Layout>; 3],
+    ) -> Box<dyn Kernel> {
+        Box::new(backward::Backward::new(Plan::new(self, level), seed, gradients))
+    }
+}
+
+/// What the two directions share.
+struct Plan {
+    of: Attention,
+    level: Level,
+    lanes: usize,
+    heads: usize,
+    queries: usize,
+    keys: usize,
+    width: usize,
+    value_width: usize,
+    /// The most queries in a strip, which is a whole number of vectors.
+    strip: usize,
+}
+
+/// The operands of one head.
+struct Head {
+    q: Matrix,
+    k: Matrix,
+    v: Matrix,
+    scale: f32,
+    masks: Masks,
+}
+
+impl Plan {
+    fn new(of: Attention, level: Level) -> Plan {
+        let (&[.., keys, value_width], [batch @ .., queries, width]) =
+            (&of.values.shape[..], &of.queries.shape[..])
+        else {
+            panic!("attention takes matrices")
+        };
+        let lanes = Tiling::new(level, DType::F32, Form::Outer, 1).lanes;
+        // Narrower strips follow a short diagonal more closely.
+        let diagonal = of.causal || of.mask.as_ref().is_some_and(mask::varies_by_query);
+        let strip = if diagonal && *queries <= 4 * QUERIES { QUERIES / 2 } else { QUERIES };
+        let plan = Plan {
+            level,
+            lanes,
+            heads: batch.iter().product(),
+            queries: *queries,
+            keys,
+            width: *width,
+            value_width,
+            strip: strip.min(queries.next_multiple_of(lanes)),
+            of,
+        };
+        let (of, queries) = (&plan.of, plan.queries);
+        plan.expect(Some(&of.keys), [keys, plan.width]);
+        plan.expect(Some(&of.values), [keys, value_width]);
+        plan.expect(Some(&of.result), [queries, value_width]);
+        plan.expect(of.residual.as_ref(), [queries, 2]);
+        plan.expect(of.mask.as_ref(), [keys, queries]);
+        assert!(!of.queries.is_empty() && of.scale.len() == 1, "an operand has the wrong size");
+        let lines = |mask: &Layout| !mask::varies_by_query(mask) || mask.strides.last() == Some(&1);
+        assert!(of.mask.as_ref().is_none_or(lines), "a mask's queries are not contiguous");
+        plan
+    }
+
+    /// Panics unless the layout holds a matrix of this shape for each head.
+    fn expect(&self, layout: Option<&Layout>, matrix: [usize; 2]) {
+        let batch = &self.of.queries.shape[..self.of.queries.shape.len() - 2];
+        let fits = |own: &Layout| !own.is_empty() && own.shape[..] == [batch, &matrix].concat();
+        assert!(layout.is_none_or(fits), "an operand has the wrong shape");
+    }
+
+    fn describe(&self, name: &str) -> String {
+        let shape = describe_shape(&[self.heads, self.queries, self.keys, self.width]);
+        let causal = if self.of.causal { ", causal" } else { "" };
+        format!("{name} {shape}{causal}{}", if self.of.mask.is_some() { ", masked" } else { "" })
+    }
+
+    /// The arithmetic of the two forward products, with nothing skipped.
+    fn flops(&self) -> u64 {
+        let sizes = [2, self.heads, self.queries, self.keys, self.width + self.value_width];
+        sizes.iter().fold(1, |flops, &size| flops.saturating_mul(size as u64))
+    }
+
+    fn strips(&self) -> usize {
+        self.queries.div_ceil(self.strip)
+    }
+
+    /// The queries of a strip.
+    fn strip(&self, number: usize) -> Range<usize> {
+        number * self.strip..self.queries.min((number + 1) * self.strip)
+    }
+
+    /// The layouts of the operands that both kernels read.
+    fn operands(&self) -> impl Iterator<Item = &Layout> {
+        let Attention { queries, keys, values, scale, mask, .. } = &self.of;
+        [queries, keys, values, scale].into_iter().chain(mask)
+    }
+
+    /// One head, in buffers that have been [checked](check).
+    fn head(&self, reads: &[&[u8]], head: usize) -> Head {
+        let of = &self.of;
+        let matrix = |index: usize, layout| Matrix::of(reads[index].as_ptr(), layout, head);
+        let masks = Masks {
+            given: of.mask.as_ref().map(|mask| matrix(4, mask)),
+            fill: of.fill,
+            causal: of.causal,
+            keys: self.keys,
+        };
+        let scale = bytemuck::pod_read_unaligned(&reads[3][4 * of.scale.offset..][..4]);
+        let (q, k, v) = (matrix(0, &of.queries), matrix(1, &of.keys), matrix(2, &of.values));
+        Head { q, k, v, scale, masks }
+    }
+}
+
+impl Head {
+    /// Whether hidden keys add exactly nothing: no score is infinite or NaN, and no value is.
+    ///
+    /// # Safety
+    ///
+    /// The matrices must be readable.
+    unsafe fn is_finite(&self, level: Level) -> bool {
+        // SAFETY: the caller keeps the same contract.
+        let [q, k, v] = [self.q, self.k, self.v].map(|x| unsafe { x.squares(level) });
+        (q * self.scale * self.scale + k + v).is_finite()
+    }
+}
+
+/// Panics unless each buffer holds its layout.
+fn check<'a>(layouts: impl Iterator<Item = &'a Layout>, buffers: &[impl AsRef<[u8]>]) {
+    for (index, layout) in layouts.enumerate() {
+        Extent::of(layout, size_of::<f32>()).read(buffers[index].as_ref());
+    }
+}
+
+/// `keys` in even blocks.
+fn blocks(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let even = keys.len().div_ceil(keys.len().div_ceil(KEYS).max(1));
+    let len = even.max(1).next_multiple_of(KEYS / 4);
+    keys.clone().step_by(len).map(move |start| start..keys.end.min(start + len))
+}
+
+/// The bytes of scratch that dense matrices of these shapes take.
+fn room(shapes: &[[usize; 2]]) -> usize {
+    shapes.iter().map(|[rows, columns]| (4 * rows * columns).next_multiple_of(64)).sum()
+}
+
+/// Lays those matrices out in `scratch`.
+fn carve<const N: usize>(mut scratch: &mut [u8], shapes: [[usize; 2]; N]) -> [Matrix; N] {
+    Extent::scratch(room(&shapes)).read(scratch);
+    shapes.map(|shape| {
+        let own = scratch.split_off_mut(..room(&[shape])).expect("the length is checked");
+        Matrix { start: own.as_mut_ptr().cast(), strides: [shape[1] as isize, 1], shape }
+    })
+}

@@ -1,0 +1,106 @@
+//! Products of blocks, between whose tiles the next head is fetched.
+//!
+//! A head is usually a narrow band of a wide matrix. The processor doesn't foresee such short
+//! rows, and waiting for them one by one would take a third of the time.
+
+use std::ops::Range;
+
+use super::Plan;
+use super::matrix::{Matrix, SIZE};
+use crate::Level;
+use crate::contraction::tile::{self, Ahead, Block, Form, MAX_ROWS, Right, Row, Segment};
+use crate::contraction::vector::prefetch;
+
+/// The elements in a cache line.
+const LINE: usize = 16;
+
+/// The lines asked for after each row of tiles: about as many as a core can wait for at once.
+const LINES: usize = 16;
+
+/// A matrix of more elements than this would push others out of the cache before its turn. The
+/// work on it also dwarfs the wait.
+const FETCHED_ELEMENTS: usize = 1 << 15;
+
+/// Multiplies for one head, and fetches `N` matrices meanwhile.
+pub(super) struct Multiplier<const N: usize> {
+    level: Level,
+    lanes: usize,
+    /// The rows that are still to be asked for, from matrix number `next` on.
+    soon: [Option<Matrix>; N],
+    next: usize,
+}
+
+impl<const N: usize> Multiplier<N> {
+    /// Fetches the share of each matrix that `strips` are of all strips. They need not be valid.
+    pub fn new(plan: &Plan, soon: [Option<Matrix>; N], strips: Range<usize>) -> Self {
+        let share = |matrix: Option<Matrix>| {
+            let lines = matrix?.by_lines();
+            let [rows, columns] = lines.shape;
+            let own = rows * strips.start / plan.strips()..rows * strips.end / plan.strips();
+            (lines.strides[1] == 1 && rows * columns <= FETCHED_ELEMENTS).then(|| lines.rows(own))
+        };
+        Multiplier { level: plan.level, lanes: plan.lanes, soon: soon.map(share), next: 0 }
+    }
+
+    fn ask(&mut self) {
+        let mut asked = 0;
+        while asked < LINES && self.next < N {
+            let Some(rest) = self.soon[self.next].as_mut().filter(|rest| rest.shape[0] > 0) else {
+                self.next += 1;
+                continue;
+            };
+            for line in 0..rest.shape[1].div_ceil(LINE) {
+                prefetch(rest.start.wrapping_add(line * LINE).cast());
+                asked += 1;
+            }
+            *rest = rest.rows(1..rest.shape[0]);
+        }
+    }
+
+    /// Sets `c` to `a b`, or adds that to it, in tiles of at most two heights.
+    ///
+    /// # Safety
+    ///
+    /// All three must be valid, `b` and `c` padded, and `c` held by the caller alone.
+    pub unsafe fn multiply(&mut self, c: Matrix, [a, b]: [Matrix; 2], accumulate: bool) {
+        let Multiplier { level, lanes, .. } = *self;
+        let (bytes, [rows, columns]) = (lanes * SIZE as usize, c.shape);
+        let table: [Row; MAX_ROWS] = std::array::from_fn(|row| Row {
+            a: row as isize * a.strides[0] * SIZE,
+            c: row as isize * c.strides[0] * SIZE,
+        });
+        let (segments, ahead) =
+            ([Segment { a: 0, b: 0, len: a.shape[1] }], Ahead::nothing(b.start.cast()));
+        // Each row of tiles crosses all whole panels, so its left operand stays in the cache.
+        let widest = tile::max_vectors(bytes);
+        let whole = columns - columns % (lanes * widest);
+        let parts = [(0, whole, widest), (whole, columns - whole, (columns - whole) / lanes)];
+        for (column, columns, vectors) in parts.into_iter().filter(|part| part.1 > 0) {
+            let tiles = rows.div_ceil(tile::max_rows(bytes, vectors));
+            let (short, taller, mut row) = (rows / tiles, rows % tiles, 0);
+            let start = b.at(0, column).cast_const().cast();
+            let mut block = Block {
+                a: a.start.cast(),
+                a_step: a.strides[1] * SIZE,
+                b: Right { start, column_step: SIZE, row_step: Some(b.strides[0] * SIZE) },
+                c: c.start.cast(),
+                c_step: SIZE,
+                columns,
+                segments: &segments,
+                accumulate,
+                ahead: &ahead,
+            };
+            let heights = [(taller, short + 1), (tiles - taller, short)];
+            for (count, height) in heights.into_iter().filter(|own| own.0 > 0) {
+                let sweep = tile::sweep::<f32>(Form::Outer, height, vectors);
+                for _ in 0..count {
+                    (block.a, block.c) = (a.at(row, 0).cast(), c.at(row, column).cast());
+                    // SAFETY: the tile lies within `c`, and has whole vectors.
+                    unsafe { sweep(level, &block, &table[..height], None) };
+                    self.ask();
+                    row += height;
+                }
+            }
+        }
+    }
+}

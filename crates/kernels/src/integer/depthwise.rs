@@ -1,0 +1,279 @@
+//! A depthwise convolution.
+//!
+//! A line of the result is one run of lanes, through pixels and channels alike, so any number of
+//! channels fills its vectors. A word holds neighbouring taps of one row of a window. For each strip
+//! of four vectors, the words of every staged line are woven once, and serve all the windows that
+//! cover them.
+
+use std::ops::Range;
+
+use fearless_simd::{Bytes, Simd, SimdBase};
+
+use super::pack::{self, Source, word};
+use super::rescale::Finisher;
+use super::stage::Stage;
+use super::tasks::worthwhile_tasks;
+use super::tile::{Panel, Segment};
+use super::vector::{SLACK, Words, weave};
+use super::{Convolution, Rescale};
+use crate::contraction::{nth_block, nth_share};
+use crate::fused::lanes::{load, store};
+use crate::level::vectorize;
+use crate::{Fault, Kernel, Level, Operands, Threads};
+
+/// The most lines in a band.
+const LINES: usize = 16;
+
+/// A row of biases, and a row for each word. Rows go on past the last channel with the first ones
+/// again, so that a strip may start at any channel.
+#[derive(Clone, Copy, Hash)]
+pub(super) struct Rows {
+    words: Words,
+    channels: usize,
+    taps: [usize; 2],
+    /// A weight less its zero point may not fit a byte. It is then the sum of this many that do.
+    passes: usize,
+}
+
+impl Rows {
+    /// The words that hold one row of a window.
+    fn planes(&self) -> usize {
+        self.taps[1].div_ceil(self.words.terms)
+    }
+
+    fn depth(&self) -> usize {
+        self.taps[0] * self.planes() * self.passes
+    }
+
+    fn row_len(&self) -> usize {
+        (self.channels + SLACK).next_multiple_of(self.words.lanes)
+    }
+}
+
+impl pack::Arrangement for Rows {
+    fn len(&self) -> usize {
+        (1 + self.depth()) * self.row_len()
+    }
+
+    fn write(&self, source: &Source<'_>, packed: &mut [i32]) {
+        let (mut weights, limit) = (Vec::new(), 1 << (8 * self.words.size() - 1));
+        for lane in 0..self.row_len() {
+            let mut places = packed[lane..].iter_mut().step_by(self.row_len());
+            source.weights(lane % self.channels, &mut weights);
+            places
+                .next()
+                .into_iter()
+                .for_each(|bias| *bias = source.bias(lane % self.channels, &weights));
+            for terms in
+                weights.chunks_mut(self.taps[1]).flat_map(|row| row.chunks_mut(self.words.terms))
+            {
+                for place in places.by_ref().take(self.passes) {
+                    let parts = terms.iter_mut().map(|rest| {
+                        let part = (*rest).clamp(-limit, limit - 1);
+                        *rest -= part;
+                        part
+                    });
+                    *place = word(parts, self.words.terms);
+                }
+            }
+        }
+    }
+}
+
+pub(super) struct Depthwise {
+    of: Convolution,
+    level: Level,
+    packed: Rows,
+    stage: Stage,
+    finisher: Finisher,
+    /// For each plane, where the bytes of its words lie in a staged line.
+    taps: Vec<[usize; 4]>,
+    segments: Vec<Segment>,
+    /// Where each line of a band starts among the woven words.
+    rows: Vec<usize>,
+    /// The strips in a block.
+    block: usize,
+    units: usize,
+    tasks: usize,
+}
+
+impl Depthwise {
+    pub fn arrangement(of: &Convolution, level: Level) -> Rows {
+        let (words, zero) = (Words::at(level), usize::from(of.filter.unsigned(of.filter.zero)));
+        let passes =
+            if words.size() == 1 { zero.div_ceil(128).max((255 - zero).div_ceil(127)) } else { 1 };
+        Rows { words, channels: of.outputs, taps: of.axes.map(|axis| axis.taps), passes }
+    }
+
+    pub fn new(of: &Convolution, level: Level, rescale: Option<&Rescale>) -> Depthwise {
+        let (packed, [down, across]) = (Depthwise::arrangement(of, level), of.axes);
+        let (stage, Words { lanes, terms }) =
+            (Stage::new(of, level, 1, across.stride), packed.words);
+        // Taps past the last repeat it, under a weight of 0.
+        let tap = |plane: usize, at: usize| {
+            stage.place((plane * terms + at).min(across.taps - 1) * across.dilation)
+        };
+        let place = |line: usize, plane: usize| (line * packed.planes() + plane) * 16 * lanes;
+        let segment = |index: usize| {
+            let word = index / packed.passes;
+            Segment {
+                start: place(word / packed.planes() * down.dilation, word % packed.planes()),
+                words: 1,
+            }
+        };
+
+        let strips = (across.output * of.outputs).div_ceil(4 * lanes);
+        let wanted = worthwhile_tasks(
+            of.batch * down.output * 4 * strips * (packed.depth() + 12 * down.stride),
+        );
+        let mut bands = down.output.div_ceil(LINES * down.dilation.min(4));
+        // Halves of the image are what the threads had in the layer before.
+        if of.batch == 1 && wanted > 1 {
+            bands = bands.next_multiple_of(2);
+        }
+        let band = down.output.div_ceil(bands);
+        let count = of.batch * down.output.div_ceil(band);
+        let block = strips.div_ceil(wanted.div_ceil(count).min(4));
+        let units = count * strips.div_ceil(block);
+        Depthwise {
+            taps: (0..packed.planes())
+                .map(|plane| std::array::from_fn(|at| tap(plane, at)))
+                .collect(),
+            segments: (0..packed.depth()).map(segment).collect(),
+            rows: (0..band).map(|line| place(line * down.stride, 0)).collect(),
+            finisher: Finisher::new(rescale, of.outputs),
+            tasks: if wanted == 1 { 1 } else { count.max(2).min(units) },
+            of: of.clone(),
+            level,
+            packed,
+            stage,
+            block,
+            units,
+        }
+    }
+
+    fn thread_bytes(&self) -> usize {
+        let woven =
+            self.stage.lines_for(self.rows.len()) * self.taps.len() * 16 * self.packed.words.lanes;
+        self.stage.bytes_for(self.rows.len()) + woven.next_multiple_of(SLACK)
+    }
+
+    /// Computes some units. Those that share a band have consecutive numbers.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must have been checked, and no other thread may have these units.
+    #[inline(always)]
+    unsafe fn convolve<S: Simd>(
+        &self,
+        simd: S,
+        units: Range<usize>,
+        reads: [&[u8]; 2],
+        y: *mut u8,
+        scratch: &mut [u8],
+    ) {
+        let (of, [down, across], width) = (&self.of, self.of.axes, S::u8s::LEN);
+        let (staged, woven) = scratch.split_at_mut(self.stage.bytes_for(self.rows.len()));
+        let (len, bands) = (across.output * of.outputs, down.output.div_ceil(self.rows.len()));
+        let (parts, size, mut ready) =
+            (len.div_ceil(self.block * width), self.finisher.size(), usize::MAX);
+        for unit in units {
+            let (number, lanes) = (unit / parts, nth_block(unit % parts, self.block * width, len));
+            let (image, lines) =
+                (number / bands, nth_block(number % bands, self.rows.len(), down.output));
+            if std::mem::replace(&mut ready, number) != number {
+                self.stage.copy(&reads[0][image * of.image_lens()[0]..], lines.clone(), staged);
+            }
+            let (first, mut lane) = ((image * down.output + lines.start) * len, lanes.start);
+            while lane < lanes.end {
+                let channel = lane % of.outputs;
+                let (bias, step) =
+                    (reads[1].as_ptr().wrapping_add(4 * channel), 4 * self.packed.row_len());
+                let woven = woven.as_mut_ptr();
+                let panel = Panel {
+                    x: woven,
+                    rows: &self.rows[..lines.len()],
+                    segments: &self.segments,
+                    excess: &[],
+                    weights: bias.wrapping_add(step),
+                    weight_step: step,
+                    bias,
+                    finisher: &self.finisher,
+                    channel,
+                    len: width.min(len - lane),
+                    y: y.wrapping_add((first + lane) * size),
+                    y_step: len * size,
+                };
+                // SAFETY: the scratch holds the staged lines with their slack, and their words.
+                unsafe {
+                    self.weave_strip(
+                        simd,
+                        staged.as_ptr().add(lane),
+                        self.stage.lines_for(lines.len()),
+                        woven,
+                    );
+                    panel.lanewise(simd);
+                }
+                lane += width;
+            }
+        }
+    }
+
+    /// Writes the words of one strip of each staged line.
+    #[inline(always)]
+    unsafe fn weave_strip<S: Simd>(
+        &self,
+        simd: S,
+        staged: *const u8,
+        lines: usize,
+        woven: *mut u8,
+    ) {
+        let (bytes, step, zeros) = (S::u8s::LEN, self.stage.line_bytes(), S::u8s::splat(simd, 0));
+        // SAFETY: the caller vouches for the lines and for their words.
+        unsafe {
+            for (plane, &[a, b, c, d]) in self.taps.iter().enumerate() {
+                for line in 0..lines {
+                    let from = staged.add(line * step);
+                    let (a, b) = (load(simd, from.add(a)), load(simd, from.add(b)));
+                    let words = weave::<S>(match Words::of(simd).terms {
+                        4 => [a, b, load(simd, from.add(c)), load(simd, from.add(d))],
+                        _ => [a, zeros, b, zeros],
+                    });
+                    let to = woven.add((line * self.taps.len() + plane) * 4 * bytes);
+                    for (vector, words) in words.into_iter().enumerate() {
+                        store(words.bitcast::<S::u8s>(), to.add(vector * bytes));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for Depthwise {
+    fn describe(&self) -> String {
+        self.of.describe()
+    }
+
+    fn flops(&self) -> u64 {
+        self.of.flops()
+    }
+
+    fn scratch_bytes(&self, threads: usize) -> usize {
+        threads * self.thread_bytes()
+    }
+
+    fn run(
+        &self,
+        Operands { reads, writes, scratch }: Operands<'_, '_>,
+        threads: &Threads,
+    ) -> Result<(), Fault> {
+        let reads = [reads[0], reads[1]];
+        let y = self.of.checked_result(&self.packed, reads[1], &self.finisher, writes[0]);
+        threads.run_with_scratch(self.tasks, scratch, self.thread_bytes(), move |task, scratch| {
+            let units = nth_share(task, self.tasks, self.units);
+            // SAFETY: the buffers are checked, and each unit belongs to one task.
+            vectorize!(self.level, simd => unsafe { self.convolve(simd, units, reads, y.as_ptr(), scratch) })
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Any function of one code.
+
+use fearless_simd::SimdBase;
+
+use super::tasks::in_parts;
+use super::vector::{load_bytes, look_up, store_bytes};
+use crate::contraction::Extent;
+use crate::level::vectorize;
+use crate::{Fault, Kernel, Level, Operands, Threads};
+
+/// Reads `len` bytes, and writes the entry of the table for each.
+pub fn lookup(level: Level, len: usize, table: [u8; 256]) -> Box<dyn Kernel> {
+    Box::new(Lookup { level, len, table })
+}
+
+struct Lookup {
+    level: Level,
+    len: usize,
+    table: [u8; 256],
+}
+
+impl Kernel for Lookup {
+    fn describe(&self) -> String {
+        format!("look up {}", self.len)
+    }
+
+    fn run(
+        &self,
+        Operands { reads, writes, .. }: Operands<'_, '_>,
+        threads: &Threads,
+    ) -> Result<(), Fault> {
+        let extent = Extent::dense(&[self.len], 1);
+        let y = extent.write(writes[0]);
+        in_parts(threads, self.len, 16, |part| {
+            let (x, mut at) = (extent.read(reads[0]), part.start);
+            // SAFETY: the buffers are checked, and each part belongs to one task.
+            vectorize!(self.level, simd => unsafe {
+                while at < part.end {
+                    let entries = look_up(simd, &self.table, load_bytes(simd, x.add(at), part.end - at));
+                    store_bytes(simd, entries, y.as_ptr().add(at), part.end - at);
+                    at += entries.as_slice().len();
+                }
+            })
+        });
+        Ok(())
+    }
+}

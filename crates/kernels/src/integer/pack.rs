@@ -1,0 +1,103 @@
+//! Lays a filter out in words, with a bias that accounts for the image's zero point.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use seafan_tensor::Layout;
+
+use super::Convolution;
+use crate::contraction::{Extent, Packer};
+use crate::{Fault, Kernel, Operands, Threads};
+
+/// How one method wants its filter. It doesn't depend on the size of a batch or an image.
+pub(super) trait Arrangement: Hash + Send + Sync + 'static {
+    /// The number of packed words.
+    fn len(&self) -> usize;
+
+    /// Writes them, over zeros.
+    fn write(&self, source: &Source<'_>, packed: &mut [i32]);
+}
+
+/// A filter and its bias.
+pub(super) struct Source<'a> {
+    pack: &'a Shape,
+    filter: &'a [u8],
+    bias: &'a [i32],
+}
+
+struct Shape {
+    of: Convolution,
+    layout: Layout,
+}
+
+impl Source<'_> {
+    /// One output's weights less their zero point, by row, column and then input.
+    pub fn weights(&self, output: usize, weights: &mut Vec<i32>) {
+        let Shape { of, layout: Layout { shape, strides, offset } } = self.pack;
+        let zero = i32::from(of.filter.unsigned(of.filter.zero));
+        weights.clear();
+        for (row, column) in
+            (0..shape[2]).flat_map(|row| (0..shape[3]).map(move |column| (row, column)))
+        {
+            let first = output as isize * strides[0]
+                + row as isize * strides[2]
+                + column as isize * strides[3];
+            let code = |input| {
+                self.filter[offset.wrapping_add_signed(first + input as isize * strides[1])]
+            };
+            weights.extend(
+                (0..shape[1]).map(|input| i32::from(code(input) ^ of.filter.flip()) - zero),
+            );
+        }
+    }
+
+    /// The bias of an output with these weights, less what the image's zero point adds to its sum.
+    pub fn bias(&self, output: usize, weights: &[i32]) -> i32 {
+        let (image, total) =
+            (self.pack.of.image, weights.iter().fold(0, |sum: i32, &own| sum.wrapping_add(own)));
+        self.bias[output].wrapping_sub(total.wrapping_mul(image.unsigned(image.zero).into()))
+    }
+}
+
+/// The word of at most `count` terms, each of which fits its share of the bits.
+pub(super) fn word(terms: impl Iterator<Item = i32>, count: usize) -> i32 {
+    let bits = 32 / count;
+    terms.enumerate().fold(0, |word, (at, term)| word | (term & ((1 << bits) - 1)) << (at * bits))
+}
+
+pub(super) fn packer(of: &Convolution, filter: &Layout, arrangement: impl Arrangement) -> Packer {
+    let shape = [of.outputs, of.inputs / of.groups, of.axes[0].taps, of.axes[1].taps];
+    assert_eq!(filter.shape[..], shape, "{filter:?} is no filter for {of:?}");
+    let format = BuildHasherDefault::<DefaultHasher>::new().hash_one((
+        &arrangement,
+        shape,
+        of.image,
+        of.filter,
+    ));
+    let (len, shape) = (arrangement.len(), Shape { of: of.clone(), layout: filter.clone() });
+    Packer { kernel: Box::new(Pack { shape, arrangement }), len, format }
+}
+
+struct Pack<A> {
+    shape: Shape,
+    arrangement: A,
+}
+
+impl<A: Arrangement> Kernel for Pack<A> {
+    fn describe(&self) -> String {
+        format!("pack {} codes", self.shape.layout.len())
+    }
+
+    fn run(
+        &self,
+        Operands { reads, writes, .. }: Operands<'_, '_>,
+        _: &Threads,
+    ) -> Result<(), Fault> {
+        Extent::of(&self.shape.layout, 1).read(reads[0]);
+        let source =
+            Source { pack: &self.shape, filter: reads[0], bias: bytemuck::cast_slice(reads[1]) };
+        let packed = &mut bytemuck::cast_slice_mut(writes[0])[..self.arrangement.len()];
+        packed.fill(0);
+        self.arrangement.write(&source, packed);
+        Ok(())
+    }
+}

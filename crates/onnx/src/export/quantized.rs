@@ -1,0 +1,172 @@
+//! Quantized operations, as float operators between `DequantizeLinear` and `QuantizeLinear`.
+//!
+//! ONNX Runtime fuses such a group into one integer kernel if nothing else stands in it, and on
+//! x86 only if its activations are unsigned. So those go out as `u8`, and a clamp goes on the codes.
+
+use seafan_export::result_type;
+use seafan_graph::primitives::{Broadcast, Concat, Place, Reshape, Slice, Transpose};
+use seafan_graph::quantized::{Dequantize, Encoding, Kind, Output, Quantize, Quantized};
+use seafan_graph::{Check, Function, Graph, Op, Operation, Result, Type, Var};
+use seafan_tensor::DType::{self, *};
+use seafan_tensor::{Quantization, Tensor};
+
+use super::operator::{Operator, is_empty, list, operator};
+use super::{only, windows};
+
+/// The function with ONNX's forms in place of its quantized operations.
+pub(super) fn lower(function: Function) -> Result<Function> {
+    function.rewrite(&mut |g, op, operands| {
+        only(replace(g, op, operands).unwrap_or_else(|problem| Some(g.refuse(problem))))
+    })
+}
+
+fn replace<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Check<Option<Var<'g>>> {
+    Ok(match (op.get(), op.get(), op.get::<Quantized>()) {
+        (Some(Quantize(output)), ..) if output.encoding.dtype.size() <= 2 => {
+            Some(quantize(operands[0], output)?)
+        }
+        (_, Some(Dequantize(encoding)), _) if operands[0].producer::<Signed>().is_some() => {
+            Some(activation(operands[0], encoding)?)
+        }
+        (_, Some(Dequantize(encoding)), _) if has_operator(encoding) => {
+            Some(dequantize(operands[0], encoding)?)
+        }
+        (.., Some(op)) if op.gives_sums() => sums(op, operands),
+        (.., Some(op)) => Some(quantize(on_floats(op, operands)?, &op.output)?),
+        _ => moved(g, op, operands),
+    })
+}
+
+/// The `i8` codes that are 128 less than its `u8` operand. Whatever takes codes looks through it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Signed;
+
+impl Operation for Signed {
+    fn name(&self) -> &str {
+        "signed"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        Some(vec![(*operands.first()? ^ 128).cast(I8)])
+    }
+}
+
+fn unsigned(codes: Var<'_>) -> Var<'_> {
+    match codes.producer::<Signed>() {
+        Some((_, operands)) => operands[0],
+        None if codes.dtype() == I8 => codes.cast(U8) ^ 128,
+        None => codes,
+    }
+}
+
+/// The encoding of [`unsigned`] codes.
+fn shifted(encoding: &Encoding) -> Check<Encoding> {
+    if encoding.dtype != I8 {
+        return Ok(encoding.clone());
+    }
+    let own = &encoding.quantization;
+    let zeros = own.zero_points().iter().map(|zero| zero + 128).collect();
+    with(U8, own.axis(), own.scales().to_vec(), zeros)
+}
+
+fn with(dtype: DType, axis: Option<usize>, scales: Vec<f32>, zeros: Vec<i32>) -> Check<Encoding> {
+    let quantization = match axis {
+        Some(axis) => Quantization::per_axis(axis, scales, zeros)?,
+        None => Quantization::per_tensor(scales[0], zeros[0])?,
+    };
+    Ok(Encoding { dtype, quantization: quantization.into() })
+}
+
+/// An operation that only moves codes, on their unsigned form.
+fn moved<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
+    operands.iter().find_map(|operand| operand.producer::<Signed>())?;
+    let is_movement = op.is::<Reshape>()
+        || op.is::<Transpose>()
+        || op.is::<Broadcast>()
+        || op.is::<Slice>()
+        || op.is::<Place>()
+        || op.is::<Concat>();
+    let operands = operands.iter().map(|&operand| unsigned(operand));
+    is_movement.then(|| g.apply(op.clone(), &Vec::from_iter(operands)).get(0).apply(Signed))
+}
+
+fn has_operator(encoding: &Encoding) -> bool {
+    let is_symmetric = encoding.quantization.zero_points().iter().all(|&zero| zero == 0);
+    encoding.dtype.size() <= 2 || encoding.dtype == I32 && is_symmetric
+}
+
+/// Applies `QuantizeLinear` or `DequantizeLinear`.
+fn convert<'g>(step: Operator, x: Var<'g>, encoding: &Encoding, to: DType) -> Check<Var<'g>> {
+    let (g, own) = (x.graph(), &encoding.quantization);
+    let (step, shape) = match own.axis() {
+        Some(axis) => (step.with("axis", axis), vec![own.scales().len()]),
+        None => (step, Vec::new()),
+    };
+    let scales = g.constant(Tensor::new(&shape, own.scales())?);
+    let zeros = g.constant(Tensor::new(&shape, own.zero_points())?.cast(encoding.dtype)?);
+    Ok(step.giving(vec![Type::new(to, x.shape())], &[x, scales, zeros])[0])
+}
+
+fn dequantize<'g>(codes: Var<'g>, encoding: &Encoding) -> Check<Var<'g>> {
+    convert(operator("DequantizeLinear"), codes, encoding, F32)
+}
+
+fn activation<'g>(codes: Var<'g>, encoding: &Encoding) -> Check<Var<'g>> {
+    dequantize(unsigned(codes), &shifted(encoding)?)
+}
+
+fn quantize<'g>(x: Var<'g>, output: &Output) -> Check<Var<'g>> {
+    let written = Output { encoding: shifted(&output.encoding)?, ..output.clone() };
+    let (dtype, range) = (written.encoding.dtype, written.range());
+    let mut codes = convert(operator("QuantizeLinear"), x, &written.encoding, dtype)?;
+    if range != written.encoding.range() {
+        let [least, greatest] = [range.start(), range.end()].map(|&at| x.graph().scalar(dtype, at));
+        codes = match dtype.size() {
+            1 => operator("Clip").of(&[codes, least, greatest]),
+            _ => codes.maximum(least).minimum(greatest),
+        };
+    }
+    Ok(if output.encoding.dtype == I8 { codes.apply(Signed) } else { codes })
+}
+
+fn on_floats<'g>(op: &Quantized, codes: &[Var<'g>]) -> Check<Var<'g>> {
+    let x = activation(codes[0], &op.inputs[0])?;
+    match (&op.kind, codes) {
+        (_, &[_, weights, bias]) => {
+            let own = &op.inputs[1].quantization;
+            let step = |scale: &f32| (op.inputs[0].scale() * scale).max(f32::MIN_POSITIVE);
+            let steps: Vec<f32> = own.scales().iter().map(step).collect();
+            let zeros = vec![0; steps.len()];
+            let bias = dequantize(bias, &with(I32, own.axis().map(|_| 0), steps, zeros)?)?;
+            op.kind.on_floats(&[x, dequantize(weights, &op.inputs[1])?, bias])
+        }
+        (_, &[_, other]) => op.kind.on_floats(&[x, activation(other, &op.inputs[1])?]),
+        (Kind::Mean(axes), _) if !axes.is_empty() && !is_empty(&x.shape()) => {
+            let shape = op.kind.on_floats(&[x])?.shape();
+            Ok(match axes.iter().copied().eq(2..x.rank()) {
+                true => operator("GlobalAveragePool").shaped(shape, &[x]),
+                false => operator("ReduceMean").shaped(shape, &[x, list(x, axes.clone())]),
+            })
+        }
+        _ => op.kind.on_floats(&[x]),
+    }
+}
+
+/// Sums with no scale, where `MatMulInteger` or `ConvInteger` gives them.
+fn sums<'g>(op: &Quantized, codes: &[Var<'g>]) -> Option<Var<'g>> {
+    let (&[x, weights, bias], [image, filter]) = (codes, &op.inputs[..]) else { return None };
+    let zeros = filter.quantization.zero_points();
+    if zeros.iter().any(|&zero| zero != zeros[0]) || codes.iter().any(|own| is_empty(&own.shape()))
+    {
+        return None;
+    }
+    let (product, weights) = match &op.kind {
+        Kind::Conv(conv) => (windows::on_integers(conv)?, weights),
+        _ => (operator("MatMulInteger"), weights.t()),
+    };
+    let [x_zero, weights_zero] =
+        [&shifted(image).ok()?, filter].map(|own| x.graph().scalar(own.dtype, own.zero_point()));
+    let operands = [unsigned(x), weights, x_zero, weights_zero];
+    let sums = product.giving(vec![result_type(op, codes)?], &operands)[0];
+    Some(sums + bias.along_channels(sums))
+}

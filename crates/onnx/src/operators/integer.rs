@@ -1,0 +1,155 @@
+//! Convolutions and matrix products of codes. Those that no operation on codes can give are summed
+//! in `f64`, which is exact.
+
+use seafan_graph::quantized::{Encoding, Output, Rounding};
+use seafan_graph::{Check, Convolution, Dim, Keep, Var, ensure};
+use seafan_tensor::DType;
+
+use super::convolution::{biased, options};
+use super::quantized::{Parameters, constant, per_axis, to_codes};
+use crate::import::Node;
+
+operators! { |n|
+    "MatMulInteger" => product(Codes::at(n, 0, 2)?, Codes::at(n, 1, 3)?)?;
+    "ConvInteger" ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] =>
+        convolution(Codes::at(n, 0, 2)?, Codes::at(n, 1, 3)?, &options(n, n.input(1)?)?)?;
+    "QLinearMatMul" => scaled_product(n)?;
+    "QLinearConv" ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"] => scaled_convolution(n)?;
+}
+
+/// What each entry of a vector of scales or zero points belongs to.
+#[derive(Clone, Copy)]
+enum Role {
+    Whole,
+    Rows,
+    Columns,
+    Filters,
+    Channels,
+}
+
+impl Role {
+    /// `parameter`, shaped to broadcast against `x`.
+    fn spread<'g>(self, parameter: Var<'g>, x: Var<'g>) -> Check<Var<'g>> {
+        let axis = match self {
+            _ if parameter.ty().count() == Some(1) => return Ok(parameter.reshape([0; 0])),
+            Role::Whole => return Ok(parameter.reshape([0; 0])),
+            Role::Rows | Role::Columns if parameter.rank() > 1 => return Ok(parameter),
+            Role::Rows => -2,
+            Role::Columns => -1,
+            Role::Filters => 0,
+            Role::Channels => 1,
+        };
+        per_axis(parameter, x, axis)
+    }
+}
+
+/// An operand and its zero points.
+#[derive(Clone, Copy)]
+struct Codes<'g> {
+    codes: Var<'g>,
+    zero: Var<'g>,
+}
+
+impl<'g> Codes<'g> {
+    fn at(n: &Node<'_, 'g>, codes: usize, zero: usize) -> Check<Self> {
+        let codes = n.input(codes)?;
+        ensure!(matches!(codes.dtype(), DType::I8 | DType::U8), "it takes 8-bit integers");
+        let zero = n.optional(zero)?.unwrap_or_else(|| n.g.scalar(codes.dtype(), 0));
+        ensure!(zero.dtype() == codes.dtype(), "a zero point must have the type of its codes");
+        Ok(Codes { codes, zero })
+    }
+
+    /// The codes less their zero points, in `f64`.
+    fn centred(self, role: Role) -> Check<Var<'g>> {
+        Ok(self.codes.cast(DType::F64) - role.spread(self.zero.cast(DType::F64), self.codes)?)
+    }
+
+    /// The codes as a quantized tensor, and the zero points in `i32` if it lacks them. It has
+    /// theirs if that is one constant, and otherwise 0.
+    fn split(self, role: Role) -> Check<(Var<'g>, Option<Var<'g>>)> {
+        let zeros = role.spread(self.zero.cast(DType::I32), self.codes)?;
+        let known = constant(self.zero).map(|all| all.to_vec::<i32>()).unwrap_or_default();
+        let fixed = known.first().copied().filter(|first| known.iter().all(|zero| zero == first));
+        let encoding = Encoding::new(self.codes.dtype(), 1.0, fixed.unwrap_or(0))?;
+        Ok((self.codes.encoded(&encoding), fixed.is_none().then_some(zeros)))
+    }
+}
+
+fn wrapped(sums: Var<'_>) -> Var<'_> {
+    sums.cast(DType::I64).cast(DType::I32)
+}
+
+/// The sums of `contract`, which is linear, for `x` less further `zeros`. What those take away is
+/// a multiple of the sums for one example of ones, which are a constant if the weights are.
+fn less_zeros<'g>(
+    (x, zeros): (Var<'g>, Option<Var<'g>>),
+    one_example: &[Dim],
+    contract: impl Fn(Var<'g>) -> Var<'g>,
+) -> Check<Var<'g>> {
+    let Some(zeros) = zeros else { return Ok(contract(x)) };
+    let ones = x.graph().full(x.dtype(), one_example, 1).encoded(&Encoding::of(x)?);
+    Ok(contract(x) - zeros * contract(ones))
+}
+
+/// The `i32` sums of a product of matrices.
+fn product<'g>(a: Codes<'g>, b: Codes<'g>) -> Check<Var<'g>> {
+    if a.codes.rank() < 2 || b.codes.rank() != 2 {
+        return Ok(wrapped(a.centred(Role::Rows)?.matmul(b.centred(Role::Columns)?)));
+    }
+    let (weights, zeros) = b.split(Role::Columns)?;
+    let contract = |x: Var<'g>| x.quantized_linear(weights.t(), None, Output::sums());
+    let sums = less_zeros(a.split(Role::Rows)?, &[a.codes.dim(-1)], contract)?;
+    let rows = a.codes.cast(DType::I32) - Role::Rows.spread(a.zero.cast(DType::I32), a.codes)?;
+    Ok(zeros.map_or(sums, |zeros| sums - rows.sum(Keep(-1)) * zeros))
+}
+
+/// The `i32` sums of a convolution.
+fn convolution<'g>(x: Codes<'g>, filter: Codes<'g>, options: &Convolution) -> Check<Var<'g>> {
+    let ((weights, None), 3..) = (filter.split(Role::Filters)?, x.codes.rank()) else {
+        return Ok(wrapped(x.centred(Role::Whole)?.conv(filter.centred(Role::Filters)?, options)));
+    };
+    let contract = |x: Var<'g>| x.quantized_conv(weights, None, options, Output::sums());
+    less_zeros(x.split(Role::Whole)?, &x.codes.shape().with(0, 1), contract)
+}
+
+/// A `QLinear` operator's operands as quantized tensors, and its output, if all are constants. The
+/// scales of the weights may vary along `axis`.
+fn encoded<'g>(n: &Node<'_, 'g>, axis: isize) -> Check<Option<(Var<'g>, Var<'g>, Output)>> {
+    let (x, weights) = (Codes::at(n, 0, 2)?.codes, Codes::at(n, 3, 5)?.codes);
+    let encoding = |first, of: Var<'g>| {
+        Check::Ok(Parameters::at(n, first, of.dtype())?.along(axis).encoding(of))
+    };
+    let is_single = |own: &Encoding| own.quantization.axis().is_none() && own.dtype.size() == 1;
+    let all = (encoding(1, x)?.filter(is_single), encoding(4, weights)?, encoding(6, x)?);
+    let (Some(image), Some(filter), Some(result)) = all else { return Ok(None) };
+    let shares_zero = filter.quantization.zero_points().iter().all(|&at| at == filter.zero_point());
+    Ok((shares_zero && is_single(&result)).then(|| {
+        (x.encoded(&image), weights.encoded(&filter), Output::new(result).rounding(Rounding::Onnx))
+    }))
+}
+
+fn scaled_product<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    if let Some((x, weights, output)) = encoded(n, -1)?.filter(|(_, own, _)| own.rank() == 2) {
+        return Ok(x.quantized_linear(weights.t(), None, output).codes());
+    }
+    let sums = product(Codes::at(n, 0, 2)?, Codes::at(n, 3, 5)?)?;
+    let scale = Role::Rows.spread(n.input(1)?, sums)? * Role::Columns.spread(n.input(4)?, sums)?;
+    requantize(n, sums, scale)
+}
+
+fn scaled_convolution<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let (options, bias) = (options(n, n.input(3)?)?, n.optional(8)?);
+    if let Some((x, filter, output)) = encoded(n, 0)? {
+        return Ok(x.quantized_conv(filter, bias, &options, output).codes());
+    }
+    let sums = convolution(Codes::at(n, 0, 2)?, Codes::at(n, 3, 5)?, &options)?.check()?;
+    let scale =
+        Role::Whole.spread(n.input(1)?, sums)? * Role::Channels.spread(n.input(4)?, sums)?;
+    requantize(n, biased(sums, bias), scale)
+}
+
+fn requantize<'g>(n: &Node<'_, 'g>, sums: Var<'g>, scale: Var<'g>) -> Check<Var<'g>> {
+    let multiplier = scale / Role::Whole.spread(n.input(6)?, sums)?;
+    let steps = sums.cast(DType::F64) * multiplier.cast(DType::F64);
+    to_codes(steps, Role::Whole.spread(n.input(7)?, sums)?)
+}

@@ -1,0 +1,162 @@
+//! Quantized forms become operations on codes, with ONNX's rounding.
+
+use seafan_graph::Graph;
+use seafan_graph::quantized::Quantized;
+use seafan_tensor::Tensor;
+
+use crate::proto;
+use crate::support::*;
+
+fn bytes(shape: &[usize], codes: &[u8]) -> Tensor {
+    tensor(shape, codes)
+}
+
+/// A graph with some constants: the scales `half`, `one` and `two`, the zero point `ten`, and the
+/// weights `[[1, 2], [3, -4]]` as a matrix and as a filter, with the `scales` 1 and 1/2.
+fn file(signature: &str, nodes: impl Into<Vec<proto::Node>>) -> proto::Graph {
+    graph(signature, nodes)
+        .weight("half", tensor(&[], &[0.5f32]))
+        .weight("one", tensor(&[], &[1f32]))
+        .weight("two", tensor(&[], &[2f32]))
+        .weight("ten", bytes(&[], &[10]))
+        .weight("matrix", tensor(&[2, 2], &[1i8, 2, 3, -4]))
+        .weight("filter", tensor(&[2, 2, 1], &[1i8, 2, 3, -4]))
+        .weight("scales", floats(&[1.0, 0.5]))
+        .weight("zeros", tensor(&[2], &[0i8, 0]))
+        .weight("steps", floats(&[0.5, 0.25]))
+        .weight("counts", tensor(&[2], &[1, 8]))
+}
+
+/// The nodes between a dequantization of `x` to `a`, and a quantization of `b` to `y`.
+fn between(shape: &str, nodes: &[proto::Node]) -> proto::Graph {
+    let [first, last] =
+        ["a = DequantizeLinear x half ten", "y = QuantizeLinear b one ten"].map(node);
+    file(&format!("x:u8[{shape}] -> y"), [&[first], nodes, &[last]].concat())
+}
+
+/// Checks a file's result, and which operations on codes it has.
+#[track_caller]
+fn check(file: proto::Graph, operations: &[&str], inputs: &[Tensor], expected: Tensor) {
+    let (g, model) = (Graph::new(), file.model());
+    let imported = model.build(&g);
+    let function = g.function(&imported.inputs(), &imported.outputs(), &[]).unwrap();
+    let on_codes = function.nodes().iter().filter(|node| node.op.is::<Quantized>());
+    assert_eq!(Vec::from_iter(on_codes.map(|node| node.op.name())), operations);
+    Compiled::new(&model).unwrap().gives(inputs, &[expected]);
+}
+
+fn convolution(last: &str) -> proto::Graph {
+    let nodes = [
+        node("w = DequantizeLinear filter scales zeros").with("axis", 0),
+        node("bias = DequantizeLinear counts steps").with("axis", 0),
+        node("c = Conv a w bias"),
+        node(last),
+    ];
+    between("1,2,1", &nodes)
+}
+
+#[test]
+fn a_convolution_between_pairs_runs_on_codes() {
+    // The values 1 and 3 give 7 + 0.5 and -4.5 + 2, whose ties go to 8 and -2.
+    for (last, expected) in
+        [("b = Identity c", [18, 8]), ("b = Relu c", [18, 10]), ("b = Clip c one two", [12, 11])]
+    {
+        let x = bytes(&[1, 2, 1], &[12, 16]);
+        check(convolution(last), &["quantized_conv"], &[x], bytes(&[1, 2, 1], &expected));
+    }
+}
+
+#[test]
+fn the_floats_between_pairs_keep_their_names() {
+    let (g, model) = (Graph::new(), convolution("b = Relu c").model());
+    let imported = model.build_with(&g, &[("x", g.constant(bytes(&[1, 2, 1], &[12, 16])))]);
+    assert_near(&imported.tensor("c").eval().unwrap(), &tensor(&[1, 2, 1], &[7.5f32, -2.5]));
+}
+
+#[test]
+fn a_float_bias_is_fused_only_if_the_sums_can_hold_it() {
+    let product = [node("w = DequantizeLinear matrix scales zeros"), node("c = MatMul a w")];
+    let nodes = [&product[..], &[node("b = Add bias c")]].concat();
+    // The values 1 and 3 give 10 and -5.
+    for (bias, operations, expected) in [
+        ([1.5, 0.25], &["quantized_linear"][..], [22, 5]),
+        ([0.6, 0.0], &[], [21, 5]),
+        ([1e12, 0.0], &[], [255, 5]),
+    ] {
+        let file = between("1,n,2", &nodes).weight("bias", floats(&bias));
+        check(file, operations, &[bytes(&[1, 1, 2], &[12, 16])], bytes(&[1, 1, 2], &expected));
+    }
+}
+
+#[test]
+fn operators_without_weights_run_on_codes() {
+    let pool = node("b = MaxPool a").with("kernel_shape", vec![2]);
+    // The values are -1 and 4.
+    for (middle, operations, expected) in [
+        (node("b = Add a a"), &["quantized_add"][..], &[8, 18][..]),
+        (node("b = Mul a a"), &["quantized_mul"], &[11, 26]),
+        (node("b = Sigmoid a"), &["quantized_map"], &[10, 11]),
+        (node("b = Softmax a"), &["quantized_softmax"], &[10, 11]),
+        (node("b = Relu a"), &["requantize"], &[10, 14]),
+        (node("b = GlobalAveragePool a"), &["quantized_mean"], &[12]),
+        (pool, &["quantized_max_pool", "requantize"], &[14]),
+    ] {
+        let (x, y) = (bytes(&[1, 1, 2], &[8, 18]), bytes(&[1, 1, expected.len()], expected));
+        check(between("1,1,2", &[middle]), operations, &[x], y);
+    }
+}
+
+#[test]
+fn the_linear_operators_run_on_codes() {
+    let x = [12, 16];
+    let conv = node("y = QLinearConv x half ten filter scales zeros one ten counts");
+    let (image, y) = (bytes(&[1, 2, 1], &x), bytes(&[1, 2, 1], &[18, 8]));
+    check(file("x:u8[1,2,1] -> y", [conv]), &["quantized_conv"], &[image], y);
+
+    let product = node("y = QLinearMatMul x half ten matrix scales zeros one ten");
+    let gemm = node("y = QGemm x half ten matrix scales zeros counts one ten").with("transB", 1);
+    let gemm = proto::Node { domain: "com.microsoft".into(), ..gemm };
+    for (node, y) in [(product, [20, 5]), (gemm, [18, 8])] {
+        let (x, y) = (bytes(&[1, 2], &x), bytes(&[1, 2], &y));
+        check(file("x:u8[1,2] -> y", [node]), &["quantized_linear"], &[x], y);
+    }
+}
+
+#[test]
+fn zero_points_may_be_known_only_at_run_time() {
+    // From -5 to 250, the scale is 1 and the zero point 5.
+    let dynamic = node("q s z = DynamicQuantizeLinear x");
+    let nodes = [dynamic.clone(), node("y = MatMulInteger q matrix z apart")];
+    let product = file("x:f32[1,2] -> y", nodes).weight("apart", tensor(&[2], &[0i8, 1]));
+    let (x, y) = (tensor(&[1, 2], &[-5f32, 250.0]), tensor(&[1, 2], &[745, -1255]));
+    check(product, &["quantized_linear"; 2], &[x], y);
+
+    // Padding stands for 0, and not for the code 0.
+    let nodes = [dynamic, node("y = ConvInteger q filter z").with("pads", vec![1, 0])];
+    let (x, y) = (tensor(&[1, 2, 1], &[-5f32, 250.0]), tensor(&[1, 2, 2], &[0, 495, 0, -1015]));
+    check(file("x:f32[1,2,1] -> y", nodes), &["quantized_conv"; 2], &[x], y);
+}
+
+#[test]
+fn scales_may_be_known_only_at_run_time() {
+    let product = file(
+        "x:u8[1,2] s:f32[] -> y",
+        [node("y = QLinearMatMul x s ten matrix scales zeros one ten")],
+    );
+    let inputs = [bytes(&[1, 2], &[12, 16]), tensor(&[], &[0.5f32])];
+    check(product, &["quantized_linear"], &inputs, bytes(&[1, 2], &[20, 5]));
+}
+
+#[test]
+fn a_bad_scale_is_refused() {
+    for bad in [0.0, -1.0, f32::NAN] {
+        for text in [
+            "y = DequantizeLinear x bad ten",
+            "y = QuantizeLinear scales bad ten",
+            "y = QLinearMatMul x half ten matrix scales zeros bad ten",
+        ] {
+            let file = file("x:u8[1,2] -> y", [node(text)]).weight("bad", tensor(&[], &[bad]));
+            assert_says(Compiled::new(&file.model()), &["a scale must be positive and finite"]);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Runs the float model on the sample, and draws ranges from what it computes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use seafan_graph::{Device, Dim, Error, Result, Value};
+use seafan_tensor::Tensor;
+
+use crate::convert::Conversion;
+use crate::moments::Moments;
+use crate::plan::Plan;
+use crate::range::{Calibration, Histogram, Range};
+use crate::sample::{Probe, Sample};
+
+/// The work on a covariance grows with the cube of its channels.
+const MOST_CORRELATED: usize = 1024;
+
+/// A plan, with all that its conversion needs.
+pub(crate) struct Calibrated {
+    pub plan: Plan,
+    pub weights: BTreeMap<Value, Tensor>,
+    pub ranges: BTreeMap<Value, Range>,
+    pub channels: BTreeMap<Value, Moments>,
+}
+
+impl Calibrated {
+    pub fn new(
+        plan: Plan,
+        calibration: Calibration,
+        sample: &Sample,
+        device: &dyn Device,
+    ) -> Result<Calibrated> {
+        let weights = crate::weights::evaluate(&plan, device)?;
+        let seen = Observations::new(&plan, sample, device)?;
+        let ranges = seen.ranges(&plan, calibration);
+        let mut own = Calibrated { ranges, channels: seen.channels, weights, plan };
+        own.keep_multipliers_below_one()?;
+        Ok(own)
+    }
+
+    /// Widens each range that is finer than the sums it is made from, as after a nearly dead ReLU.
+    /// Other runtimes refuse such a layer, or overflow on it.
+    fn keep_multipliers_below_one(&mut self) -> Result<()> {
+        for index in self.plan.rounded_layers().filter(|&index| self.plan.is_integer(index)) {
+            let (own, operands) = (Value::new(index, 0), &self.plan.node(index).operands);
+            let scale = |value| self.conversion().range(value).encoding().map(|own| own.scale());
+            let floats = [1, 2].map(|at| &self.weights[&operands[at]]);
+            let least = 1.01 * crate::weights::coarsest_sum(floats, scale(operands[0])?)?;
+            if scale(own)? < least
+                && let Some(range) = self.ranges.get_mut(&own)
+            {
+                let width = least * Range::STEPS;
+                *range = Range::new(range.low, range.low + width);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn conversion(&self) -> Conversion<'_> {
+        let Calibrated { plan, weights, ranges, channels } = self;
+        Conversion { plan, weights, ranges, channels }
+    }
+}
+
+/// What the sample showed of the tensors that get codes.
+struct Observations {
+    histograms: BTreeMap<Value, Histogram>,
+    /// The channels of each contraction's operand.
+    pub channels: BTreeMap<Value, Moments>,
+}
+
+impl Observations {
+    pub fn new(plan: &Plan, sample: &Sample, device: &dyn Device) -> Result<Observations> {
+        let histograms = plan.measured().into_iter().map(|own| (own, Histogram::new())).collect();
+        let (mut seen, mut correlated) =
+            (Observations { histograms, channels: BTreeMap::new() }, BTreeSet::new());
+        for (index, node) in plan.rounded_layers().map(|index| (index, plan.node(index))) {
+            let [x, weights] = [0, 1].map(|at| &plan.function.ty(node.operands[at]).shape);
+            let is_pointwise = weights[1..].iter().product::<Dim>() == x[1] && weights[1] == x[1];
+            let is_small = x[1].size().is_some_and(|size| size <= MOST_CORRELATED);
+            if is_pointwise && is_small && !plan.shares_weights(index) {
+                correlated.insert(node.operands[0]);
+            }
+            seen.channels.insert(node.operands[0], Moments::default());
+        }
+        let mut values: Vec<_> =
+            seen.histograms.keys().chain(seen.channels.keys()).copied().collect();
+        values.sort_unstable();
+        values.dedup();
+
+        let correlated = Vec::from_iter(correlated);
+        let mut probe = Probe::new(&plan.function, &values, &correlated, device)?;
+        for batch in sample.batches() {
+            let (tensors, products) = probe.run(&batch?)?.split_at(values.len());
+            for (value, products) in correlated.iter().zip(products) {
+                seen.channels.entry(*value).or_default().add_products(products.as_slice()?);
+            }
+            for (value, tensor) in values.iter().zip(tensors) {
+                if let Some(histogram) = seen.histograms.get_mut(value)
+                    && !histogram.add(tensor.as_slice()?)
+                {
+                    return Err(not_finite(&plan.names[value.node()]));
+                }
+                if let Some(channels) = seen.channels.get_mut(value) {
+                    channels.add(tensor)?;
+                }
+            }
+        }
+        Ok(seen)
+    }
+
+    /// The range of each measured value. Constants and outputs are never clipped.
+    pub fn ranges(&self, plan: &Plan, calibration: Calibration) -> BTreeMap<Value, Range> {
+        let outputs = plan.function.outputs().iter().filter_map(|output| plan.sources.get(output));
+        let outputs: Vec<_> = outputs.flat_map(|sources| sources.iter()).collect();
+        let range = |(&value, histogram): (&Value, &Histogram)| {
+            let is_kept = plan.fixed[value.node()] || outputs.contains(&&value);
+            let calibration = if is_kept { Calibration::MinMax } else { calibration };
+            (value, histogram.range(calibration, plan.useful_range(value)))
+        };
+        self.histograms.iter().map(range).collect()
+    }
+}
+
+pub(crate) fn not_finite(name: &str) -> Error {
+    Error::Invalid(format!("on the sample, `{name}` is infinite or NaN, which codes can't hold"))
+}

@@ -1,0 +1,164 @@
+//! Builds the integer function.
+
+use std::collections::BTreeMap;
+
+use seafan_graph::primitives::{Broadcast, Concat, DefineSize, Gather, Place};
+use seafan_graph::quantized::{Encoding, Output};
+use seafan_graph::{Bindings, Function, Graph, Result, Value, Var};
+use seafan_tensor::{DType, Tensor};
+
+use crate::layer::{Layer, Rebuilt, activations, along, inputs_like};
+use crate::moments::Moments;
+use crate::plan::Plan;
+use crate::range::Range;
+use crate::weights::{self, Codes};
+
+/// All that decides the integer function.
+pub(crate) struct Conversion<'a> {
+    pub plan: &'a Plan,
+    /// The range of each measured value.
+    pub ranges: &'a BTreeMap<Value, Range>,
+    pub weights: &'a BTreeMap<Value, Tensor>,
+    /// The operands' channels, for the contractions whose rounding is to be corrected.
+    pub channels: &'a BTreeMap<Value, Moments>,
+}
+
+impl Conversion<'_> {
+    /// The function that gives these values of the float one, as floats again.
+    pub fn function(&self, values: &[Value]) -> Result<Function> {
+        let (g, Plan { function, stored, .. }) = (Graph::new(), self.plan);
+        let inputs = inputs_like(&g, function);
+        let mut tables = BTreeMap::new();
+        let built = Rebuilt::new(&g, function, &inputs, |index, operands| {
+            let node = self.plan.node(index);
+            if self.plan.is_integer(index) {
+                return self.on_codes(index, operands);
+            }
+            if let Some(&axis) = stored.get(&index) {
+                let codes = Codes::new(&self.weights[&Value::new(index, 0)], axis, |_| 0.0)?;
+                let floats = constant(&g, &codes).dequantize().cast(node.types[0].dtype);
+                tables.insert(index, codes);
+                return Ok(Some(floats));
+            }
+            for (operand, &value) in operands.iter_mut().zip(&node.operands) {
+                *operand = self.floats(value, *operand);
+            }
+            if let (Some(layer), &[x, filter, bias]) = (self.plan.layer(index), &node.operands[..])
+                && self.plan.has_rounded_weights(index)
+            {
+                let (floats, dtype) =
+                    ([filter, bias].map(|own| &self.weights[&own]), operands[0].dtype());
+                let (codes, bias) = weights::round(layer, floats, |_| 0.0, self.channels.get(&x))?;
+                operands[1] = constant(&g, &codes).dequantize().cast(dtype);
+                operands[2] = g.constant(Tensor::new([bias.len()], bias)?).cast(dtype);
+            }
+            let table = node.operands.first().and_then(|first| tables.get(&first.node()));
+            Ok(match (node.op.get(), table) {
+                (Some(&Gather(axis)), Some(table)) => {
+                    look_up(table, axis, operands[1])?.map(|rows| rows.cast(node.types[0].dtype))
+                }
+                _ => self.plan.layer(index).and_then(|_| node.op.expand(operands)?.pop()),
+            })
+        })?;
+        let outputs: Vec<_> = values.iter().map(|&own| self.floats(own, built.get(own))).collect();
+        with_own_sizes(g.function(&inputs, &outputs, &[])?)
+    }
+
+    /// The range of a value's codes.
+    pub fn range(&self, value: Value) -> Range {
+        let range =
+            |own: &Value| self.plan.prescribed_range(*own).unwrap_or_else(|| self.ranges[own]);
+        self.plan.sources[&value].iter().map(range).fold(Range::ZERO, Range::union)
+    }
+
+    fn encoding(&self, value: Value) -> Result<Encoding> {
+        self.range(value).encoding()
+    }
+
+    fn floats<'g>(&self, value: Value, var: Var<'g>) -> Var<'g> {
+        match self.plan.is_integer(value.node()) {
+            true => var.dequantize().cast(self.plan.function.ty(value).dtype),
+            false => var,
+        }
+    }
+
+    fn codes<'g>(&self, value: Value, var: Var<'g>, encoding: Encoding) -> Result<Var<'g>> {
+        Ok(match self.weights.get(&value) {
+            Some(floats) => {
+                let (scale, zero) = (encoding.scale(), encoding.zero_point() as f32);
+                let code = |value: &f32| ((value / scale).round() + zero) as i8;
+                let codes: Vec<_> = floats.as_slice()?.iter().map(code).collect();
+                constant(
+                    var.graph(),
+                    &Codes { tensor: Tensor::new(floats.shape(), codes)?, encoding },
+                )
+            }
+            None if Encoding::of(var).is_ok_and(|own| own == encoding) => var,
+            None => var.quantize(encoding),
+        })
+    }
+
+    fn on_codes<'g>(&self, index: usize, operands: &mut [Var<'g>]) -> Result<Option<Var<'g>>> {
+        let (node, g) = (self.plan.node(index), operands[0].graph());
+        let result = self.encoding(Value::new(index, 0))?;
+        for (operand, &value) in operands.iter_mut().zip(activations(node)) {
+            let encoding =
+                if node.op.is::<Concat>() { result.clone() } else { self.encoding(value)? };
+            *operand = self.codes(value, *operand, encoding)?;
+        }
+        if let Some(Place { spans, shape }) = node.op.get() {
+            let padded = operands[0].codes().place(spans.clone(), shape, result.zero_point());
+            return Ok(Some(padded.encoded(&result)));
+        }
+        let Some(layer @ Layer { kind, activation, .. }) = node.op.get() else { return Ok(None) };
+        if let [x, weights, bias] = node.operands[..] {
+            let (weights, bias) = weights::round_with_bias(
+                layer,
+                [&self.weights[&weights], &self.weights[&bias]],
+                [self.encoding(x)?.scale(), result.scale()],
+                self.channels.get(&x),
+            )?;
+            (operands[1], operands[2]) = (constant(g, &weights), g.constant(bias));
+        }
+        Ok(Some(g.quantized(kind.clone(), operands, Output::new(result).activation(*activation))))
+    }
+}
+
+fn constant<'g>(g: &'g Graph, codes: &Codes) -> Var<'g> {
+    g.constant(codes.tensor.clone()).encoded(&codes.encoding)
+}
+
+/// Looks up whole rows of codes and their scales, so that the table never exists as floats.
+fn look_up<'g>(table: &Codes, axis: usize, indices: Var<'g>) -> Result<Option<Var<'g>>> {
+    let (g, rank) = (indices.graph(), indices.rank());
+    let gather = |from: Var<'g>, indices| g.apply(Gather(axis), &[from, indices]).get(0);
+    let is_line = |line: &Var<'g>| {
+        line.rank() == rank
+            && line.shape().iter().enumerate().all(|(own, size)| own == axis || size.is(1))
+    };
+    let scales = g.constant(Tensor::new([table.scales().len()], table.scales())?);
+    let scales = match table.encoding.quantization.axis() {
+        None => return Ok(Some(gather(constant(g, table), indices).dequantize())),
+        Some(own) if own != axis => along(scales, own, rank),
+        Some(_) => match indices.producer::<Broadcast>().map(|(_, line)| line[0]).filter(is_line) {
+            Some(line) => gather(along(scales, axis, rank), line),
+            None => return Ok(None),
+        },
+    };
+    Ok(Some(gather(g.constant(table.tensor.clone()), indices).cast(DType::F32) * scales))
+}
+
+/// Renames the sizes that depend on data, so that the float function can stand in the same graph.
+fn with_own_sizes(function: Function) -> Result<Function> {
+    let (mut bindings, own) = (Bindings::default(), |name: &str| format!("{name} of codes"));
+    for DefineSize(name) in function.nodes().iter().filter_map(|node| node.op.get()) {
+        bindings.set(name, &*own(name));
+    }
+    function.rewrite(&mut |g, op, operands| {
+        let renamed = match op.get() {
+            Some(DefineSize(name)) => DefineSize(own(name)).into(),
+            None => op.map_sizes(&mut |dim| bindings.apply(dim))?,
+        };
+        Some(g.apply(renamed, operands).all())
+    })
+}

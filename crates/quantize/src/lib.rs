@@ -1,0 +1,203 @@
+//! From a float graph to an 8-bit one, after training or during it.
+//!
+//! ```
+//! use seafan_graph::{Graph, Interpreter, shape};
+//! use seafan_quantize::Quantizer;
+//! use seafan_tensor::{DType::F32, Tensor};
+//!
+//! let g = Graph::new();
+//! let x = g.input("x", F32, shape!["batch", 2]);
+//! let y = x.matmul(g.constant(Tensor::new([2, 2], [1f32, 2., 3., -4.])?)).relu();
+//!
+//! let sample = Tensor::new([3, 2], [0.1f32, 0.9, 0.5, 0.2, 1.0, 0.0])?;
+//! let small = Quantizer::new([x], [y]).calibrate([("x", &sample)], Interpreter)?;
+//! assert!(small.report.outputs[0].error < 0.01);
+//! let mut program = g.compile([x], small.outputs).on(Interpreter)?;
+//! # Ok::<(), seafan_graph::Error>(())
+//! ```
+//!
+//! Both ways share the finding of layers, the plan of what runs on codes, and the conversion.
+//! They differ in where the ranges come from.
+#![forbid(unsafe_code)]
+
+mod calibrate;
+mod convert;
+mod equalize;
+mod feedback;
+mod find;
+mod layer;
+mod moments;
+mod outputs;
+mod plan;
+mod range;
+mod report;
+mod sample;
+mod screen;
+mod sensitivity;
+mod simulate;
+mod weights;
+
+use std::collections::BTreeMap;
+
+pub use range::Calibration;
+pub use report::{LayerReport, OutputReport, Reason, Report};
+use seafan_graph::{Device, Error, Graph, Result, Var};
+use seafan_tensor::Tensor;
+pub use simulate::Simulated;
+
+use crate::calibrate::Calibrated;
+use crate::convert::Conversion;
+use crate::plan::Plan;
+use crate::sample::Sample;
+
+/// Quantizes the part of a float graph between some inputs and outputs, as it is in evaluation.
+#[derive(Clone, Debug)]
+#[must_use = "call `calibrate` or `simulate`"]
+pub struct Quantizer<'g> {
+    inputs: Vec<Var<'g>>,
+    outputs: Vec<Var<'g>>,
+    excluded: Vec<String>,
+    calibration: Calibration,
+    tolerance: Option<f64>,
+}
+
+/// An 8-bit graph, which stands beside the float one and has the same inputs.
+#[derive(Clone, Debug)]
+pub struct Quantized<'g> {
+    /// Its outputs, which have the types of the float ones. Compile them, or save them.
+    pub outputs: Vec<Var<'g>>,
+    /// How close it is to the float graph.
+    pub report: Report,
+}
+
+impl<'g> Quantizer<'g> {
+    /// For the graph from `inputs` to `outputs`.
+    pub fn new(
+        inputs: impl IntoIterator<Item = Var<'g>>,
+        outputs: impl IntoIterator<Item = Var<'g>>,
+    ) -> Quantizer<'g> {
+        Quantizer {
+            inputs: inputs.into_iter().collect(),
+            outputs: outputs.into_iter().collect(),
+            excluded: Vec::new(),
+            calibration: Calibration::default(),
+            tolerance: None,
+        }
+    }
+
+    /// Leaves layers in float, weights and all. Each name is one that the [`Report`] shows, or the
+    /// path of a block of them. An unknown name is an error.
+    pub fn exclude(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.excluded.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets how [`calibrate`](Self::calibrate) chooses ranges.
+    pub fn calibration(self, calibration: Calibration) -> Self {
+        Quantizer { calibration, ..self }
+    }
+
+    /// If an output's relative error passes this, [`calibrate`](Self::calibrate) leaves the most
+    /// sensitive activations in float. With `f64::INFINITY` it never does.
+    ///
+    /// The default is 0.2 for a graph that can be integer throughout, and otherwise 0.1.
+    pub fn tolerance(self, tolerance: f64) -> Self {
+        Quantizer { tolerance: Some(tolerance), ..self }
+    }
+
+    /// Post-training quantization: runs the sample on `device`, and builds the integer graph.
+    ///
+    /// The sample has an array for each input, by name, with a row for each example. It runs in
+    /// batches that suit the model, and other arrays are ignored. The float graph and its weights
+    /// don't change.
+    pub fn calibrate<'a>(
+        self,
+        sample: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+        device: impl Device,
+    ) -> Result<Quantized<'g>> {
+        if let Some(bad) = self.tolerance.filter(|own| own.is_nan() || *own < 0.0) {
+            return Err(Error::Invalid(format!("the tolerance must be at least 0, not {bad}")));
+        }
+        let (g, plan) = self.plan()?;
+        let mut sample = Sample::new(&plan.function, &by_name(sample))?;
+        if self.calibration != Calibration::MinMax {
+            sample.replace_wild_rows()?;
+        }
+        let measure = |plan| Calibrated::new(plan, self.calibration, &sample, &device);
+        let replan = |function, demoted: &_| measure(Plan::new(function, &self.excluded, demoted)?);
+        let build = |own: &Calibrated| finish(&own.conversion(), g, &self.inputs, &sample, &device);
+
+        let (mut own, mut demoted) = (measure(plan)?, BTreeMap::new());
+        if let Some(even) = equalize::equalize(&own.plan, &own.weights, &own.channels)? {
+            own = replan(even, &demoted)?;
+        }
+        let mut unlike = outputs::unlike_joins(&own.plan, &own.ranges);
+        if unlike.is_empty() && self.tolerance != Some(f64::INFINITY) {
+            unlike = outputs::coarse_layers(&own.conversion(), &sample, &device)?;
+        }
+        demoted.extend(unlike.into_iter().map(|index| (index, Reason::UnlikeRanges)));
+        if !demoted.is_empty() {
+            own = replan(own.plan.function, &demoted)?;
+        }
+        let whole = build(&own)?;
+
+        let is_mixed = whole.report.layers.iter().any(|own| own.in_float == Some(Reason::NoForm));
+        let tolerance =
+            self.tolerance.unwrap_or(report::LARGE_ERROR / if is_mixed { 2.0 } else { 1.0 });
+        if whole.report.worst_error() <= tolerance {
+            return Ok(whole);
+        }
+        // The rest of the tolerance is left to the weights.
+        let sensitive =
+            sensitivity::sensitive_nodes(&own.conversion(), tolerance / 3.0, &sample, &device)?;
+        if sensitive.is_empty() {
+            return Ok(whole);
+        }
+        demoted.extend(sensitive.into_iter().map(|index| (index, Reason::Sensitive)));
+        let mixed = build(&replan(own.plan.function, &demoted)?)?;
+        Ok(if mixed.report.worst_error() < whole.report.worst_error() { mixed } else { whole })
+    }
+
+    /// Quantization-aware training: builds a float graph on the same weights, which rounds them and
+    /// its activations as the integer graph will. Gradients pass straight through the rounding, and
+    /// each training step moves the activations' ranges toward those of its batch.
+    ///
+    /// Batch norms are folded, so they keep their running statistics, and dropout is off.
+    pub fn simulate(self) -> Result<Simulated<'g>> {
+        let (g, plan) = self.plan()?;
+        Simulated::new(g, self.inputs, plan)
+    }
+
+    fn plan(&self) -> Result<(&'g Graph, Plan)> {
+        let Some(g) = self.outputs.first().map(|output| output.graph()) else {
+            return Err(Error::Invalid("there is no output to quantize".into()));
+        };
+        let function = g.compile(self.inputs.clone(), self.outputs.clone()).function()?;
+        if function.any_node(&|node| node.op.is::<seafan_graph::quantized::Quantized>()) {
+            return Err(Error::Invalid("the model is already quantized".into()));
+        }
+        Ok((g, Plan::new(find::find_layers(&function)?, &self.excluded, &BTreeMap::new())?))
+    }
+}
+
+fn by_name<'a>(
+    arrays: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
+) -> BTreeMap<String, Tensor> {
+    arrays.into_iter().map(|(name, tensor)| (name.as_ref().to_owned(), tensor.clone())).collect()
+}
+
+/// Builds the integer graph in `g`, and measures it.
+fn finish<'g>(
+    conversion: &Conversion<'_>,
+    g: &'g Graph,
+    inputs: &[Var<'g>],
+    sample: &Sample,
+    device: &dyn Device,
+) -> Result<Quantized<'g>> {
+    let (plan, outputs) = (conversion.plan, conversion.plan.function.outputs());
+    let integer = conversion.function(&[outputs, &Report::lines(plan)].concat())?;
+    let report = Report::new(plan, &integer, sample, device)?;
+    let mut built = integer.inline(g, inputs);
+    built.truncate(outputs.len());
+    Ok(Quantized { outputs: built, report })
+}

@@ -1,0 +1,296 @@
+//! How the integer graph compares with the float one.
+
+use std::fmt;
+
+use seafan_graph::{Device, Function, Result, Value};
+use seafan_tensor::Tensor;
+
+use crate::calibrate::not_finite;
+use crate::plan::{Mode, Plan};
+use crate::range::Range;
+use crate::sample::{Probe, Sample};
+
+/// An output with a greater relative error gets a warning.
+pub(crate) const LARGE_ERROR: f64 = 0.2;
+
+/// Why a layer stayed in float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The user excluded it.
+    Excluded,
+    /// It has no weights, and only excluded or sensitive layers lead to it.
+    AfterFloat,
+    /// The operation has no 8-bit form.
+    NoForm,
+    /// It has no weights, and an operand or every reader is float.
+    AmongFloats,
+    /// It computes on the inputs, before any layer with weights.
+    Preprocessing,
+    /// Codes for its operand or its result would cost the outputs too much. Its weights are codes.
+    Sensitive,
+    /// It makes an output, and one scale would lose some of that output's parts or columns.
+    UnlikeRanges,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Reason::Excluded => "excluded",
+            Reason::AfterFloat => "it follows a float layer",
+            Reason::NoForm => "it has no 8-bit form",
+            Reason::AmongFloats => "its neighbours are float",
+            Reason::Preprocessing => "it prepares an input",
+            Reason::Sensitive => "8-bit activations here cost too much accuracy",
+            Reason::UnlikeRanges => "one scale would lose part of an output",
+        })
+    }
+}
+
+/// One layer of a [`Report`].
+#[derive(Clone, Debug)]
+pub struct LayerReport {
+    /// The name by which it can be excluded.
+    pub name: String,
+    /// What it computes, such as `conv`.
+    pub operation: String,
+    /// The relative error of its result, which includes what it inherits.
+    pub error: f64,
+    /// Why it stayed in float, if it did.
+    pub in_float: Option<Reason>,
+}
+
+/// One output of a [`Report`].
+#[derive(Clone, Debug)]
+pub struct OutputReport {
+    /// Its name, which is its position until you set another.
+    pub name: String,
+    /// Its relative error, or that of its median row if this is greater.
+    pub error: f64,
+    /// For a matrix of scores: the share of rows whose greatest element is still the same one.
+    pub agreement: Option<f64>,
+}
+
+/// The integer graph against the float one, on the sample. It prints as a table.
+///
+/// A *relative error* is the root mean square of the difference over that of the float values.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// The layers, in the order in which they run.
+    pub layers: Vec<LayerReport>,
+    /// The outputs.
+    pub outputs: Vec<OutputReport>,
+    sample_warnings: Vec<String>,
+    stores_weights: bool,
+}
+
+impl Report {
+    /// The nodes that get a line: each integer layer, and the last node of each float one.
+    pub(crate) fn lines(plan: &Plan) -> Vec<Value> {
+        let shown: Vec<_> = plan.shown().collect();
+        let is_last = |at: &usize| {
+            let (own, next) = (shown[*at], shown.get(at + 1));
+            let goes_on =
+                |&next: &usize| plan.names[next] == plan.names[own] && !plan.is_integer(next);
+            plan.is_integer(own) || !next.is_some_and(goes_on)
+        };
+        (0..shown.len()).filter(is_last).map(|at| Value::new(shown[at], 0)).collect()
+    }
+
+    /// `integer` gives the outputs, and then the [lines](Self::lines).
+    pub(crate) fn new(
+        plan: &Plan,
+        integer: &Function,
+        sample: &Sample,
+        device: &dyn Device,
+    ) -> Result<Report> {
+        let (outputs, lines) = (plan.function.outputs(), Report::lines(plan));
+        let values = [outputs, &lines].concat();
+        let mut float = Probe::new(&plan.function, &values, &[], device)?;
+        let mut tallies = vec![Tally::default(); integer.outputs().len()];
+        let mut integer = Probe::new(integer, integer.outputs(), &[], device)?;
+        for batch in sample.batches() {
+            let batch = batch?;
+            let pairs = float.run(&batch)?.iter().zip(integer.run(&batch)?);
+            for (at, (tally, (exact, rounded))) in tallies.iter_mut().zip(pairs).enumerate() {
+                tally.add(exact, rounded, plan.useful_range(values[at]))?;
+                if let Some(output) = outputs.get(at) {
+                    if exact.as_slice::<f32>()?.iter().any(|value| value.is_nan()) {
+                        return Err(not_finite(&plan.names[output.node()]));
+                    }
+                    tally.add_choices(exact, rounded)?;
+                    // Probabilities near 0 are meant to round to it.
+                    if !plan.is_prescribed(*output) {
+                        tally.add_rows(exact, rounded)?;
+                    }
+                }
+            }
+        }
+
+        let layer = |(value, tally): (&Value, &Tally)| {
+            let (node, index) = (plan.node(value.node()), value.node());
+            let operation =
+                if plan.is_integer(index) { node.op.name() } else { &node.origin.operation };
+            LayerReport {
+                name: plan.names[index].clone(),
+                operation: operation.into(),
+                error: tally.error(),
+                in_float: if let Mode::Float(reason) = plan.modes[index] {
+                    Some(reason)
+                } else {
+                    None
+                },
+            }
+        };
+        let output = |(position, tally): (usize, &Tally)| OutputReport {
+            name: position.to_string(),
+            error: tally.error().max(tally.median_row_error()),
+            agreement: (tally.rows > 0).then(|| tally.agreeing as f64 / tally.rows as f64),
+        };
+        Ok(Report {
+            layers: lines.iter().zip(&tallies[outputs.len()..]).map(layer).collect(),
+            outputs: tallies[..outputs.len()].iter().enumerate().map(output).collect(),
+            sample_warnings: sample.warnings.clone(),
+            stores_weights: !plan.stored.is_empty(),
+        })
+    }
+
+    /// The greatest error of any output.
+    pub fn worst_error(&self) -> f64 {
+        self.outputs.iter().map(|output| output.error).fold(0.0, f64::max)
+    }
+
+    /// Reasons not to trust the result, in plain words. A good one has none.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.sample_warnings.clone();
+        for OutputReport { name, error, .. } in
+            self.outputs.iter().filter(|own| own.error > LARGE_ERROR)
+        {
+            let (percent, culprits) = (100.0 * error, self.culprits());
+            warnings.push(format!(
+                "the 8-bit model is poor: output `{name}` is off by {percent:.0}%. The error grows most \
+                 at {culprits}. Exclude layers, calibrate otherwise, or train with quantization"
+            ));
+        }
+        if !self.stores_weights && self.layers.iter().all(|layer| layer.in_float.is_some()) {
+            warnings.push("nothing was quantized: no layer with weights is left".into());
+        }
+        warnings
+    }
+
+    /// The layers that raise the error furthest above any before them.
+    fn culprits(&self) -> String {
+        let rises = self.layers.iter().scan(0.0, |worst: &mut f64, layer| {
+            let before = std::mem::replace(worst, worst.max(layer.error));
+            Some((layer.error - before, &layer.name))
+        });
+        let mut rises: Vec<_> = rises.filter(|(rise, _)| *rise > 0.0).collect();
+        rises.sort_by(|a, b| b.0.total_cmp(&a.0));
+        rises.iter().take(3).map(|(_, name)| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// The table and the outputs' errors. The alternate form, `{:#}`, leaves out the warnings.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let widest = |text: fn(&LayerReport) -> &str| {
+            self.layers.iter().map(|layer| text(layer).chars().count()).fold(9, usize::max).min(60)
+        };
+        let (names, operations) = (widest(|layer| &layer.name), widest(|layer| &layer.operation));
+        writeln!(f, "{:names$}  {:operations$}    error  arithmetic", "layer", "operation")?;
+        for LayerReport { name, operation, error, in_float } in &self.layers {
+            let arithmetic = in_float.map_or("int8".into(), |reason| format!("float: {reason}"));
+            writeln!(
+                f,
+                "{name:names$}  {operation:operations$}  {:6.2}%  {arithmetic}",
+                100.0 * error
+            )?;
+        }
+        let integer = self.layers.iter().filter(|layer| layer.in_float.is_none()).count();
+        write!(f, "{integer} of {} layers are int8", self.layers.len())?;
+        for OutputReport { name, error, agreement } in &self.outputs {
+            write!(f, "\noutput `{name}`: error {:.2}%", 100.0 * error)?;
+            if let Some(share) = agreement {
+                write!(f, ", with the same greatest element in {:.1}% of rows", 100.0 * share)?;
+            }
+        }
+        let warnings = if f.alternate() { Vec::new() } else { self.warnings() };
+        warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
+    }
+}
+
+/// Sums over the batches, for one value.
+#[derive(Clone, Default)]
+struct Tally {
+    signal: f64,
+    noise: f64,
+    rows: usize,
+    agreeing: usize,
+    /// The relative error of each row that is not all zeros.
+    row_errors: Vec<f64>,
+}
+
+impl Tally {
+    /// Only differences within `useful` count, and infinities, as in a mask, are left out.
+    /// If sizes that depend on data differ, what one tensor
+    /// lacks counts as zeros.
+    fn add(&mut self, exact: &Tensor, rounded: &Tensor, useful: Range) -> Result<()> {
+        let (exact, rounded) = (exact.as_slice::<f32>()?, rounded.as_slice::<f32>()?);
+        let (mut signal, mut noise) = (0.0, 0.0);
+        for at in 0..exact.len().max(rounded.len()) {
+            let of = |values: &[f32]| {
+                f64::from(values.get(at).unwrap_or(&0.0).clamp(useful.low, useful.high))
+            };
+            let (exact, difference) = (of(exact), of(exact) - of(rounded));
+            if exact.is_finite() {
+                (signal, noise) = (signal + exact * exact, noise + difference * difference);
+            }
+        }
+        (self.signal, self.noise) = (self.signal + signal, self.noise + noise);
+        Ok(())
+    }
+
+    fn add_choices(&mut self, exact: &Tensor, rounded: &Tensor) -> Result<()> {
+        let &[_, classes @ (2..)] = exact.shape() else { return Ok(()) };
+        let choice = |row: &[f32]| (0..row.len()).rev().max_by(|&a, &b| row[a].total_cmp(&row[b]));
+        for (a, b) in exact.as_slice()?.chunks(classes).zip(rounded.as_slice()?.chunks(classes)) {
+            self.rows += 1;
+            self.agreeing += usize::from(choice(a) == choice(b));
+        }
+        Ok(())
+    }
+
+    fn add_rows(&mut self, exact: &Tensor, rounded: &Tensor) -> Result<()> {
+        let len = (exact.len() / exact.shape().first().map_or(1, |&rows| rows.max(1))).max(1);
+        let length = |values: &mut dyn Iterator<Item = f32>| {
+            values
+                .filter(|own| own.is_finite())
+                .map(|own| f64::from(own).powi(2))
+                .sum::<f64>()
+                .sqrt()
+        };
+        for (a, b) in
+            exact.as_slice::<f32>()?.chunks(len).zip(rounded.as_slice::<f32>()?.chunks(len))
+        {
+            let (signal, noise) =
+                (length(&mut a.iter().copied()), length(&mut a.iter().zip(b).map(|(a, b)| a - b)));
+            self.row_errors.extend((signal > 0.0).then(|| noise / signal));
+        }
+        Ok(())
+    }
+
+    /// A few very large rows would hide the others' errors in a sum.
+    fn median_row_error(&self) -> f64 {
+        let mut errors = self.row_errors.clone();
+        errors.sort_by(f64::total_cmp);
+        errors.get(errors.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
+    }
+
+    fn error(&self) -> f64 {
+        match self.noise {
+            0.0 => 0.0,
+            noise if noise.is_nan() => f64::INFINITY,
+            noise => (noise / self.signal).sqrt(),
+        }
+    }
+}

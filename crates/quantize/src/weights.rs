@@ -1,0 +1,148 @@
+//! Weights and biases as codes.
+
+use std::collections::BTreeMap;
+
+use seafan_graph::primitives::Read;
+use seafan_graph::quantized::{Encoding, Kind};
+use seafan_graph::{Device, Error, Graph, Result, Value};
+use seafan_tensor::{DType, Quantization, Tensor};
+
+use crate::layer::Layer;
+use crate::moments::Moments;
+use crate::plan::Plan;
+
+/// The greatest code of a weight. The least is its negative, so that zero lies in the middle.
+pub(crate) const LARGEST: f32 = 127.0;
+/// The greatest code of a bias, which leaves half of 32 bits' range to the sum of products.
+const LARGEST_BIAS: f32 = (1 << 30) as f32;
+
+/// The present values, as `f32`, of all weights and constants that get codes.
+pub(crate) fn evaluate(plan: &Plan, device: &dyn Device) -> Result<BTreeMap<Value, Tensor>> {
+    let mut owners: BTreeMap<Value, usize> =
+        plan.stored.keys().map(|&index| (Value::new(index, 0), index)).collect();
+    for index in
+        (0..plan.modes.len()).filter(|&own| plan.is_integer(own) || plan.has_rounded_weights(own))
+    {
+        let operands = plan.node(index).operands.iter().copied();
+        let is_float = |value: &Value| plan.function.ty(*value).dtype.is_float();
+        owners.extend(
+            operands.filter(|own| plan.fixed[own.node()]).filter(is_float).map(|own| (own, index)),
+        );
+    }
+    let (g, values) = (Graph::new(), owners.keys().copied().collect::<Vec<_>>());
+    let vars = plan.function.cut(&[], &values, Vec::new()).inline(&g, &[]);
+    let mut program = g.compile([], vars.iter().map(|var| var.cast(DType::F32))).on(device)?;
+    let tensors = program.run_all(&[])?;
+    for (tensor, &owner) in tensors.iter().zip(owners.values()) {
+        if !tensor.as_slice::<f32>()?.iter().all(|value| value.is_finite()) {
+            let state = plan.node(owner).op.get().map(|Read(state)| state.name());
+            let name = state.unwrap_or(&plan.names[owner]);
+            return Err(Error::Invalid(format!("the weights of `{name}` are infinite or NaN")));
+        }
+    }
+    Ok(values.into_iter().zip(tensors.iter().cloned()).collect())
+}
+
+/// Symmetric codes, with a scale for each position on an axis or one for all.
+pub(crate) struct Codes {
+    pub tensor: Tensor,
+    pub encoding: Encoding,
+}
+
+impl Codes {
+    /// `least` gives a lower bound for each scale.
+    pub fn new(
+        weights: &Tensor,
+        axis: Option<usize>,
+        least: impl Fn(usize) -> f32,
+    ) -> Result<Codes> {
+        let (shape, values) = (weights.shape(), weights.as_slice::<f32>()?);
+        let (count, run) = match axis {
+            Some(axis) => (shape[axis], shape[axis + 1..].iter().product()),
+            None => (1, values.len()),
+        };
+        let runs = || values.chunks(run).zip((0..count).cycle());
+        let mut scales: Vec<f32> =
+            (0..count).map(|own| least(own).max(f32::MIN_POSITIVE)).collect();
+        for (run, own) in runs() {
+            let largest = run.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+            scales[own] = scales[own].max(largest / LARGEST);
+        }
+        let mut codes = Vec::with_capacity(values.len());
+        for (run, own) in runs() {
+            codes.extend(run.iter().map(|value| (value / scales[own]).round_ties_even() as i8));
+        }
+        let quantization = match axis {
+            Some(axis) => Quantization::per_axis(axis, scales, vec![0; count])?,
+            None => Quantization::per_tensor(scales[0], 0)?,
+        };
+        let encoding = Encoding { dtype: DType::I8, quantization: quantization.into() };
+        Ok(Codes { tensor: Tensor::new(shape, codes)?, encoding })
+    }
+
+    pub fn scales(&self) -> &[f32] {
+        self.encoding.quantization.scales()
+    }
+}
+
+/// The codes of a contraction's weights, and its bias. With the operand's `moments`, the weights'
+/// errors cancel where they can, and the bias makes up for their mean.
+pub(crate) fn round(
+    layer: &Layer,
+    [weights, bias]: [&Tensor; 2],
+    least: impl Fn(usize) -> f32,
+    moments: Option<&Moments>,
+) -> Result<(Codes, Vec<f32>)> {
+    let (mut codes, mut bias) =
+        (Codes::new(weights, Some(layer.output_axis()), least)?, bias.to_vec());
+    let Some(moments) = moments.filter(|_| layer.output_axis() == 0) else {
+        return Ok((codes, bias));
+    };
+    let (shape, scales) = (weights.shape(), codes.scales().to_vec());
+    let (len, taps) = (weights.len() / shape[0], shape[2..].iter().product::<usize>());
+    let feedback = (taps == 1 && len == moments.ranges.len()).then(|| moments.feedback()).flatten();
+    let means: Vec<_> = (0..moments.ranges.len()).map(|own| moments.mean(own) as f32).collect();
+
+    let rows =
+        weights.as_slice::<f32>()?.chunks(len).zip(codes.tensor.as_mut_slice()?.chunks_mut(len));
+    for (own, (exact, rounded)) in rows.enumerate() {
+        if let Some(feedback) = &feedback {
+            feedback.round(exact, scales[own], rounded);
+        }
+        let means = &means[first_input(layer, shape, own)..];
+        let errors =
+            exact.iter().zip(rounded).map(|(exact, code)| exact - f32::from(*code) * scales[own]);
+        bias[own] += errors.enumerate().map(|(at, error)| error * means[at / taps]).sum::<f32>();
+    }
+    Ok((codes, bias))
+}
+
+/// [`round`] for a layer between codes with these two scales, whose bias is codes too.
+pub(crate) fn round_with_bias(
+    layer: &Layer,
+    floats: [&Tensor; 2],
+    [input, output]: [f32; 2],
+    moments: Option<&Moments>,
+) -> Result<(Codes, Tensor)> {
+    // Tiny weights take a wider scale, so that the bias fits and the multiplier doesn't vanish.
+    let bias = floats[1].as_slice::<f32>()?;
+    let least = |own: usize| bias[own].abs().max(output * 4.0) / input / LARGEST_BIAS;
+    let (codes, bias) = round(layer, floats, least, moments)?;
+    let step = |own: usize| f64::from(input) * f64::from(codes.scales()[own]);
+    let bias =
+        Tensor::from_fn([bias.len()], |own| (f64::from(bias[own]) / step(own)).round() as i32)?;
+    Ok((codes, bias))
+}
+
+/// The greatest step that a layer's sums can have, if its operand's is `input`.
+pub(crate) fn coarsest_sum([weights, bias]: [&Tensor; 2], input: f32) -> Result<f32> {
+    let largest = |values: &[f32]| values.iter().fold(0f32, |largest, own| largest.max(own.abs()));
+    Ok((largest(weights.as_slice()?) / LARGEST * input)
+        .max(largest(bias.as_slice()?) / LARGEST_BIAS))
+}
+
+/// The first of the channels that one output of a convolution or a linear layer reads.
+pub(crate) fn first_input(layer: &Layer, weights: &[usize], output: usize) -> usize {
+    let groups = if let Kind::Conv(conv) = &layer.kind { conv.groups } else { 1 };
+    output / (weights[0] / groups) * weights[1]
+}

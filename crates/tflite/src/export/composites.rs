@@ -1,0 +1,78 @@
+//! The composites that TFLite has operators for. Any other goes out through its body.
+
+use seafan_export::result_type;
+use seafan_graph::composites::{Activation, Bilinear, Clamp, Extreme, LogSoftmax, Softmax};
+use seafan_graph::primitives::Combine;
+use seafan_graph::{Op, Type, Var};
+use seafan_tensor::DType;
+
+use super::layout::moving_last;
+use super::listing::type_code;
+use super::operator::{Operator, operator};
+use super::pooling;
+use crate::schema::{Code, arg_extreme, gelu, leaky_relu, softmax};
+
+pub(super) fn has_operator(op: &Op, operands: &[Var<'_>]) -> bool {
+    let is_window = op.is::<Bilinear>() || op.get().is_some_and(pooling::has_operator);
+    match operands[0].dtype() {
+        DType::F32 => is_window || op.is::<Extreme>() || named(op, operands).is_some(),
+        dtype => op.is::<Extreme>() && matches!(dtype, DType::I8 | DType::U8 | DType::I32),
+    }
+}
+
+pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
+    match op.get() {
+        Some(extreme) => Some(position(extreme, operands[0])),
+        None => Some(named(op, operands)?.of(&operands[..1])),
+    }
+}
+
+/// The operator drops the axis.
+fn position<'g>(&Extreme { combine, axis }: &Extreme, x: Var<'g>) -> Var<'g> {
+    let code = if combine == Combine::Max { Code::ARG_MAX } else { Code::ARG_MIN };
+    let mut shape = x.shape().to_vec();
+    shape.remove(axis);
+    let position = operator(code).with(arg_extreme::OUTPUT_TYPE, type_code(DType::I64));
+    let operands = [x, x.graph().size(axis).cast(DType::I32)];
+    position.giving(Type::new(DType::I64, shape), &operands).reshape(x.shape().with(axis, 1))
+}
+
+fn named(op: &Op, operands: &[Var<'_>]) -> Option<Operator> {
+    let x = operands.first().filter(|x| x.dtype() == DType::F32)?;
+    if op.is::<Softmax>() {
+        Some(operator(Code::SOFTMAX).with(softmax::BETA, 1.0))
+    } else if op.is::<LogSoftmax>() {
+        Some(operator(Code::LOG_SOFTMAX))
+    } else if op.is::<Clamp>() {
+        match (operands[1].as_uniform()?.to_f64(), operands[2].as_uniform()?.to_f64()) {
+            (0.0, 6.0) => Some(operator(Code::RELU6)),
+            (-1.0, 1.0) => Some(operator(Code::RELU_N1_TO_1)),
+            (0.0, f64::INFINITY) => Some(operator(Code::RELU)),
+            _ => None,
+        }
+        .filter(|_| result_type(&**op, operands) == Some(x.ty()))
+    } else {
+        match op.get()? {
+            Activation::Relu => Some(operator(Code::RELU)),
+            Activation::LeakyRelu(slope) => {
+                Some(operator(Code::LEAKY_RELU).with(leaky_relu::SLOPE, slope.get() as f32))
+            }
+            Activation::Elu(scale) if scale.get() == 1.0 => Some(operator(Code::ELU)),
+            Activation::TanhGelu => Some(operator(Code::GELU).with(gelu::APPROXIMATE, true)),
+            Activation::HardSwish => Some(operator(Code::HARD_SWISH)),
+            _ => None,
+        }
+    }
+}
+
+/// The operators for a softmax know only the last axis.
+pub(super) fn along_last_axis<'g>(op: &Op, x: Var<'g>) -> Option<Var<'g>> {
+    let last = x.rank().checked_sub(1)?;
+    let (axis, op): (usize, Op) = match (op.get(), op.get()) {
+        (Some(&Softmax(axis)), _) => (axis, Softmax(last).into()),
+        (_, Some(&LogSoftmax(axis))) => (axis, LogSoftmax(last).into()),
+        _ => return None,
+    };
+    let order = moving_last(axis, x.rank());
+    (axis != last).then(|| x.permute(&order.0).apply(op).permute(order.inverse().0))
+}

@@ -1,0 +1,201 @@
+//! Operations on each element, and the element types that operators take.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2, TAU};
+
+use seafan_export::{before_broadcast, result_type, result_types};
+use seafan_graph::composites::{Activation, Bilinear, Clamp, LogSoftmax, Softmax};
+use seafan_graph::primitives::{AveragePool, Cast, CheckIndex, Combine, Concat, Conv, Cumulative};
+use seafan_graph::primitives::{Elementwise, Gather, MatMul, Place, Pool, Reduce, Slice};
+use seafan_graph::{Dim, Op, Type, Var};
+use seafan_tensor::DType::{self, *};
+
+use super::operator::{Operator, operator};
+use crate::schema::Code;
+
+/// The most axes along which every operator broadcasts.
+const MOST_BROADCAST_AXES: usize = 4;
+
+/// Whether the operator for an operation lacks this type, and has a wider one.
+fn lacks(op: &Op, dtype: DType) -> bool {
+    use Elementwise::*;
+    let moves = op.is::<Slice>() || op.is::<Place>() || op.is::<Concat>() || op.is::<Gather>();
+    let (function, combine) = (op.get(), op.get().map(|own: &Reduce| own.combine));
+    let computes = function.is_some()
+        || combine.is_some()
+        || [op.is::<Cumulative>(), op.is::<MatMul>(), op.is::<Conv>(), op.is::<Pool>()]
+            .contains(&true);
+    let is_composite = [op.is::<Activation>(), op.is::<Clamp>(), op.is::<AveragePool>()]
+        .contains(&true)
+        || [op.is::<Softmax>(), op.is::<LogSoftmax>(), op.is::<Bilinear>()].contains(&true);
+    let picks =
+        matches!(function, Some(Max | Min)) || matches!(combine, Some(Combine::Max | Combine::Min));
+    match dtype {
+        F16 | BF16 => moves || computes || is_composite,
+        I16 | U16 => moves || computes,
+        I8 | U8 => computes && !picks,
+        Bool => op.is::<Place>() || computes && !matches!(function, Some(Not | And | Or | Xor)),
+        _ => false,
+    }
+}
+
+/// The operation between casts, if it needs another type. Integers wrap alike in a wider one.
+pub(super) fn in_wider_type<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+    let first = usize::from(op.get() == Some(&Elementwise::Select));
+    let narrow = Some(operands[first].dtype()).filter(|&dtype| lacks(op, dtype))?;
+    let wide = if narrow.is_float() { F32 } else { I32 };
+    let widened = operands.iter().enumerate().map(|(index, &operand)| {
+        if index >= first && operand.dtype() == narrow { operand.cast(wide) } else { operand }
+    });
+    let results = operands[0].graph().apply(op.clone(), &Vec::from_iter(widened));
+    let types = result_types(&**op, operands)?.into_iter().enumerate();
+    Some(types.map(|(index, ty)| results.get(index).cast(ty.dtype)).collect())
+}
+
+fn is(x: Var<'_>, number: f64) -> bool {
+    x.as_uniform().is_some_and(|value| value.to_f64() == number)
+}
+
+/// The same in other operations, where no operator does it or where one does more at once.
+pub(super) fn formula<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
+    use Elementwise::*;
+    if let Some(CheckIndex { size, negative_from_end, .. }) = op.get() {
+        // The operator that reads at the index checks it.
+        let index = operands[0].cast(I64);
+        let from_end = || index.less(0).select(index + size.clone(), index);
+        return Some(if *negative_from_end { from_end() } else { index });
+    }
+    let is_float = operands[0].dtype() == F32;
+    Some(match (*op.get()?, operands) {
+        (Max, &[x, zero]) if is_float && is(zero, 0.0) => x.relu(),
+        (Min, &[x, six]) if is_float && is(six, 6.0) => {
+            x.producer().filter(|(own, _)| Activation::Relu == *own)?.1[0].clamp(0, 6)
+        }
+        (Xor, &[a, b]) if a.dtype() == Bool => (a | b) & !(a & b),
+        (Not, &[x]) if x.dtype().is_signed() => -1 - x,
+        (Abs, &[x]) if x.dtype().is_integer() => x.maximum(-x),
+        (Sign, &[x]) if x.dtype().is_integer() => x.maximum(-1).minimum(1),
+        (Rem, &[a, b]) if matches!(a.dtype(), F32 | I32 | I64) => {
+            operator(Code::FLOOR_MOD).of(&[a.abs(), b.abs()]) * a.sign()
+        }
+        (function, &[x]) if is_float => of_float(function, x)?,
+        _ => return None,
+    })
+}
+
+fn of_float(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
+    use Elementwise::*;
+    let angle = |y, x| operator(Code::ATAN2).of(&[y, x]);
+    let cosine = || ((1 - x) * (1 + x)).sqrt();
+    Some(match function {
+        Flush => x.abs().less(f32::MIN_POSITIVE).select(0, x),
+        Expm1 => (x * 0.5).tanh() * (x.exp() + 1),
+        // `log(u) / (u - 1)` hardly varies, so it doesn't matter that `u` is rounded.
+        Log1p => {
+            let (u, logarithm) = (x + 1, operator(Code::LOG).of(&[x + 1]));
+            let near = u.equal(1).select(x, logarithm * (x / (u - 1)));
+            x.abs().less(0.5).select(near, logarithm)
+        }
+        // `GELU(z) / z` is the normal distribution function. Near 0 the series is more exact.
+        Erf => {
+            let (z, square) = (x.clamp(-5, 5) * SQRT_2, x * x);
+            let series = x * (1 + square * (square * 0.1 - 1.0 / 3.0)) * FRAC_2_SQRT_PI;
+            x.abs().less(0.125).select(series, z.gelu() / z * 2 - 1)
+        }
+        GeluSlope => ((x / SQRT_2).erf() + 1) * 0.5 + x * (x * x * -0.5).exp() / TAU.sqrt(),
+        Tan => x.sin() / x.cos(),
+        Asin => angle(x, cosine()),
+        Acos => angle(cosine(), x),
+        Atan => angle(x, x.full_like(1)),
+        Sinh => (x.expm1() - (-x).expm1()) * 0.5,
+        Cosh => x.exp() * 0.5 + (-x).exp() * 0.5,
+        Asinh => (x.abs() * (1 + 1 / (1 / x.abs() + (1 + 1 / (x * x)).sqrt()))).log1p() * x.sign(),
+        Acosh => ((x - 1).sqrt() * ((x - 1).sqrt() + (x + 1).sqrt())).log1p(),
+        Atanh => (x.log1p() - (-x).log1p()) * 0.5,
+        _ => return None,
+    })
+}
+
+pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
+    if let Some(&Cast(to)) = op.get() {
+        let mut x = operands[0];
+        // The operator doesn't saturate.
+        if x.dtype().is_float() && to.is_integer() && to.size() < 4 {
+            x = x.cast(F32).clamp(to.lowest(), to.highest());
+        }
+        let cast = || operator(Code::CAST).giving(Type::new(to, x.shape()), &[x]);
+        return (to != U64 && x.dtype() != U64).then(cast);
+    }
+    let function = *op.get()?;
+    if let (Elementwise::Div, &[a, b]) = (function, operands)
+        && let Some(fused) = mean(a, b).or_else(|| reciprocal_root(a, b))
+    {
+        return Some(fused);
+    }
+    let code = code(function, operands.last()?.dtype())?;
+    Some(broadcasting(operator(code), result_type(&**op, operands)?, operands))
+}
+
+/// Applies an operator that broadcasts its operands by itself.
+pub(super) fn broadcasting<'g>(operator: Operator, result: Type, operands: &[Var<'g>]) -> Var<'g> {
+    let operands = match result.rank() > MOST_BROADCAST_AXES {
+        true => operands.iter().map(|operand| operand.broadcast_to(&result.shape)).collect(),
+        false => before_broadcast(operands, 0),
+    };
+    operator.giving(result, &operands)
+}
+
+/// The operands of the operator that gives `x`, if it is this one.
+fn operands_of(code: Code, x: Var<'_>) -> Option<Vec<Var<'_>>> {
+    x.producer().filter(|(own, _): &(Operator, _)| own.code == code).map(|(_, operands)| operands)
+}
+
+fn mean<'g>(sum: Var<'g>, divisor: Var<'g>) -> Option<Var<'g>> {
+    let operands = operands_of(Code::SUM, sum).filter(|_| sum.dtype() == F32)?;
+    let sizes = operands[0].shape();
+    let summed = sizes.iter().zip(sum.shape().to_vec()).filter(|(from, to)| *from != to);
+    let count = summed.map(|(from, _)| from).product::<Dim>().number()?;
+    let mean = || super::movement::reducer(Code::MEAN).shaped(sum.shape(), &operands);
+    is(divisor, count as f64).then(mean)
+}
+
+fn reciprocal_root<'g>(one: Var<'g>, root: Var<'g>) -> Option<Var<'g>> {
+    let operands = operands_of(Code::SQRT, root).filter(|_| is(one, 1.0))?;
+    Some(operator(Code::RSQRT).of(&operands))
+}
+
+fn code(function: Elementwise, dtype: DType) -> Option<Code> {
+    use Elementwise::*;
+    Some(match (function, dtype) {
+        (Not, Bool) => Code::LOGICAL_NOT,
+        (And, Bool) => Code::LOGICAL_AND,
+        (Or, Bool) => Code::LOGICAL_OR,
+        (Max, F32 | I32 | I64 | I8 | U8) => Code::MAXIMUM,
+        (Min, F32 | I32 | I64 | I8 | U8) => Code::MINIMUM,
+        (Neg, F32 | I32 | I64) => Code::NEG,
+        (Add, F32 | I32 | I64) => Code::ADD,
+        (Sub, F32 | I32 | I64) => Code::SUB,
+        (Mul, F32 | I32 | I64) => Code::MUL,
+        (Equal, F32 | I32 | I64) => Code::EQUAL,
+        (NotEqual, F32 | I32 | I64) => Code::NOT_EQUAL,
+        (Less, F32 | I32 | I64) => Code::LESS,
+        (LessEqual, F32 | I32 | I64) => Code::LESS_EQUAL,
+        (Select, F32 | I32 | I64) => Code::SELECT_V2,
+        (Div, F32 | I32) => Code::DIV,
+        (Pow, F32 | I32) => Code::POW,
+        (Xor, I32) => Code::BITWISE_XOR,
+        (Abs, F32) => Code::ABS,
+        (Sign, F32) => Code::SIGN,
+        (Floor, F32) => Code::FLOOR,
+        (Ceil, F32) => Code::CEIL,
+        (Round, F32) => Code::ROUND,
+        (Sqrt, F32) => Code::SQRT,
+        (Exp, F32) => Code::EXP,
+        (Log, F32) => Code::LOG,
+        (Sigmoid, F32) => Code::LOGISTIC,
+        (Gelu, F32) => Code::GELU,
+        (Sin, F32) => Code::SIN,
+        (Cos, F32) => Code::COS,
+        (Tanh, F32) => Code::TANH,
+        _ => return None,
+    })
+}

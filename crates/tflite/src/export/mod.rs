@@ -1,0 +1,161 @@
+//! Graphs to TFLite files.
+//!
+//! Three rounds of rewrites lead to TFLite's [operators](operator). The first leaves only what one
+//! of them can do, the second chooses each value's [`layout`], and the third names the operators.
+//! Those then go into a [`listing`], where neighbours fuse, and that is written.
+
+mod composites;
+mod constants;
+mod elementwise;
+mod images;
+mod layout;
+mod listing;
+mod loops;
+mod movement;
+mod operator;
+mod pooling;
+mod ports;
+mod products;
+mod quantized;
+mod windows;
+
+use std::io::Write;
+use std::path::Path;
+
+use seafan_export::check_names;
+use seafan_graph::{Error, Function, Op, Result, Var};
+use seafan_tensor::files::write_atomically;
+
+use crate::model::Signature;
+
+/// The form of a file's inputs and outputs. By default they are those of the graph.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    channels_last: bool,
+    integer_ports: bool,
+    signature: Signature,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// Takes and gives images as `[batch, spatial.., channels]`, so that the file need not
+    /// transpose them. An image is a port with four axes, or with as many as the operand of one of
+    /// the graph's convolutions. One that the graph itself transposes from or to that layout stays
+    /// as it is.
+    #[must_use]
+    pub fn channels_last(self, channels_last: bool) -> Options {
+        Options { channels_last, ..self }
+    }
+
+    /// Takes and gives codes in place of floats, with their scales in the file. Each float input
+    /// must go straight to its quantization, and each float output come from a dequantization.
+    #[must_use]
+    pub fn integer_ports(self, integer_ports: bool) -> Options {
+        Options { integer_ports, ..self }
+    }
+
+    /// Gives the file this signature, such as that of the model which it replaces. An input or an
+    /// output that it does not mention goes by its own name.
+    #[must_use]
+    pub fn signature(self, signature: Signature) -> Options {
+        Options { signature, ..self }
+    }
+}
+
+/// Writes the graph from `inputs` to the named `outputs` as a TFLite file, in evaluation mode.
+///
+/// By default the file's one signature has the names of the ports. Free sizes stay free.
+/// The file appears whole or not at all, and holds 2 GB at most. What can't be expressed is
+/// refused, in one error that lists it all.
+pub fn save<'g>(
+    path: impl AsRef<Path>,
+    inputs: impl IntoIterator<Item = Var<'g>>,
+    outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
+    options: &Options,
+) -> Result<()> {
+    let bytes = to_bytes(inputs, outputs, options)?;
+    Ok(write_atomically(path, |file| file.write_all(&bytes))?)
+}
+
+/// Like [`save`], but gives the file's bytes.
+pub fn to_bytes<'g>(
+    inputs: impl IntoIterator<Item = Var<'g>>,
+    outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
+    options: &Options,
+) -> Result<Vec<u8>> {
+    let (names, outputs): (Vec<String>, Vec<Var<'g>>) =
+        outputs.into_iter().map(|(name, var)| (name.as_ref().into(), var)).unzip();
+    let Some(g) = outputs.first().map(|output| output.graph()) else {
+        return Err(Error::Invalid("a TFLite file needs at least one output".into()));
+    };
+    bytes(g.compile(inputs, outputs).training(false).function()?, names, options)
+}
+
+fn bytes(mut function: Function, outputs: Vec<String>, options: &Options) -> Result<Vec<u8>> {
+    check_names(&function, &outputs)?;
+    let problems = ports::updates(&function);
+    function = constants::frozen(&function)?;
+    if options.channels_last {
+        function = images::channels_last(&function)?;
+    }
+    let mut ports = ports::Ports::of(&function, outputs);
+    function = in_rounds(function.expand(&|_, _| true)?, simplify)?;
+    if options.integer_ports {
+        function = ports.make_integers(&function)?;
+    }
+    let sizes = ports::first_sizes(&function);
+    function = function.rewrite(&mut |g, op, operands| {
+        constants::fold(g, op, operands).or_else(|| layout::arrange(op, operands))
+    })?;
+    // Weights take their new layout while it can still be seen which are stored as codes.
+    function = function.rewrite(&mut constants::fold)?;
+    function = in_rounds(function, |op, operands| {
+        simplify(op, operands).or_else(|| Some(vec![lower(op, operands)?]))
+    })?;
+    listing::Listing::of(&function, &ports, problems)?.fused().to_bytes(sizes, &options.signature)
+}
+
+/// Folds constants and applies `rule`, until neither changes anything.
+fn in_rounds(
+    mut function: Function,
+    rule: impl for<'g> Fn(&Op, &[Var<'g>]) -> Option<Vec<Var<'g>>>,
+) -> Result<Function> {
+    loop {
+        let mut changed = false;
+        function = function.rewrite(&mut |g, op, operands| {
+            let results = constants::fold(g, op, operands).or_else(|| rule(op, operands));
+            changed |= results.is_some();
+            results
+        })?;
+        if !changed {
+            return Ok(function);
+        }
+    }
+}
+
+/// The same in simpler operations, unless one operator can do it.
+fn simplify<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+    let x = *operands.first()?;
+    if let Some(results) =
+        elementwise::in_wider_type(op, operands).or_else(|| loops::unroll(op, operands))
+    {
+        return Some(results);
+    }
+    let single = elementwise::formula(op, operands)
+        .or_else(|| quantized::simplify(op, operands))
+        .or_else(|| movement::simplify(op, operands))
+        .or_else(|| composites::along_last_axis(op, x));
+    let has_operator = quantized::has_operator(op) || composites::has_operator(op, operands);
+    single.map(|result| vec![result]).or_else(|| (!has_operator).then(|| op.expand(operands))?)
+}
+
+fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
+    elementwise::lower(op, operands)
+        .or_else(|| composites::lower(op, operands))
+        .or_else(|| quantized::lower(op, operands))
+        .or_else(|| movement::lower(op, operands))
+}

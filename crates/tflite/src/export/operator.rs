@@ -1,0 +1,143 @@
+//! One of TFLite's operators, as a node of our graph.
+
+use std::sync::Arc;
+
+use seafan_graph::quantized::Activation;
+use seafan_graph::{Check, Dim, Op, Operation, Real, Shape, Type, Var};
+use seafan_tensor::{DType, Quantization};
+
+use crate::schema::{Code, Field};
+
+/// What a tensor's codes stand for, if it has codes.
+pub(super) type Scales = Option<Arc<Quantization>>;
+
+/// A node that means what TFLite says. Its operands and its result are plain in the graph, and it
+/// names the scales that they have in the file. One that names none only moves codes about, and
+/// its result has the scales of its operands.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Operator {
+    pub code: Code,
+    /// Each with its slot in the table of options.
+    pub settings: Vec<(u16, Setting)>,
+    pub activation: Activation,
+    pub operand_scales: Vec<Scales>,
+    pub result_scales: Scales,
+    result: Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Setting {
+    Byte(i8),
+    Int(i32),
+    Float(Real),
+}
+
+impl From<i8> for Setting {
+    fn from(value: i8) -> Setting {
+        Setting::Byte(value)
+    }
+}
+
+impl From<bool> for Setting {
+    fn from(value: bool) -> Setting {
+        Setting::Byte(value.into())
+    }
+}
+
+impl From<i32> for Setting {
+    fn from(value: i32) -> Setting {
+        Setting::Int(value)
+    }
+}
+
+impl From<f32> for Setting {
+    fn from(value: f32) -> Setting {
+        Setting::Float(f64::from(value).into())
+    }
+}
+
+pub(super) fn operator(code: Code) -> Operator {
+    Operator {
+        code,
+        settings: Vec::new(),
+        activation: Activation::None,
+        operand_scales: Vec::new(),
+        result_scales: None,
+        result: Type::new(DType::F32, Shape::default()),
+    }
+}
+
+impl Operator {
+    pub fn with<T: Into<Setting>>(mut self, field: Field<T>, value: T) -> Operator {
+        self.settings.push((field.slot, value.into()));
+        self
+    }
+
+    pub fn with_each<const N: usize>(self, fields: [Field<i32>; N], values: [i32; N]) -> Operator {
+        fields.into_iter().zip(values).fold(self, |own, (field, value)| own.with(field, value))
+    }
+
+    /// Whether a field is set to this value.
+    pub fn has<T: Into<Setting>>(&self, field: Field<T>, value: T) -> bool {
+        self.settings.contains(&(field.slot, value.into()))
+    }
+
+    /// Applies it, and gives a result of this type.
+    pub fn giving<'g>(self, result: Type, operands: &[Var<'g>]) -> Var<'g> {
+        operands[0].graph().apply(Operator { result, ..self }, operands).get(0)
+    }
+
+    /// Applies it, and gives a result of this shape and of the first operand's element type.
+    pub fn shaped<'g>(self, shape: impl Into<Shape>, operands: &[Var<'g>]) -> Var<'g> {
+        self.giving(Type::new(operands[0].dtype(), shape), operands)
+    }
+
+    /// Applies it, and gives a result of the first operand's type.
+    pub fn of<'g>(self, operands: &[Var<'g>]) -> Var<'g> {
+        self.giving(operands[0].ty(), operands)
+    }
+}
+
+impl Operation for Operator {
+    fn name(&self) -> &str {
+        self.code.name().unwrap_or_default()
+    }
+
+    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+        Ok(vec![self.result.clone()])
+    }
+
+    fn map_sizes(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
+        Some(Operator { result: self.result.map_sizes(map), ..self.clone() }.into())
+    }
+}
+
+/// Stands for a result that can't be had, and says why. All of them go into one error.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Refused {
+    pub reason: &'static str,
+    result: Type,
+}
+
+impl Operation for Refused {
+    fn name(&self) -> &str {
+        "refused"
+    }
+
+    fn types(&self, _: &[&Type]) -> Check<Vec<Type>> {
+        Ok(vec![self.result.clone()])
+    }
+}
+
+pub(super) fn refused<'g>(reason: &'static str, result: Type, operands: &[Var<'g>]) -> Var<'g> {
+    operands[0].graph().apply(Refused { reason, result }, operands).get(0)
+}
+
+/// Numbers or sizes as an `i32` vector in the graph of `neighbour`.
+pub(super) fn list<'g>(
+    neighbour: Var<'g>,
+    sizes: impl IntoIterator<Item = impl Into<Dim>>,
+) -> Var<'g> {
+    let sizes: Vec<Dim> = sizes.into_iter().map(Into::into).collect();
+    neighbour.graph().sizes(&sizes).cast(DType::I32)
+}

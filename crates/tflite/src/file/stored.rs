@@ -1,0 +1,155 @@
+//! The elements of a constant, which stay in the file's bytes until they are needed.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use seafan_graph::{Check, Remote, Result, ensure, refuse};
+use seafan_tensor::{DType, Layout, Tensor};
+
+use super::{Allowance, Declared, Table, index};
+use crate::schema::{FOUR_BITS, sparse_axis, sparse_indices, sparsity, tensor};
+
+/// The most elements of a sparse tensor, which is made dense.
+const MOST_SPARSE_ELEMENTS: usize = 1 << 26;
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    file: Arc<Vec<u8>>,
+    extent: Range<usize>,
+    dtype: DType,
+    shape: Vec<usize>,
+    packing: Packing,
+}
+
+#[derive(Clone)]
+enum Packing {
+    Plain,
+    /// Two signed codes in each byte, the first in the low half.
+    FourBits,
+    /// The row-major position of each stored element. The others are zero.
+    Sparse(Arc<[usize]>),
+}
+
+impl Stored {
+    pub(super) fn new(
+        declared: &Declared,
+        table: Table<'_>,
+        file: &Arc<Vec<u8>>,
+        extent: Range<usize>,
+        allowance: &mut Allowance,
+    ) -> Check<Stored> {
+        let (dtype, shape) = (declared.dtype, declared.shape.clone());
+        let (count, sparse) = (shape.iter().product::<usize>(), table.table(tensor::SPARSITY)?);
+        let (packing, needed) = if sparse.start.is_some() {
+            ensure!(count <= MOST_SPARSE_ELEMENTS, "it is too large for a sparse tensor");
+            let positions = positions(sparse, &shape, extent.len() / dtype.size(), allowance)?;
+            let needed = positions.len() * dtype.size();
+            (Packing::Sparse(positions.into()), needed)
+        } else if table.get(tensor::TYPE)? == FOUR_BITS {
+            (Packing::FourBits, count.div_ceil(2))
+        } else {
+            (Packing::Plain, count * dtype.size())
+        };
+        let held = extent.len();
+        ensure!(held >= needed, "{dtype}{shape:?} takes {needed} bytes, and its buffer has {held}");
+        let extent = extent.start..extent.start + needed;
+        Ok(Stored { file: file.clone(), extent, dtype, shape, packing })
+    }
+
+    /// The type that it is read as. Half-precision floats only save space, and are widened.
+    pub fn read_as(&self) -> DType {
+        if self.dtype.is_float() && self.dtype.size() < 4 { DType::F32 } else { self.dtype }
+    }
+}
+
+impl Remote for Stored {
+    fn fetch(&self) -> Result<Tensor> {
+        let (bytes, size) = (&self.file[self.extent.clone()], self.dtype.size());
+        let tensor = match &self.packing {
+            Packing::Plain => Tensor::from_bytes(self.dtype, &self.shape, bytes)?,
+            Packing::FourBits => {
+                Tensor::from_fn(&self.shape, |at| ((bytes[at / 2] as i8) << (4 - at % 2 * 4)) >> 4)?
+            }
+            Packing::Sparse(positions) => {
+                let mut dense = vec![0; self.shape.iter().product::<usize>() * size];
+                for (position, element) in positions.iter().zip(bytes.chunks(size)) {
+                    dense[position * size..][..size].copy_from_slice(element);
+                }
+                Tensor::from_bytes(self.dtype, &self.shape, &dense)?
+            }
+        };
+        Ok(if self.read_as() == self.dtype { tensor } else { tensor.cast(self.read_as())? })
+    }
+}
+
+/// Where the elements of a sparse tensor go, of which there are at most `stored`.
+///
+/// Some axes are split into blocks, whose insides count as more axes. All are then walked in some
+/// order, and each is either dense or lists its positions as the rows of a CSR matrix do.
+fn positions(
+    table: Table<'_>,
+    shape: &[usize],
+    stored: usize,
+    allowance: &mut Allowance,
+) -> Check<Vec<usize>> {
+    let order: Vec<i32> = table.vector(sparsity::ORDER)?;
+    let (blocked, levels) =
+        (table.vector::<i32>(sparsity::BLOCKED)?, table.tables(sparsity::AXES)?);
+    let rank = shape.len() + blocked.len();
+    ensure!(
+        blocked.len() <= shape.len() && order.len() == rank && levels.len() == rank,
+        "its sparse axes don't fit its shape"
+    );
+    let strides = Layout::contiguous(shape).strides;
+    let mut axes: Vec<_> =
+        shape.iter().zip(strides).map(|(&size, step)| (size, step as usize)).collect();
+    for (&axis, inner) in blocked.iter().zip(shape.len() as i32..) {
+        let axis = index(axis.into(), shape.len(), "axis")?;
+        let Some(level) = order.iter().position(|&own| own == inner) else {
+            refuse!("its sparse axes don't fit its shape")
+        };
+        let (block, (size, step)) = (levels[level].get(sparse_axis::SIZE)? as usize, axes[axis]);
+        ensure!((1..=size).contains(&block), "its blocks don't fit its shape");
+        axes[axis] = (size / block, step * block);
+        axes.push((block, step));
+    }
+
+    let mut found = vec![0];
+    for (&axis, level) in order.iter().zip(levels) {
+        let (size, step) = axes[index(axis.into(), rank, "axis")?];
+        let mut next = Vec::new();
+        if level.get(sparse_axis::IS_LISTED)? {
+            let starts =
+                integers(level.table(sparse_axis::STARTS)?, level.get(sparse_axis::STARTS_TAG)?)?;
+            let listed =
+                integers(level.table(sparse_axis::LIST)?, level.get(sparse_axis::LIST_TAG)?)?;
+            allowance.spend(starts.len() + listed.len())?;
+            let fits = starts.is_sorted() && starts.last() <= Some(&listed.len());
+            ensure!(fits && starts.len() > found.len(), "its sparse indices are out of range");
+            for (outer, range) in found.iter().zip(starts.windows(2)) {
+                for &at in &listed[range[0]..range[1]] {
+                    next.push(outer + index(at as i64, size, "position")? * step);
+                }
+            }
+        } else {
+            allowance.spend(found.len().saturating_mul(size))?;
+            next.extend(found.iter().flat_map(|outer| (0..size).map(move |at| outer + at * step)));
+        }
+        found = next;
+    }
+    let count = shape.iter().product();
+    let fits = found.len() <= stored && found.iter().all(|&position| position < count);
+    ensure!(fits, "its sparse indices are out of range");
+    Ok(found)
+}
+
+/// A list of integers, whose tag says how wide they are.
+fn integers(table: Table<'_>, tag: u8) -> Check<Vec<usize>> {
+    let link = sparse_indices::VALUES;
+    Ok(match tag {
+        1 => table.vector::<u32>(link)?.into_iter().map(|value| value as usize).collect(),
+        2 => table.vector::<u16>(link)?.into_iter().map(usize::from).collect(),
+        3 => table.vector::<u8>(link)?.into_iter().map(usize::from).collect(),
+        _ => refuse!("its sparse indices have the unknown type {tag}"),
+    })
+}

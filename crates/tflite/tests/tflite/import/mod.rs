@@ -1,0 +1,7 @@
+//! Reads and runs small TFLite files that the tests write themselves.
+
+mod codes;
+mod floats;
+mod models;
+mod refusals;
+mod support;

@@ -1,0 +1,4 @@
+//! TFLite files, in and out.
+
+mod export;
+mod import;
