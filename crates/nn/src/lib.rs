@@ -13,9 +13,8 @@ mod weights;
 
 pub use data::{Batches, Dataset, Epochs, Shuffled, Tensors};
 pub use init::{Fans, Init};
-pub use layers::{BatchNorm, Conv, ConvTranspose, Dropout, Embedding, Layer, LayerNorm, Linear};
-pub use losses::{CrossEntropy, CrossEntropyBackward, SquaredError};
-pub use losses::{accuracy, cross_entropy, cross_entropy_each, is_correct, mse, squared_error};
-pub use optimizers::{Adam, AdamW, Named, Optimizer, Sgd, Step};
+pub use layers::*;
+pub use losses::*;
+pub use optimizers::*;
 pub use parameter::Parameter;
 pub use weights::{Entry, Role, Weights};

@@ -77,6 +77,22 @@ pub mod prelude {
 struct TrainingGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/operations.md")]
+struct OperationsGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/layers.md")]
+struct LayersGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/optimizers.md")]
+struct OptimizersGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/data.md")]
+struct DataGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/fine-tuning.md")]
 struct FineTuningGuide;
 
