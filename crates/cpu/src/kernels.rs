@@ -13,7 +13,7 @@ use seafan_tensor::{DType, Layout, Tensor};
 
 use crate::device::Machine;
 use crate::tape::Action;
-use crate::{attention, contractions, control, extremes, groups, norm, quantized};
+use crate::{attention, contractions, control, extremes, groups, norm, ordered, quantized};
 
 /// A buffer, or some bytes of it.
 #[derive(Clone, PartialEq)]
@@ -82,6 +82,7 @@ impl Target for CpuTarget {
             attention::demands,
             extremes::demands,
             norm::demands,
+            ordered::demands,
             quantized::demands,
         ];
         if let Some(demands) = families.iter().find_map(|demands| demands(node)) {
@@ -122,6 +123,7 @@ pub(crate) fn choose(step: &Step, machine: &Machine) -> Result<Chosen> {
         attention::choose,
         extremes::choose,
         norm::choose,
+        ordered::choose,
         quantized::choose,
         indexing,
     ];

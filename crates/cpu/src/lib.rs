@@ -12,6 +12,7 @@ mod extremes;
 mod groups;
 mod kernels;
 mod norm;
+mod ordered;
 mod packing;
 mod plan;
 mod prologue;

@@ -18,6 +18,8 @@ pub mod movement;
 
 pub mod norm;
 
+pub mod ordered;
+
 pub mod pooling;
 
 mod window;

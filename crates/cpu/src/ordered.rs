@@ -1,0 +1,25 @@
+//! Running totals and sorting.
+
+use seafan_compile::{Call, Demands, Order};
+use seafan_graph::Node;
+use seafan_graph::primitives::{ArgSort, Cumulative};
+use seafan_kernels::{Level, ordered};
+
+use crate::groups;
+use crate::kernels::{Chosen, Piece};
+
+pub(crate) fn demands(node: &Node) -> Option<Demands> {
+    (node.op.is::<Cumulative>() || node.op.is::<ArgSort>())
+        .then(|| Demands::new(Order::RowMajor, Order::RowMajor))
+}
+
+pub(crate) fn choose(call: &Call, _: Level) -> Option<Chosen> {
+    let (op, x, result) = (&call.node.op, call.operands.first()?, call.results[0].as_ref()?);
+    let kernel = if let Some(&Cumulative { combine, axis }) = op.get() {
+        ordered::cumulative(x.dtype, groups::combine(combine), &x.layout.shape, axis)
+    } else {
+        let &ArgSort { axis, descending } = op.get()?;
+        ordered::argsort(x.dtype, descending, &x.layout.shape, axis)
+    };
+    Some(Chosen::kernel(kernel, vec![Piece::dense(x)], vec![Piece::dense(result)]))
+}
