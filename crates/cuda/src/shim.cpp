@@ -24,7 +24,8 @@ namespace cuda {
 
 BOTH(fabs) BOTH(floor) BOTH(ceil) BOTH(rint) BOTH(sqrt) BOTH(exp) BOTH(expm1) BOTH(log) BOTH(log1p)
 BOTH(erf) BOTH(sin) BOTH(cos) BOTH(tan) BOTH(asin) BOTH(acos) BOTH(atan) BOTH(sinh) BOTH(cosh)
-BOTH(tanh) BOTH(asinh) BOTH(acosh) BOTH(atanh) BOTH2(fmod) BOTH2(pow)
+BOTH(tanh) BOTH(asinh) BOTH(acosh) BOTH(atanh) BOTH(cbrt) BOTH(log2) BOTH(log10)
+BOTH2(fmod) BOTH2(pow) BOTH2(atan2)
 template <class T> T fma(T a, T b, T c) { return a * b + c; }
 
 static float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }

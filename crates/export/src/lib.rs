@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use seafan_graph::primitives::{Broadcast, WindowAxis};
+use seafan_graph::primitives::{Broadcast, Elementwise, WindowAxis};
 use seafan_graph::{Dim, Error, Function, Operation, Result, Shape, Type, Value, Var};
 
 /// Checks the names of a function's inputs, and those given to its outputs. A name stands for one
@@ -88,4 +88,18 @@ pub fn vector_along(var: Var<'_>, axis: usize) -> Option<Var<'_>> {
     let line = shape.map(|_| 1.into()).with(axis, &shape[axis]);
     let (added, aligned) = line.split_at(shape.len() - source.rank());
     (source.shape()[..] == *aligned && added.iter().all(|size| size.is(1))).then_some(source)
+}
+
+/// A cube root, or a logarithm to base 2 or 10, in the operators that both formats have.
+pub fn root_or_logarithm(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
+    Some(match function {
+        Elementwise::Log2 => x.log() / std::f64::consts::LN_2,
+        Elementwise::Log10 => x.log() / std::f64::consts::LN_10,
+        // A step of Newton's method makes up for the rounding of the exponent.
+        Elementwise::Cbrt => {
+            let rough = x.abs().pow(1.0 / 3.0) * x.sign();
+            (x.equal(0) | x.is_infinite()).select(x, rough - (rough - x / rough / rough) / 3)
+        }
+        _ => return None,
+    })
 }

@@ -9,6 +9,7 @@ mod attention;
 mod compare;
 mod contractions;
 mod control;
+mod derived;
 mod elementwise;
 mod graphs;
 mod mistakes;
@@ -113,7 +114,14 @@ cases! { $
         softmaxes,
         norms,
         wide_layer_norms,
-        large_batch_norms;
+        large_batch_norms,
+        running_totals,
+        sorting;
+    derived:
+        derived_arithmetic,
+        derived_movement,
+        discrete_draws,
+        box_suppression;
     movement:
         views_and_joins,
         joins_of_computed_parts,

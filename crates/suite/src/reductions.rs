@@ -61,6 +61,46 @@ pub fn large_reductions(device: &dyn Device) -> Outcome {
     })
 }
 
+/// Mostly a small shape, and now and then one with enough lines for several threads.
+fn lines(trial: &mut Trial<'_>) -> Vec<usize> {
+    if trial.one_in(30) { vec![5, 47, 301] } else { trial.shape(1..5, 1500) }
+}
+
+pub fn running_totals(device: &dyn Device) -> Outcome {
+    trials(device, 100, |trial| {
+        let (dtype, shape, sums) = (trial.number(), lines(trial), trial.rng.bool());
+        let values = match sums {
+            _ if !dtype.is_float() => Values::Wild,
+            true => trial.pick(&[Values::UNIT, Values::Spiked]),
+            false => Values::Whole(-1, 1),
+        };
+        let x = trial.operand(dtype, shape, values);
+        let axis = trial.axis(x);
+        trial.output_with_gradients(if sums { x.cumsum(axis) } else { x.cumprod(axis) });
+        over_all(x)
+    })
+}
+
+pub fn sorting(device: &dyn Device) -> Outcome {
+    trials(device, 100, |trial| {
+        let (dtype, shape) = (trial.in_turn(&DType::ALL), lines(trial));
+        let values = trial.pick(&[Values::Wild, Values::Spiked]);
+        let x = trial.operand(dtype, &shape[..], values);
+        // Zeros of both signs, which count as equal.
+        let x = if dtype.is_float() {
+            x * trial.leaf(dtype, x.shape(), Values::UNIT).sign()
+        } else {
+            x
+        };
+        let axis = trial.axis(x);
+        let k = trial.rng.usize(..=shape[axis as usize]);
+        let (rising, falling) = ([x.sort(axis), x.argsort(axis)], x.top_k(axis, k));
+        let outputs = trial.pick(&[rising, falling]);
+        trial.outputs.extend(outputs);
+        Tolerance::Exact
+    })
+}
+
 pub fn softmaxes(device: &dyn Device) -> Outcome {
     trials(device, 150, |trial| {
         let (dtype, shape) = (trial.float(), trial.shape(1..4, 1500));

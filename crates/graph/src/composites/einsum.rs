@@ -47,10 +47,10 @@ impl<'g> Term<'g> {
         while let Some(pair) = repeat(&term.labels) {
             let shape = term.var.check()?.shape();
             let size = shape[pair[0]].unify(&shape[pair[1]], "the sizes of a repeated letter")?;
-            let others: Vec<usize> = (0..shape.len()).filter(|axis| !pair.contains(axis)).collect();
-            let rows = term.var.permute([&others[..], &pair].concat()).flatten(-2);
-            let diagonal = rows.take(-1, var.graph().arange(&size) * (&size + 1));
-            let labels = others.iter().chain(&pair[..1]).map(|&axis| term.labels[axis]).collect();
+            let square = term.var.having_shape(shape.with(pair[0], &size).with(pair[1], &size));
+            let diagonal = square.diagonal_with(0, pair.map(|axis| axis as isize));
+            let others = (0..shape.len()).filter(|axis| !pair.contains(axis));
+            let labels = others.chain([pair[0]]).map(|axis| term.labels[axis]).collect();
             term = Term { var: diagonal, labels };
         }
         Ok(term)

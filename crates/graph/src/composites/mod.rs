@@ -1,19 +1,27 @@
-//! Operations that are defined by simpler ones, and keep their names until a device lowers them.
+//! Operations that are defined by simpler ones. Those with a type here keep their names until a
+//! device lowers them.
 
 mod activation;
+mod arithmetic;
 mod attention;
 pub(crate) mod body;
+mod detection;
 mod einsum;
 mod extreme;
+mod magnitude;
+mod matrix;
 mod norm;
 mod random;
+mod repetition;
 mod resize;
+mod selection;
 mod softmax;
 
 pub use activation::{Activation, Clamp};
 pub use attention::{Attend, AttendBackward, Attention, Masking};
+pub use detection::{Setting, Suppression};
 pub use extreme::Extreme;
 pub use norm::{BatchNorm, Normalize, NormalizeBackward, RmsNorm, Statistics};
 pub use random::{Random, Uniform};
-pub use resize::{Bilinear, Sampling};
-pub use softmax::{LogSoftmax, LogSumExp, Softmax};
+pub use resize::{Bilinear, Sampling, nearest_pixels};
+pub use softmax::{LogSoftmax, LogSumExp, Softmax, Sparsemax};

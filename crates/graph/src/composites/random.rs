@@ -6,7 +6,7 @@ use seafan_tensor::{DType, Tensor};
 
 use crate::operation::exactly;
 use crate::primitives::{Elementwise, Stream};
-use crate::{Dim, Graph, Op, Operation, Shape, State, Type, Var};
+use crate::{Dim, Graph, Op, Operand, Operation, Shape, State, Type, Var};
 
 /// A source of random numbers: a seed and a step count, kept as state.
 ///
@@ -75,6 +75,70 @@ impl Random {
             Ok(self
                 .uniform(probability.graph(), probability.dtype(), probability.shape())
                 .less(probability))
+        })
+    }
+
+    /// The number of successes, as `i64`, in `count` trials that each succeed with `probability`.
+    /// The two broadcast. The distribution is exact, and the work grows as `log(count)`.
+    #[track_caller]
+    pub fn binomial<'g>(&self, count: impl Operand<'g>, probability: Var<'g>) -> Var<'g> {
+        /// Beyond this, `f64` can't tell one trial from the next.
+        const MOST_TRIALS: i64 = 1 << 53;
+        let g = probability.graph();
+        let count = count.beside(g.size(0));
+        g.try_call("binomial", &[count, probability], || {
+            let shape = count.shape().broadcast(&probability.shape())?;
+            let count = count.checked_below(MOST_TRIALS, "count").broadcast_to(&shape);
+            let probability = probability.widened()?.cast(DType::F64).broadcast_to(&shape);
+            let last = g.while_loop(
+                &[count, probability, count.full_like(0)],
+                |now| now[0].greater(0).max(..),
+                |now| self.halve_trials(now[0], now[1], now[2]),
+            );
+            Ok(last[2])
+        })
+    }
+
+    /// A trial is a uniform number, and succeeds if that is below `p`. So the median of an odd
+    /// number of them settles half, and the others are uniform on their side of it. Gives the
+    /// trials that remain, their probability and the successes so far.
+    fn halve_trials<'g>(&self, count: Var<'g>, p: Var<'g>, successes: Var<'g>) -> Vec<Var<'g>> {
+        let draw = || self.uniform(p.graph(), DType::F64, p.shape());
+        let (active, others) = (count.greater(0), (count - 1).maximum(0) / 2);
+        let extra = active & (count % 2).equal(0) & draw().less(p);
+        // The median has a symmetric beta distribution, which Ulrich's polar method draws from.
+        let exponent = 2 / (others * 2 + 1).cast(DType::F64);
+        let radius = (-((-draw()).log1p() * exponent).expm1()).sqrt();
+        let median = (radius * (draw() * TAU).cos() + 1) * 0.5;
+        let below = active & median.less(p);
+        vec![
+            others,
+            below.select((p - median) / (1 - median), p / median),
+            successes + extra.cast(DType::I64) + below.select(others + 1, 0),
+        ]
+    }
+
+    /// One class for each line of `logits`, drawn by the softmax along its last axis:
+    /// `[.., classes]` gives `i64[..]`. A logit of -∞ is never drawn. It is an error at run time
+    /// if all are that, or one is ∞ or NaN.
+    #[track_caller]
+    pub fn categorical<'g>(&self, logits: Var<'g>) -> Var<'g> {
+        logits.try_call("categorical", || Ok(self.categorical_many(logits, 1).squeeze(-1)))
+    }
+
+    /// [`Random::categorical`] `count` times, with replacement: `[.., classes]` gives
+    /// `i64[.., count]`.
+    #[track_caller]
+    pub fn categorical_many<'g>(&self, logits: Var<'g>, count: impl Into<Dim>) -> Var<'g> {
+        logits.try_call("categorical", || {
+            // A draw is the number of classes whose running probability doesn't pass a uniform one.
+            let (last, classes) = (logits.axis(-1)?, logits.dim(-1));
+            ensure!(!classes.is(0), "there are no classes");
+            let running = logits.widened()?.cast(DType::F64).softmax(-1).cumsum(-1).unsqueeze(-2);
+            let draws = self.uniform(logits.graph(), DType::F64, logits.shape().with(last, count));
+            let passed = !running.greater(draws.unsqueeze(-1) * running.slice(-1, -1..));
+            let drawn = passed.cast(DType::I64).sum(-1);
+            Ok(drawn.checked_below(classes, "the logits give no distribution, so class"))
         })
     }
 }

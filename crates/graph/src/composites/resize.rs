@@ -1,9 +1,9 @@
-//! Bilinear resizing.
+//! Resizing images.
 
 use seafan_tensor::DType;
 
 use crate::operation::exactly;
-use crate::{Check, Dim, Op, Operation, Type, Var};
+use crate::{Check, Dim, Graph, Op, Operation, Shape, Type, Var};
 
 /// Where in the source the pixels of a resized image lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,10 +73,40 @@ impl Operation for Bilinear {
     }
 }
 
+/// For each of `to` pixels along an axis, the nearest of `from`. `aligned` makes the last pixels
+/// coincide, and `centered` measures from their middles. It rounds in `f32`, as other libraries do.
+pub fn nearest_pixels<'g>(
+    g: &'g Graph,
+    [from, to]: [&Dim; 2],
+    aligned: bool,
+    centered: bool,
+) -> Var<'g> {
+    let ends = usize::from(aligned && !to.is(1));
+    let ratio = g.size(from - ends).cast(DType::F32) / (to - ends).greatest(1);
+    let place = (g.arange(to).cast(DType::F32) + if centered { 0.5 } else { 0.0 }) * ratio;
+    let place = if aligned { place.cast(DType::F64) + 0.5 } else { place };
+    place.cast(DType::I64).minimum(from - 1)
+}
+
 impl<'g> Var<'g> {
     /// Resizes `[batch, channels, height, width]` to this height and width, bilinearly.
     #[track_caller]
     pub fn resize_bilinear(self, size: [impl Into<Dim>; 2], sampling: Sampling) -> Var<'g> {
         self.apply(Bilinear { size: size.map(Into::into), sampling })
+    }
+
+    /// Resizes `[batch, channels, spatial..]` to these spatial sizes, taking the nearest pixel. For
+    /// whole factors, [`Var::upsample`] is quicker.
+    #[track_caller]
+    pub fn resize_nearest(self, size: impl Into<Shape>, sampling: Sampling) -> Var<'g> {
+        self.try_call("resize_nearest", || {
+            let size = size.into();
+            ensure!(self.rank() == size.len() + 2, "it needs one size for each spatial axis");
+            let (aligned, centered) =
+                (sampling == Sampling::AlignCorners, sampling == Sampling::HalfPixel);
+            Ok((2..).zip(size.iter()).fold(self, |x, (axis, to)| {
+                x.take(axis, nearest_pixels(x.graph(), [&self.dim(axis), to], aligned, centered))
+            }))
+        })
     }
 }

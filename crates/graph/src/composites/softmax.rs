@@ -74,6 +74,33 @@ impl Operation for LogSumExp {
     }
 }
 
+/// The nearest point to `x` whose elements along this axis are at least 0 and add up to 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Sparsemax(pub usize);
+
+impl Operation for Sparsemax {
+    fn name(&self) -> &str {
+        "sparsemax"
+    }
+
+    /// It is `relu(x - t)`. Keeping the `k` greatest needs `t = (their sum - 1) / k`, and the true
+    /// `t` is the greatest of those.
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        let ([x], axis) = (exactly(operands).ok()?, self.0 as isize);
+        let shifted = x - x.max(Keep(axis));
+        let counts = (x.positions(axis) + 1).cast(x.dtype());
+        let thresholds = (shifted.sort_descending(axis).cumsum(axis) - 1) / counts;
+        Some(vec![(shifted - thresholds.max(Keep(axis))).relu()])
+    }
+
+    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
+        let (kept, d) = (at.results[0].not_equal(0), at.gradient(0).widened()?);
+        let [total, count] =
+            [kept.select(d, 0), kept.cast(d.dtype())].map(|own| own.sum(Keep(self.0)));
+        Ok(vec![Some(kept.select(d - total / count, 0).cast(at.results[0].dtype()))])
+    }
+}
+
 impl<'g> Var<'g> {
     /// `exp(x) / sum(exp(x))` along `axis`.
     #[track_caller]
@@ -91,5 +118,14 @@ impl<'g> Var<'g> {
     #[track_caller]
     pub fn logsumexp(self, axes: impl Into<Axes>) -> Var<'g> {
         self.reduction("logsumexp", axes.into(), |axes| Ok(self.apply(LogSumExp(axes.to_vec()))))
+    }
+
+    /// Like a softmax along `axis`, but low scores get exactly 0: the nearest probabilities to `x`.
+    #[track_caller]
+    pub fn sparsemax(self, axis: isize) -> Var<'g> {
+        self.try_call("sparsemax", || {
+            ensure!(self.dtype().is_float(), "it takes floats: cast the operand");
+            Ok(self.apply(Sparsemax(self.axis(axis)?)))
+        })
     }
 }

@@ -10,7 +10,7 @@ use crate::{Backward, Check, Dim, Op, Operation, Type, Var};
 /// The options of a convolution: `Convolution::new().stride(2).padding(1)`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Convolution {
-    window: Window,
+    pub(super) window: Window,
     groups: usize,
 }
 

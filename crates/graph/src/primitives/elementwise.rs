@@ -1,6 +1,6 @@
 //! Operations on each element by itself.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, LOG10_E};
 
 use seafan_tensor::{DType, Scalar, Tensor};
 
@@ -143,12 +143,18 @@ table! { |dtype, y, d|
     Flush "flush" flush_subnormal(a): Floats, float: flush(a, dtype), gradient: [d];
     /// The square root.
     Sqrt "sqrt" sqrt(a): Floats, float: a.sqrt(), gradient: [d * 0.5 / y];
+    /// The cube root, which keeps the sign.
+    Cbrt "cbrt" cbrt(a): Floats, float: a.cbrt(), gradient: [d / (y * y * 3)];
     /// `e` to this power.
     Exp "exp" exp(a): Floats, float: a.exp(), gradient: [d * y];
     /// `exp(x) - 1`, accurate near zero.
     Expm1 "expm1" expm1(a): Floats, float: a.exp_m1(), gradient: [d * a.exp()];
     /// The natural logarithm.
     Log "log" log(a): Floats, float: a.ln(), gradient: [d / a];
+    /// The logarithm to base 2.
+    Log2 "log2" log2(a): Floats, float: a.log2(), gradient: [d * LOG2_E / a];
+    /// The logarithm to base 10.
+    Log10 "log10" log10(a): Floats, float: a.log10(), gradient: [d * LOG10_E / a];
     /// `log(1 + x)`, accurate near zero.
     Log1p "log1p" log1p(a): Floats, float: a.ln_1p(), gradient: [d / (a + 1)];
     /// The logistic function, `1 / (1 + exp(-x))`.
@@ -172,6 +178,8 @@ table! { |dtype, y, d|
     Acos "acos" acos(a): Floats, float: a.acos(), gradient: [-d / (1 - a * a).sqrt()];
     /// The inverse tangent.
     Atan "atan" atan(a): Floats, float: a.atan(), gradient: [d / (a * a + 1)];
+    /// The angle of the point `(x, y)`, from -π to π, where this is `y`. At the origin its gradient is 0.
+    Atan2 "atan2" atan2(a, x): Floats, float: a.atan2(x), gradient: angle_gradients(a, x, d);
     /// The hyperbolic sine.
     Sinh "sinh" sinh(a): Floats, float: a.sinh(), gradient: [d * a.cosh()];
     /// The hyperbolic cosine.
@@ -231,6 +239,15 @@ fn integer_power(base: i128, exponent: i128) -> i128 {
 fn power_gradients<'g>(base: Var<'g>, exponent: Var<'g>, y: Var<'g>, d: Var<'g>) -> [Var<'g>; 2] {
     let lowered = exponent.equal(0).select(base.equal(0).select(1, exponent - 1), exponent - 1);
     [d * exponent * base.pow(lowered), d * y * base.equal(0).select(1, base).log()]
+}
+
+fn angle_gradients<'g>(y: Var<'g>, x: Var<'g>, d: Var<'g>) -> [Var<'g>; 2] {
+    // Any common factor cancels. This one keeps the squares from overflowing or vanishing.
+    let larger = x.abs().maximum(y.abs()).stop_gradient();
+    let or_one = |value: Var<'g>| larger.equal(0).select(1, value);
+    let (x, y) = (x / or_one(larger), y / or_one(larger));
+    let scaled = d / or_one((x * x + y * y) * larger);
+    [scaled * x, -(scaled * y)]
 }
 
 /// Gives `d` to the first if `low < high`, to the second if the reverse, and else half to each.

@@ -6,6 +6,7 @@ mod control;
 mod convolution;
 mod elementwise;
 mod index;
+mod jacobi;
 mod leaf;
 mod marker;
 mod movement;
@@ -15,6 +16,8 @@ mod reduce;
 mod scan;
 mod scan_gradient;
 mod slicing;
+mod svd;
+mod unfold;
 mod window;
 
 pub use contraction::MatMul;
@@ -31,6 +34,8 @@ pub use ordered::{ArgSort, Cumulative};
 pub use pooling::{AveragePool, Pool, PoolRole, Pooling};
 pub use reduce::{Combine, Reduce};
 pub use slicing::{Concat, Place, Slice, Span};
+pub use svd::Svd;
+pub use unfold::Windows;
 pub use window::{Padding, PerAxis, WindowAxis};
 
 use seafan_tensor::{Scalar, Tensor};

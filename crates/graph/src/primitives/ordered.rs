@@ -144,12 +144,32 @@ impl<'g> Var<'g> {
         })
     }
 
+    /// The positions that sort `axis`, greatest first. Equal elements keep their order, and NaN is
+    /// first.
+    #[track_caller]
+    pub fn argsort_descending(self, axis: isize) -> Var<'g> {
+        self.try_call("argsort", || {
+            Ok(self.apply(ArgSort { axis: self.axis(axis)?, descending: true }))
+        })
+    }
+
+    /// The elements in rising order along `axis`, with NaN last.
+    #[track_caller]
+    pub fn sort(self, axis: isize) -> Var<'g> {
+        self.try_call("sort", || Ok(self.gather(axis, self.argsort(axis))))
+    }
+
+    /// The elements in falling order along `axis`, with NaN first.
+    #[track_caller]
+    pub fn sort_descending(self, axis: isize) -> Var<'g> {
+        self.try_call("sort", || Ok(self.gather(axis, self.argsort_descending(axis))))
+    }
+
     /// The `k` greatest elements along `axis`, greatest first, and their positions.
     #[track_caller]
     pub fn top_k(self, axis: isize, k: impl Into<Dim>) -> [Var<'g>; 2] {
         let positions = self.try_call("top_k", || {
-            let sorted = self.apply(ArgSort { axis: self.axis(axis)?, descending: true });
-            Ok(sorted.slice_span(axis, Span::new(0, k)))
+            Ok(self.argsort_descending(axis).slice_span(axis, Span::new(0, k)))
         });
         [self.gather(axis, positions), positions]
     }

@@ -179,15 +179,6 @@ impl<'g> Var<'g> {
         })
     }
 
-    /// The variance over `axes`: the mean of the squared distances from the mean.
-    #[track_caller]
-    pub fn variance(self, axes: impl Into<Axes>) -> Var<'g> {
-        self.reduction("variance", axes.into(), |axes| {
-            let wide = self.widened()?;
-            Ok((wide - wide.mean(Keep(axes))).square().mean(Keep(axes)).cast(self.dtype()))
-        })
-    }
-
     /// This float in a type that is fit for sums: `f32` in place of a 16-bit one.
     pub fn widened(self) -> Check<Var<'g>> {
         ensure!(self.dtype().is_float(), "it takes floats: cast the operand");

@@ -157,6 +157,11 @@ impl WindowAxis {
     /// Checks the axes, once more when their sizes are bound. `window` is what an error calls it.
     pub(super) fn check(axes: &[WindowAxis], window: &str) -> Check<()> {
         ensure!((1..=3).contains(&axes.len()), "it takes 1 to 3 spatial axes");
+        WindowAxis::check_sizes(axes, window)
+    }
+
+    /// [`WindowAxis::check`] for any number of axes.
+    pub(super) fn check_sizes(axes: &[WindowAxis], window: &str) -> Check<()> {
         for axis in axes {
             ensure!(
                 [axis.stride, axis.dilation].iter().all(|step| (1..=GREATEST).contains(step)),

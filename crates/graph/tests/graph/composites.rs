@@ -60,6 +60,19 @@ fn gradients_at_kinks() {
     check(&[&[2, 6], &[6], &[]], |x| x[0].clamp(x[1], x[2]));
 }
 
+/// Each line is its scores less one threshold, cut off at 0, and adds up to 1.
+#[test]
+fn sparsemax() {
+    let g = Graph::new();
+    let scores = [0.5, 1.0, -1.0, 0.1, 0.3, 0.3, 1e30, f64::NEG_INFINITY, 0.0, 0.0, f64::NAN, 1.0];
+    let x = g.constant(tensor(&[4, 3], &scores));
+    let shares = [[0.25, 0.75, 0.0], [0.2, 0.4, 0.4], [1.0, 0.0, 0.0], [f64::NAN; 3]].concat();
+    assert_is(x.sparsemax(-1), &[4, 3], &shares);
+    assert_is(x.t().sparsemax(0).t(), &[4, 3], &shares);
+    assert_says(x.cast(I32).sparsemax(0).check(), &["sparsemax", "it takes floats"]);
+    check(&[&[2, 5]], |x| x[0].sparsemax(1));
+}
+
 #[test]
 fn rms_norm() {
     let g = Graph::new();

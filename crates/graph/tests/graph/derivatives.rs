@@ -18,6 +18,7 @@ fn every_elementwise_function() {
                 let first = match function {
                     Elementwise::Acosh | Elementwise::Pow => x[0] + 2.1,
                     Elementwise::Sqrt | Elementwise::Log => x[0] + 1.1,
+                    Elementwise::Log2 | Elementwise::Log10 => x[0] + 1.1,
                     _ => x[0] * 0.9,
                 };
                 first.graph().elementwise(function, &[&[first], &x[1..]].concat())

@@ -1,11 +1,16 @@
 //! The graph's tests, as one binary.
 
+mod arithmetic;
+mod arrangement;
 mod attention;
 mod composites;
 mod control;
 mod derivatives;
+mod detection;
 mod errors;
 mod finite_differences;
+mod magnitudes;
+mod matrices;
 mod ordered;
 mod programs;
 mod quantized;

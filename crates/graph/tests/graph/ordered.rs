@@ -35,6 +35,10 @@ fn sorting_is_stable_and_puts_nan_last() {
         &[2, 2],
         &[1, 0, 0, 1],
     );
+    assert_is(x.argsort_descending(0), &[5], &[1, 4, 0, 3, 2]);
+    assert_is(x.sort(0), &[5], &[-1., 2., 2., f64::INFINITY, f64::NAN]);
+    assert_is(x.sort_descending(-1), &[5], &[f64::NAN, f64::INFINITY, 2., 2., -1.]);
+    check(&[&[3, 3]], |x| x[0].sort(0) * x[0].sort_descending(1));
     assert!(x.top_k(0, 6)[0].check().is_err());
     check(&[&[4, 3]], |x| x[0].top_k(0, 2)[0]);
 }

@@ -35,6 +35,59 @@ fn draws_have_the_right_moments() {
     assert_is(random.bernoulli(vector(&g, &[0.0, 1.0])), &[2], &[0, 1]);
 }
 
+/// Holds how often each of `0, 1, …` comes against its probability. Nothing else may come.
+#[track_caller]
+fn assert_shares(samples: &[f64], shares: &[f64]) {
+    assert!(samples.iter().all(|&own| shares[own as usize] > 0.0));
+    for (value, &share) in shares.iter().enumerate() {
+        let count = samples.iter().filter(|&&own| own == value as f64).count();
+        // One draw of a rare value is no surprise.
+        assert_mean(count as f64 / COUNT as f64, share, share * (1.0 - share) + 1e-4);
+    }
+}
+
+#[test]
+fn binomial_draws_have_the_exact_distribution() {
+    let (g, random) = (Graph::new(), Random::seeded("random", 1));
+    let cases = [(1, 0.3), (2, 0.5), (3, 0.9), (6, 0.25), (21, 0.6), (5000, 1e-3)];
+    for (count, p) in cases {
+        let next = |&(k, share): &(i32, f64)| {
+            (k < count.min(40))
+                .then(|| (k + 1, share * f64::from(count - k) / f64::from(k + 1) * p / (1.0 - p)))
+        };
+        let shares = std::iter::successors(Some((0, f64::powi(1.0 - p, count))), next);
+        let draws = random.binomial(count, g.full(F64, [COUNT], p));
+        assert_shares(&values(draws), &Vec::from_iter(shares.map(|(_, share)| share)));
+    }
+    let edges = random.binomial(vector(&g, &[0u8, 9, 200]), vector(&g, &[0f32, 1.]).unsqueeze(1));
+    assert_is(edges, &[2, 3], &[0, 0, 0, 0, 9, 200]);
+    assert_says(random.binomial(-1, g.scalar(F32, 0.5)).eval(), &["binomial", "count -1"]);
+}
+
+#[test]
+fn binomial_draws_of_many_trials_are_near_normal() {
+    let (g, random) = (Graph::new(), Random::seeded("random", 2));
+    let draws = random.binomial(10i64.pow(10), g.full(F64, [COUNT], 0.2));
+    let standard = values((draws.cast(F64) - 2e9) / 4e4);
+    for (power, expected, variance) in [(1, 0., 1.), (2, 1., 2.), (3, 0., 15.), (4, 3., 96.)] {
+        assert_mean(moment(&standard, power), expected, variance);
+    }
+}
+
+#[test]
+fn categorical_draws_follow_the_softmax() {
+    let (g, random) = (Graph::new(), Random::seeded("random", 1));
+    let shares = [0.0, 0.5, 0.125, 0.0, 0.375, 0.0];
+    let logits = vector(&g, &shares).log() + 1000;
+    assert_shares(&values(random.categorical(logits.broadcast_to([COUNT, 6]))), &shares);
+    assert_shares(&values(random.categorical_many(logits.cast(F32), COUNT)), &shares);
+    assert_is(random.categorical(logits.slice(0, ..2)), &[], &[1]);
+    for bad in [f64::NAN, f64::NEG_INFINITY] {
+        let drawn = random.categorical(vector(&g, &[bad; 2]));
+        assert_says(drawn.eval(), &["categorical", "no distribution"]);
+    }
+}
+
 #[test]
 fn draws_steps_seeds_and_iterations_are_independent() {
     let (g, random) = (Graph::new(), Random::seeded("random", 1));

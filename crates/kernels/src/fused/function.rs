@@ -18,9 +18,9 @@ use crate::level::vectorize;
 /// | Operands | Functions |
 /// |---|---|
 /// | Floats, integers | `neg abs sign add sub mul div rem pow max min` |
-/// | Floats | `sqrt exp expm1 log log1p tanh sigmoid erf floor ceil round flush` |
+/// | Floats | `sqrt cbrt exp expm1 log log2 log10 log1p tanh sigmoid erf floor ceil round flush` |
 /// | Floats | `gelu`, which is `x Φ(x)`, and its derivative `gelu_slope` |
-/// | Floats | `sin cos tan asin acos atan sinh cosh asinh acosh atanh` |
+/// | Floats | `sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh` |
 /// | Any, giving booleans | `eq ne lt le` |
 /// | A boolean, then two of any type | `select` |
 /// | Booleans, integers | `not and or xor max min` |
@@ -200,12 +200,16 @@ static TABLE: &[Entry] = &[
         vectors!(math::gelu_slope),
         scalar!([f64], |a| distribution(a) + a * (-0.5 * a * a).exp() / TAU.sqrt()),
     ]),
+    passes("cbrt", &[scalar!([floats], |a| a.cbrt())]),
+    passes("log2", &[scalar!([floats], |a| a.log2())]),
+    passes("log10", &[scalar!([floats], |a| a.log10())]),
     passes("sin", &[scalar!([floats], |a| a.sin())]),
     passes("cos", &[scalar!([floats], |a| a.cos())]),
     passes("tan", &[scalar!([floats], |a| a.tan())]),
     passes("asin", &[scalar!([floats], |a| a.asin())]),
     passes("acos", &[scalar!([floats], |a| a.acos())]),
     passes("atan", &[scalar!([floats], |a| a.atan())]),
+    passes("atan2", &[scalar!([floats], |a, b| a.atan2(b))]),
     passes("sinh", &[scalar!([floats], |a| a.sinh())]),
     passes("cosh", &[scalar!([floats], |a| a.cosh())]),
     passes("asinh", &[scalar!([floats], |a| Libm::<T>::asinh(a))]),

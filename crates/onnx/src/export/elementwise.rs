@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, PI, TAU};
 
-use seafan_export::source;
+use seafan_export::{root_or_logarithm, source};
 use seafan_graph::primitives::{Bitcast, Cast, Elementwise};
 use seafan_graph::{Op, Type, Var};
 use seafan_tensor::DType::{self, *};
@@ -72,6 +72,7 @@ fn direct<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
         Or => logic("Or", "BitwiseOr"),
         Xor => logic("Xor", "BitwiseXor"),
         NotEqual | Flush | GeluSlope | Expm1 | Log1p | Shl | Shr | Hash => return None,
+        Cbrt | Log2 | Log10 | Atan2 => return None,
     };
     let result = if matches!(function, Equal | Less | LessEqual) { Bool } else { dtype };
     Some(operator(name).broadcasting(result, operands))
@@ -97,6 +98,8 @@ fn formula<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
             let rough = operator("Log").of(&[x + 1]);
             x.abs().less(0.5).select(rough - (rough.expm1() - x) / (x + 1), rough)
         }
+        (Cbrt | Log2 | Log10, &[x]) => root_or_logarithm(function, x)?,
+        (Atan2, &[y, x]) => angle(y, x),
         (Div, &[a, b]) if dtype.is_integer() && !is_safe_divisor(b) => {
             // A processor traps on 0, and on -1 if the quotient overflows. Both are factors too.
             let traps = if dtype.is_signed() { b.equal(0) | b.equal(-1) } else { b.equal(0) };
@@ -120,6 +123,14 @@ fn formula<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
         (_, &[x]) if dtype == F64 => in_double(function, x)?,
         _ => return None,
     })
+}
+
+/// The angle of the point `(x, y)`. The signs of zeros choose the quadrant too.
+fn angle<'g>(y: Var<'g>, x: Var<'g>) -> Var<'g> {
+    let is_negative = |own: Var<'g>| own.less(0) | own.reciprocal().less(0);
+    let slope = (x.is_infinite() & y.is_infinite()).select(y.sign(), y / x.abs());
+    let near = (x.equal(0) & y.equal(0)).select(y, slope).atan();
+    is_negative(x).select(is_negative(y).select(-PI - near, PI - near), near)
 }
 
 /// The normal distribution function.

@@ -15,7 +15,7 @@ fn takes(op: &Op, dtype: DType) -> bool {
     if let Some(function) = op.get() {
         return match function {
             // These become formulas, which must round only once.
-            Expm1 | Log1p | Flush => dtype.size() > 2,
+            Expm1 | Log1p | Flush | Cbrt | Log2 | Log10 | Atan2 => dtype.size() > 2,
             // ONNX Runtime's sign of a 16-bit NaN is 0.
             Sign => !matches!(dtype, F16 | BF16),
             Select => is_common || dtype == U8,

@@ -1,52 +1,8 @@
 //! Any convolution or pooling, of any type, by gathering the elements of each window.
 
-use seafan_graph::primitives::{Conv, ConvRole, Pool, PoolRole, Span, WindowAxis};
-use seafan_graph::{Dim, Graph, Keep, Shape, Var};
-use seafan_tensor::{DType, Scalar};
-
-/// Where the taps of all windows fall in an image whose spatial axes are flattened.
-struct Windows<'g> {
-    /// `[taps, windows]`. A tap in the padding has the position just past the image.
-    positions: Var<'g>,
-    inside: Var<'g>,
-    /// The number of elements in one channel of the image.
-    plane: Dim,
-}
-
-impl<'g> Windows<'g> {
-    fn new(g: &'g Graph, axes: &[WindowAxis]) -> Self {
-        let (mut positions, mut inside) = (g.size(0), g.scalar(DType::Bool, true));
-        let along = |axis: usize, len: &Dim| {
-            g.arange(len).reshape(Shape::from(vec![1; 2 * axes.len()]).with(axis, len))
-        };
-        for (index, axis) in axes.iter().enumerate() {
-            let own = along(index, &axis.taps) * axis.dilation as i64
-                + along(axes.len() + index, &axis.output) * axis.stride as i64
-                - axis.pad_before.clone();
-            inside = inside & own.greater_equal(0) & own.less(axis.input.clone());
-            positions = positions * axis.input.clone() + own;
-        }
-        let count = |size: fn(&WindowAxis) -> &Dim| axes.iter().map(size).product::<Dim>();
-        let (shape, plane) =
-            ([count(|axis| &axis.taps), count(|axis| &axis.output)], count(|axis| &axis.input));
-        let positions = inside.select(positions, plane.clone()).reshape(shape.clone());
-        Windows { positions, inside: inside.reshape(shape), plane }
-    }
-
-    /// An image's windows, as `[batch, channels, taps, windows]`.
-    fn unfold(&self, x: Var<'g>, padding: Scalar) -> Var<'g> {
-        x.flatten(2).pad([(0, 0), (0, 0), (0, 1)], padding).take(2, self.positions)
-    }
-
-    /// The transpose of [`Windows::unfold`]: adds them up into an image of this shape.
-    fn fold(&self, windows: Var<'g>, shape: &Shape) -> Var<'g> {
-        let zeros =
-            windows.graph().full(windows.dtype(), [&shape[0], &shape[1], &(&self.plane + 1)], 0);
-        let positions = self.positions.flatten(0).unsqueeze(0).unsqueeze(0);
-        let sums = zeros.scatter_add(2, positions, windows.flatten(2));
-        sums.slice_span(2, Span::new(0, &self.plane)).reshape(shape)
-    }
-}
+use seafan_graph::primitives::{Conv, ConvRole, Pool, PoolRole, Windows};
+use seafan_graph::{Dim, Keep, Shape, Var};
+use seafan_tensor::DType;
 
 /// A convolution in any role, as one matrix product for each group. `shape` is the result's.
 pub(super) fn convolve<'g>(conv: &Conv, operands: &[Var<'g>], shape: &Shape) -> Var<'g> {

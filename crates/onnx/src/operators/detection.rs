@@ -1,10 +1,10 @@
 //! Boxes and regions of interest.
 
+use seafan_graph::composites::Suppression;
 use seafan_graph::{Check, Dim, Keep, Var, ensure, refuse};
 use seafan_tensor::DType;
 
 use super::interpolation::{Kernel, Neighbour, total, weighted_corners};
-use super::selection::coordinates;
 use crate::import::Node;
 
 operators! { |n|
@@ -13,47 +13,19 @@ operators! { |n|
     "MaxRoiPool" ["pooled_shape", "spatial_scale"] => max_roi_pool(n)?;
 }
 
-/// Each round of a loop picks the best remaining box of every example and class at once, and
-/// removes those that overlap it.
+/// Each row is an example, a class and a box.
 fn suppress<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let (g, boxes, scores) = (n.g, n.input(0)?, n.input(1)?);
     ensure!(scores.rank() == 3, "the scores must be [batch, classes, boxes]");
     boxes.shape().unify(&[scores.dim(0), scores.dim(2), 4.into()].into())?;
-    let scalar = |input: usize| {
-        let given = n.optional(input)?.filter(|var| var.ty().count() != Some(0));
-        Check::Ok(given.map(|var| var.reshape([0; 0])))
-    };
-    let limit = scalar(2)?.unwrap_or(g.size(0));
-    let overlap_limit = scalar(3)?.unwrap_or(g.scalar(boxes.dtype(), 0));
-
-    // One more box, which is never a candidate, keeps every axis from being empty.
-    let scores = scores.pad([(0, 0), (0, 0), (0, 1)], f64::NAN);
-    let halves = boxes.pad([(0, 0), (0, 1), (0, 0)], 0).unsqueeze(1).split(3, [2, 2]);
-    let (low, high) = match n.flag("center_point_box", false)? {
-        true => (halves[0] - halves[1] / 2, halves[0] + halves[1] / 2),
-        false => (halves[0].minimum(halves[1]), halves[0].maximum(halves[1])),
-    };
-    let area = |low: Var<'g>, high: Var<'g>| (high - low).maximum(0).product(3);
-    let (areas, ranked) = (area(low, high), scores.maximum(f32::MIN));
-    let candidates = scalar(4)?.map_or(!scores.is_nan(), |least| scores.greater(least));
-
-    let round = |all: &[Var<'g>]| {
-        let (round, remaining, picks) = (all[0], all[1], all[2]);
-        let best = remaining.select(ranked, f64::NEG_INFINITY).argmax(Keep(2));
-        let [best_low, best_high] = [low, high].map(|corner| corner.gather(2, best.unsqueeze(3)));
-        let shared = area(low.maximum(best_low), high.minimum(best_high));
-        let overlap = shared / (areas + areas.gather(2, best) - shared);
-        let removed =
-            shared.greater(0) & overlap.greater(overlap_limit) | scores.positions(2).equal(best);
-        let picked = remaining.max(Keep(2)) & scores.positions(2).equal(round);
-        vec![round + 1, remaining & !removed, picked.select(best, picks)]
-    };
-    let first = [g.size(0), candidates, g.full(DType::I64, scores.shape(), -1)];
-    let picks =
-        g.while_loop(&first, |all| all[0].less(limit) & all[1].max(..), round)[2].check()?;
-    let places = coordinates(picks.greater_equal(0))?.split(0, [1, 1, 1]);
-    let flat = (places[0] * picks.dim(1) + places[1]) * picks.dim(2) + places[2];
-    Ok(g.concat(0, &[places[0], places[1], picks.flatten(0).take(0, flat)]).t())
+    let scalar =
+        |input: usize| Check::Ok(n.optional(input)?.filter(|var| var.ty().count() != Some(0)));
+    let options =
+        Suppression::new(scalar(3)?.unwrap_or(g.size(0))).at_most(scalar(2)?.unwrap_or(g.size(0)));
+    let options = scalar(4)?.map_or(options, |threshold| options.scores_above(threshold));
+    let boxes =
+        if n.flag("center_point_box", false)? { boxes.centered_to_corners() } else { boxes };
+    Ok(boxes.unsqueeze(1).non_max_suppression(scores, options).unravel(scores.shape()))
 }
 
 fn image_and_regions<'g>(n: &Node<'_, 'g>) -> Check<(Var<'g>, Var<'g>)> {

@@ -11,7 +11,7 @@ operators! { |n|
     "Sub" => n.input(0)? - n.input(1)?;
     "Mul" => n.input(0)? * n.input(1)?;
     "Div" => n.input(0)? / n.input(1)?;
-    "Mod" ["fmod"] => modulo(n.input(0)?, n.input(1)?, n.flag("fmod", false)?);
+    "Mod" ["fmod"] => if n.flag("fmod", false)? { n.input(0)? % n.input(1)? } else { n.input(0)?.modulo(n.input(1)?) };
     "Pow" => power(n.input(0)?, n.input(1)?);
     "Neg" => -n.input(0)?;
     "Reciprocal" => 1 / n.input(0)?;
@@ -86,19 +86,6 @@ fn fold<'g>(n: &Node<'_, 'g>, combine: fn(Var<'g>, Var<'g>) -> Var<'g>) -> Check
     Ok(n.inputs()?[1..].iter().copied().fold(n.input(0)?, combine))
 }
 
-/// The remainder, with the sign of `a` if `truncated`, and else that of `b`.
-pub(super) fn modulo<'g>(a: Var<'g>, b: Var<'g>, truncated: bool) -> Var<'g> {
-    let remainder = a % b;
-    let never_negative = |var: Var<'g>| {
-        var.as_sizes().is_some_and(|sizes| sizes.iter().all(|size| size.bounds().0 >= 0))
-    };
-    if truncated || !a.dtype().is_signed() || never_negative(a) && never_negative(b) {
-        return remainder;
-    }
-    (remainder.not_equal(0) & remainder.less(0).not_equal(b.less(0)))
-        .select(remainder + b, remainder)
-}
-
 /// The exponent may have any type, and the result has the base's.
 fn power<'g>(base: Var<'g>, exponent: Var<'g>) -> Var<'g> {
     match exponent.dtype().is_float() {
@@ -126,7 +113,7 @@ fn clip<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 fn is_infinite<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let x = n.input(0)?;
     Ok(match (n.flag("detect_negative", true)?, n.flag("detect_positive", true)?) {
-        (true, true) => x.abs().equal(f64::INFINITY),
+        (true, true) => x.is_infinite(),
         (true, false) => x.equal(f64::NEG_INFINITY),
         (false, true) => x.equal(f64::INFINITY),
         (false, false) => n.g.full(DType::Bool, x.shape(), false),

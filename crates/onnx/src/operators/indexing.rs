@@ -1,10 +1,9 @@
 //! Reading and writing at positions that are data.
 
 use seafan_graph::primitives::{Combine, Slice, Span};
-use seafan_graph::{Axes, Check, Dim, Shape, Var, ensure, refuse};
+use seafan_graph::{Check, Dim, Shape, Var, ensure, refuse};
 use seafan_tensor::DType;
 
-use super::elementwise::modulo;
 use crate::import::Node;
 
 operators! { |n|
@@ -90,7 +89,7 @@ fn scatter_mean<'g>(x: Var<'g>, axis: isize, indices: Var<'g>, updates: Var<'g>)
     };
     let sums = wide.scatter_add(axis, indices, updates.cast(wide.dtype()));
     let counts = wide.full_like(1).scatter_add(axis, indices, x.graph().scalar(wide.dtype(), 1));
-    let sums = if x.dtype().is_float() { sums } else { sums - modulo(sums, counts, false) };
+    let sums = if x.dtype().is_float() { sums } else { sums - sums.modulo(counts) };
     Ok((sums / counts).cast(x.dtype()))
 }
 
@@ -171,7 +170,7 @@ fn tensor_scatter<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let positions = n.optional(2)?.map_or(steps, |starts| steps + along(starts, 0, cache.rank()));
     let positions = match n.string("mode")?.unwrap_or("linear") {
         "linear" => positions.checked_below(cache.dim(axis), "position"),
-        "circular" => modulo(positions, n.g.size(cache.dim(axis)), false),
+        "circular" => positions.modulo(cache.dim(axis)),
         other => refuse!("there is no mode `{other}`"),
     };
     Ok(cache.scatter(axis, positions, update))
@@ -182,13 +181,11 @@ fn one_hot<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let [depth] = &n.sizes(n.input(1)?.cast(DType::I64))?[..] else {
         refuse!("it takes one depth")
     };
-    let axis = Axes::one(n.axis("axis", -1)?, indices.rank() + 1)?;
-    let classes = along(n.g.arange(depth), axis, indices.rank() + 1);
     let indices = if n.opset < 11 {
         indices
     } else {
         indices.less(0).select(indices + depth.clone(), indices)
     };
     let [off, on] = [0, 1].map(|index| values.slice(0, index..=index).squeeze(0));
-    Ok(indices.unsqueeze(axis as isize).equal(classes).select(on, off))
+    Ok(indices.one_hot_mask(n.axis("axis", -1)?, depth).select(on, off))
 }

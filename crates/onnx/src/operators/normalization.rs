@@ -4,7 +4,7 @@ use seafan_graph::primitives::{Pool, PoolRole};
 use seafan_graph::{Axes, Check, Keep, Padding, Pooling, Shape, Var, ensure};
 use seafan_tensor::DType;
 
-use super::reduction::p_norm;
+use super::reduction::order;
 use super::window::spatial;
 use crate::import::Node;
 use crate::tensors;
@@ -27,11 +27,7 @@ operators! { |n|
         let deviation = x.variance(axes).sqrt() + n.float_or("epsilon", 1e-9)?;
         ((x - x.mean(axes)) / deviation).cast(n.input(0)?.dtype())
     };
-    "LpNormalization" ["axis", "p"] => {
-        let (x, axis) = (n.input(0)?, Keep(n.axis("axis", -1)?));
-        let norm = p_norm(x, n.int("p")?.unwrap_or(2), |powers| powers.sum(axis))?;
-        x / norm.equal(0).select(1, norm)
-    };
+    "LpNormalization" ["axis", "p"] => n.input(0)?.unit_norm(order(n)?, n.axis("axis", -1)?);
     "LRN" ["alpha", "beta", "bias", "size"] => local_response(n)?;
 }
 
@@ -83,11 +79,7 @@ fn layer_norm<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 3]> {
     let bias = n.optional(2)?.map_or(n.g.scalar(x.dtype(), 0), |bias| bias.cast(x.dtype()));
     let [y, mean, variance] =
         x.normalize(last_axes(n)?, n.input(1)?.cast(x.dtype()), bias, epsilon);
-    Ok([
-        y.cast(n.input(0)?.dtype()),
-        mean.cast(stash),
-        (1 / (variance + epsilon).sqrt()).cast(stash),
-    ])
+    Ok([y.cast(n.input(0)?.dtype()), mean.cast(stash), (variance + epsilon).rsqrt().cast(stash)])
 }
 
 fn group_norm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {

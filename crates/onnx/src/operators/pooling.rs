@@ -1,27 +1,21 @@
 //! Pooling, and undoing it.
 
 use seafan_graph::primitives::{AveragePool, Pool, PoolRole, WindowAxis};
-use seafan_graph::{Axes, Check, Dim, Keep, Shape, Var, ensure};
+use seafan_graph::{Axes, Check, Dim, Keep, Pooling, Shape, Var, ensure};
 use seafan_tensor::DType;
 
 use super::indexing::along;
-use super::reduction::p_norm;
+use super::reduction::order;
 use super::window::{Window, spatial};
 use crate::import::Node;
 
 operators! { |n|
     "MaxPool" ["auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "storage_order", "strides"] => max_pool(n)?;
     "AveragePool" ["auto_pad", "ceil_mode", "count_include_pad", "dilations", "kernel_shape", "pads", "strides"] => average_pool(n, n.input(0)?)?;
-    "LpPool" ["auto_pad", "ceil_mode", "dilations", "kernel_shape", "p", "pads", "strides"] => {
-        let sum = Pool { role: PoolRole::Sum, axes: windows(n)? };
-        p_norm(n.input(0)?, n.int("p")?.unwrap_or(2), |powers| powers.apply(sum))?
-    };
+    "LpPool" ["auto_pad", "ceil_mode", "dilations", "kernel_shape", "p", "pads", "strides"] => n.input(0)?.norm_pool(order(n)?, pooling(n)?);
     "GlobalMaxPool" => n.input(0)?.max(whole_image(n)?);
     "GlobalAveragePool" => n.input(0)?.mean(whole_image(n)?);
-    "GlobalLpPool" ["p"] => {
-        let axes = whole_image(n)?;
-        p_norm(n.input(0)?, n.int("p")?.unwrap_or(2), |powers| powers.sum(axes))?
-    };
+    "GlobalLpPool" ["p"] => n.input(0)?.norm(order(n)?, whole_image(n)?);
     "MaxUnpool" ["kernel_shape", "pads", "strides"] => max_unpool(n)?;
 }
 
@@ -31,13 +25,16 @@ pub(super) fn whole_image(n: &Node<'_, '_>) -> Check<Axes> {
     Ok(Keep((2..rank).collect::<Vec<_>>()).into())
 }
 
-fn windows(n: &Node<'_, '_>) -> Check<Vec<WindowAxis>> {
-    let x = n.input(0)?;
-    let window = Window::of(n, spatial(x)?.len())?;
+fn pooling(n: &Node<'_, '_>) -> Check<Pooling> {
+    let window = Window::of(n, spatial(n.input(0)?)?.len())?;
     let pooling = window.pooling(n.required("kernel_shape", Node::counts)?);
     // With `auto_pad`, ONNX's formulas for the two modes give the same sizes.
     let rounds_up = n.flag("ceil_mode", false)? && window.automatic.is_none();
-    if rounds_up { pooling.round_up() } else { pooling }.over(x)
+    Ok(if rounds_up { pooling.round_up() } else { pooling })
+}
+
+fn windows(n: &Node<'_, '_>) -> Check<Vec<WindowAxis>> {
+    pooling(n)?.over(n.input(0)?)
 }
 
 /// With `ceil_mode`, the last window may overhang the padding. ONNX counts the overhang as padding,

@@ -60,12 +60,8 @@ fn dropout<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
     Ok(if mode.is_some() { dropped() } else { g.cond(training, dropped, kept) })
 }
 
-/// A sample is the number of classes whose running probability doesn't pass a uniform draw.
 fn multinomial<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let (logits, samples) = (n.input(0)?, n.count("sample_size")?.unwrap_or(1));
     ensure!(logits.rank() == 2, "it takes [batch, classes]");
-    let running = logits.cast(DType::F64).softmax(1).cumsum(1).unsqueeze(1);
-    let draws = source(n)?.uniform(n.g, DType::F64, [logits.dim(0), samples.into(), 1.into()]);
-    let passed = running.less_equal(draws * running.slice(2, -1..));
-    Ok(passed.cast(DType::I64).sum(2).cast(dtype(n, DType::I32)?))
+    Ok(source(n)?.categorical_many(logits, samples).cast(dtype(n, DType::I32)?))
 }

@@ -13,7 +13,7 @@ operators! { |n|
     "ReduceMin" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, Var::min)?;
     "ReduceMean" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| x.mean(axes)))?;
     "ReduceL1" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| x.abs().sum(axes))?;
-    "ReduceL2" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| euclidean_norm(x, axes)))?;
+    "ReduceL2" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| x.norm(2, axes)))?;
     "ReduceSumSquare" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| x.square().sum(axes))?;
     "ReduceLogSum" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| x.sum(axes).log()))?;
     "ReduceLogSumExp" ["axes", "keepdims", "noop_with_empty_axes"] => reduce(n, |x, axes| in_floats(x, |x| x.logsumexp(axes)))?;
@@ -34,24 +34,11 @@ fn reduce<'g>(
     Ok(reduction(n.input(0)?, axes.keep(n.flag("keepdims", true)?)))
 }
 
-/// The `p`-th root of the `sum` of `|x|^p`. Its gradient at zero is zero, as in PyTorch, and not NaN.
-pub(super) fn p_norm<'g>(
-    x: Var<'g>,
-    p: i64,
-    sum: impl FnOnce(Var<'g>) -> Var<'g>,
-) -> Check<Var<'g>> {
+/// The attribute `p` of a norm.
+pub(super) fn order(n: &Node<'_, '_>) -> Check<f64> {
+    let p = n.int("p")?.unwrap_or(2);
     ensure!(p > 0, "`p` must be at least 1");
-    let wide = x.widened()?;
-    let total = sum(if p == 2 { wide.square() } else { wide.abs().pow(p) });
-    let is_zero = total.equal(0);
-    let safe = is_zero.select(1, total);
-    Ok(is_zero
-        .select(0, if p == 2 { safe.sqrt() } else { safe.pow(1.0 / p as f64) })
-        .cast(x.dtype()))
-}
-
-fn euclidean_norm(x: Var<'_>, axes: Axes) -> Var<'_> {
-    x.try_call("norm", || p_norm(x, 2, |squares| squares.sum(axes)))
+    Ok(p as f64)
 }
 
 fn position<'g>(n: &Node<'_, 'g>, find: fn(Var<'g>, Axes) -> Var<'g>) -> Check<Var<'g>> {

@@ -1,11 +1,9 @@
 //! Reading and writing images at positions that a grid or a window gives.
 
-use seafan_graph::primitives::Span;
 use seafan_graph::{Check, Dim, Shape, Var, ensure};
 use seafan_tensor::DType;
 
 use super::convolution::biased;
-use super::elementwise::modulo;
 use super::indexing::along;
 use super::interpolation::{Kernel, Neighbour, total, weighted_corners};
 use super::slicing::reflected;
@@ -72,7 +70,7 @@ fn sample<'g>(
             let index: Var<'g> = match outside {
                 Outside::MirroredAtCentres => reflected(index, &size),
                 Outside::MirroredAtEdge => {
-                    let wrapped = modulo(index, g.size(&size * 2), false);
+                    let wrapped = index.modulo(g.size(&size * 2));
                     wrapped.minimum(g.size(&size * 2 - 1) - wrapped)
                 }
                 _ => (index + margin).maximum(0).minimum(&size + (2 * margin - 1)),
@@ -182,24 +180,7 @@ fn deform_conv<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 }
 
 fn columns_to_image<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
-    let (columns, sizes, taps) = (n.input(0)?, n.sizes(n.input(1)?)?, n.sizes(n.input(2)?)?);
-    ensure!(columns.rank() == 3, "it takes [batch, channels * taps, windows]");
-    let window = Window::of(n, sizes.len())?;
-    let (positions, windows) = tap_positions(n, &window, &sizes, &taps)?;
-    columns.dim(2).unify(&windows.iter().product(), "the numbers of columns and of windows")?;
-    let padded = |axis: usize| &sizes[axis] + window.pads(axis).0 + window.pads(axis).1;
-    let padded: Shape = (0..sizes.len()).map(padded).collect();
-    let flat = positions.into_iter().zip(padded.iter());
-    let flat = flat.fold(n.g.size(0), |outer, (position, size)| outer * size.clone() + position);
-
-    let planes = [columns.dim(0), columns.dim(1) / taps.iter().product::<Dim>()];
-    let of_planes = |sizes: &[Dim]| Shape::from([&planes, sizes].concat());
-    let summed = n.g.full(columns.dtype(), of_planes(&[padded.count()]), 0).scatter_add(
-        2,
-        flat.reshape([1, 1, -1]),
-        columns.reshape(of_planes(&[flat.shape().count()])),
-    );
-    Ok((0..sizes.len()).fold(summed.reshape(of_planes(&padded)), |image, axis| {
-        image.slice_span(axis as isize + 2, Span::new(window.pads(axis).0, &sizes[axis]))
-    }))
+    let (sizes, taps) = (n.sizes(n.input(1)?)?, n.sizes(n.input(2)?)?);
+    let options = Window::of(n, sizes.len())?.convolution(1);
+    Ok(n.input(0)?.col2im(sizes, taps, &options))
 }

@@ -1,7 +1,7 @@
 //! Picking elements by their values. How many there are may depend on the data.
 
-use seafan_graph::primitives::{ArgSort, Span};
-use seafan_graph::{Check, Dim, Shape, Var, ensure};
+use seafan_graph::primitives::Span;
+use seafan_graph::{Check, Shape, Var, ensure};
 use seafan_tensor::DType;
 
 use crate::import::Node;
@@ -9,9 +9,10 @@ use crate::import::Node;
 operators! { |n|
     // The result is always sorted, which `sorted = 0` allows.
     "TopK" ["axis", "k", "largest", "sorted"] => top_k(n)?;
-    "NonZero" => coordinates(n.input(0)?)?;
+    "NonZero" => n.input(0)?.nonzero().t();
     "Compress" ["axis"] => {
-        let (x, kept) = (n.input(0)?, true_positions(n.input(1)?)?);
+        ensure!(n.input(1)?.rank() == 1, "the condition must be a boolean vector");
+        let (x, kept) = (n.input(0)?, n.input(1)?.true_positions());
         if n.attribute("axis").is_some() { x.take(n.axis("axis", 0)?, kept) } else { x.flatten(0).take(0, kept) }
     };
     "Unique" ["axis", "sorted"] => unique(n)?;
@@ -23,33 +24,9 @@ fn top_k<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
         Some(k) => n.sizes(k.reshape([0; 0]).check()?)?.remove(0),
         None => n.required("k", Node::int)?.into(),
     };
-    let order = x.apply(ArgSort { axis: x.axis(axis)?, descending: n.flag("largest", true)? });
+    let order = if n.flag("largest", true)? { x.argsort_descending(axis) } else { x.argsort(axis) };
     let positions = order.slice_span(axis, Span::new(0, k));
     Ok([x.gather(axis, positions), positions])
-}
-
-/// The positions at which a boolean vector is true. Each goes to its rank among those, and all the
-/// others to one spare place at the end.
-pub(super) fn true_positions(mask: Var<'_>) -> Check<Var<'_>> {
-    ensure!(
-        mask.rank() == 1 && mask.dtype() == DType::Bool,
-        "the condition must be a boolean vector"
-    );
-    let (g, ones, len) = (mask.graph(), mask.cast(DType::I64), mask.dim(0));
-    let places = mask.select(ones.cumsum(0) - 1, len.clone());
-    let packed = g.full(DType::I64, [&len + 1], 0).scatter(0, places, g.arange(len));
-    Ok(packed.slice_span(0, Span::new(0, ones.sum(0).to_size()?)))
-}
-
-/// The coordinates of the elements that aren't zero, as `[rank, count]`.
-pub(super) fn coordinates(x: Var<'_>) -> Check<Var<'_>> {
-    let (shape, positions) = (x.shape(), true_positions(x.cast(DType::Bool).flatten(0))?);
-    let coordinate =
-        |axis: usize| positions / shape[axis + 1..].iter().product::<Dim>() % shape[axis].clone();
-    Ok(match x.rank() {
-        0 => x.graph().full(DType::I64, [0.into(), positions.dim(0)], 0),
-        rank => x.graph().stack(0, &(0..rank).map(coordinate).collect::<Vec<_>>()),
-    })
 }
 
 /// The distinct slices, where each first stands, which each slice is, and how often each comes.
@@ -70,7 +47,7 @@ fn unique<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 4]> {
     let (order, ranks) = (order[0], g.arange(&len));
     let sorted = rows.take(0, order);
     let starts = sorted.not_equal(sorted.shifted(0, 0)).max(1) | ranks.equal(0);
-    let mut firsts = order.take(0, true_positions(starts)?);
+    let mut firsts = order.take(0, starts.true_positions());
     let mut inverse = ranks.scatter(0, order, starts.cast(DType::I64).cumsum(0) - 1);
     if !n.flag("sorted", true)? {
         let by_appearance = firsts.argsort(0);

@@ -1,6 +1,6 @@
 //! Rearranging whole tensors.
 
-use seafan_graph::{Axes, Check, Dim, Shape, Var, ensure, refuse};
+use seafan_graph::{Axes, Check, Dim, Var, ensure, refuse};
 
 use crate::import::Node;
 
@@ -14,9 +14,7 @@ operators! { |n|
     "Squeeze" ["axes"] => squeeze(n)?;
     "Unsqueeze" ["axes"] => {
         let (x, Some(axes)) = (n.input(0)?, n.numbers("axes", 1)?) else { refuse!("its axes are missing") };
-        let mut shape = x.shape().to_vec();
-        Axes::from(&axes[..]).resolve(x.rank() + axes.len())?.into_iter().for_each(|axis| shape.insert(axis, 1.into()));
-        x.reshape(shape)
+        x.unsqueeze_each(Vec::from_iter(axes.into_iter().map(|axis| axis as isize)))
     };
     "Transpose" ["perm"] => {
         let x = n.input(0)?;
@@ -78,13 +76,7 @@ fn squeeze<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 
 fn tile<'g>(x: Var<'g>, repeats: &[Dim]) -> Check<Var<'g>> {
     ensure!(repeats.len() == x.rank(), "it needs one count for each axis, not {repeats:?}");
-    let shape = x.shape();
-    let pairs = || repeats.iter().zip(shape.iter());
-    let spread: Shape = pairs().flat_map(|(_, size)| [1.into(), size.clone()]).collect();
-    let repeated: Shape = pairs().flat_map(|(count, size)| [count, size]).collect();
-    Ok(x.reshape(spread)
-        .broadcast_to(repeated)
-        .reshape(pairs().map(|(count, size)| count * size).collect::<Shape>()))
+    Ok(x.tile(repeats))
 }
 
 /// The image's sizes, the block's, and whether a block's elements are the outer part of the depth.

@@ -3,7 +3,6 @@
 use seafan_graph::primitives::Span;
 use seafan_graph::{Check, Dim, Var, ensure, refuse};
 
-use super::elementwise::modulo;
 use crate::import::Node;
 
 operators! { |n|
@@ -14,9 +13,7 @@ operators! { |n|
     "CenterCropPad" ["axes"] => center_crop_pad(n)?;
     "Trilu" ["upper"] => {
         let (x, diagonal) = (n.input(0)?, n.optional(1)?.map_or(n.g.size(0), |k| k.reshape([0; 0])));
-        let offsets = n.g.arange(x.dim(-1)) - n.g.arange(x.dim(-2)).unsqueeze(1);
-        ensure!(x.rank() >= 2, "it takes matrices");
-        if n.flag("upper", true)? { offsets.greater_equal(diagonal) } else { offsets.less_equal(diagonal) }.select(x, 0)
+        if n.flag("upper", true)? { x.triu(diagonal) } else { x.tril(diagonal) }
     };
 }
 
@@ -146,7 +143,7 @@ fn pad_or_crop<'g>(
         let (positions, last) = (g.arange(size + &before + after) - before, g.size(size - 1));
         let sources = match mode {
             "edge" => positions.maximum(0).minimum(last),
-            "wrap" => modulo(positions, g.size(size), false),
+            "wrap" => positions.modulo(g.size(size)),
             _ => reflected(positions, size),
         };
         x = x.take(axis as isize, sources);

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2, TAU};
 
-use seafan_export::{before_broadcast, result_type, result_types};
+use seafan_export::{before_broadcast, result_type, result_types, root_or_logarithm};
 use seafan_graph::composites::{Activation, Bilinear, Clamp, LogSoftmax, Softmax};
 use seafan_graph::primitives::{AveragePool, Cast, CheckIndex, Combine, Concat, Conv, Cumulative};
 use seafan_graph::primitives::{Elementwise, Gather, MatMul, Place, Pool, Reduce, Slice};
@@ -77,6 +77,7 @@ pub(super) fn formula<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
         (Rem, &[a, b]) if matches!(a.dtype(), F32 | I32 | I64) => {
             operator(Code::FLOOR_MOD).of(&[a.abs(), b.abs()]) * a.sign()
         }
+        (Atan2, &[y, x]) if is_float => operator(Code::ATAN2).of(&[y, x]),
         (function, &[x]) if is_float => of_float(function, x)?,
         _ => return None,
     })
@@ -84,7 +85,6 @@ pub(super) fn formula<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
 
 fn of_float(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
     use Elementwise::*;
-    let angle = |y, x| operator(Code::ATAN2).of(&[y, x]);
     let cosine = || ((1 - x) * (1 + x)).sqrt();
     Some(match function {
         Flush => x.abs().less(f32::MIN_POSITIVE).select(0, x),
@@ -103,15 +103,15 @@ fn of_float(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
         }
         GeluSlope => ((x / SQRT_2).erf() + 1) * 0.5 + x * (x * x * -0.5).exp() / TAU.sqrt(),
         Tan => x.sin() / x.cos(),
-        Asin => angle(x, cosine()),
-        Acos => angle(cosine(), x),
-        Atan => angle(x, x.full_like(1)),
+        Asin => x.atan2(cosine()),
+        Acos => cosine().atan2(x),
+        Atan => x.atan2(x.full_like(1)),
         Sinh => (x.expm1() - (-x).expm1()) * 0.5,
         Cosh => x.exp() * 0.5 + (-x).exp() * 0.5,
         Asinh => (x.abs() * (1 + 1 / (1 / x.abs() + (1 + 1 / (x * x)).sqrt()))).log1p() * x.sign(),
         Acosh => ((x - 1).sqrt() * ((x - 1).sqrt() + (x + 1).sqrt())).log1p(),
         Atanh => (x.log1p() - (-x).log1p()) * 0.5,
-        _ => return None,
+        _ => root_or_logarithm(function, x)?,
     })
 }
 

@@ -1,7 +1,5 @@
 //! Elementwise operators of several operands.
 
-use std::f64::consts::PI;
-
 use seafan_graph::quantized::fixed::{bit_length, reciprocal};
 use seafan_graph::quantized::{Curve, Kind, Multiplier, round_twice};
 use seafan_graph::{Check, Var};
@@ -35,22 +33,6 @@ pub fn divide<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     output.activation(activation).codes(quotient)
 }
 
-/// Where a quotient that is rounded toward zero lies above the true one.
-fn overshoots<'g>(a: Var<'g>, b: Var<'g>) -> Var<'g> {
-    (a % b).not_equal(0) & a.less(0).not_equal(b.less(0))
-}
-
-/// The remainder with the divisor's sign.
-pub fn modulo<'g>(a: Var<'g>, b: Var<'g>) -> Var<'g> {
-    overshoots(a, b).select(a % b + b, a % b)
-}
-
-/// The angle of the point `(x, y)`, from -π to π.
-pub fn angle<'g>(y: Var<'g>, x: Var<'g>) -> Var<'g> {
-    let near = y.equal(0).select(y, (y / x.abs()).atan());
-    x.less(0).select((1 / y).less(0).select(-PI - near, PI - near), near)
-}
-
 pub fn floor_divide<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let (a, b) = (n.input(0)?, n.input(1)?);
     // Sizes round down by themselves, and so stay sizes.
@@ -63,7 +45,8 @@ pub fn floor_divide<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     Ok(if a.dtype().is_float() {
         (a / b).floor()
     } else {
-        a / b - overshoots(a, b).cast(a.dtype())
+        // Rounding toward zero overshoots just where the two remainders differ.
+        a / b - a.modulo(b).not_equal(a % b).cast(a.dtype())
     })
 }
 

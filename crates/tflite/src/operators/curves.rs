@@ -110,7 +110,7 @@ pub fn inverse_root<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     /// The bits that the root of the steps keeps below the point.
     const BITS: i32 = 20;
     if !n.is_quantized() {
-        return Ok(1.0 / n.input(0)?.sqrt());
+        return Ok(n.input(0)?.rsqrt());
     }
     look_up(n, 0, |steps, from, output| {
         let (mantissa, exponent) = fixed::inverse_root(steps);

@@ -1,10 +1,9 @@
 //! Pooling, resizing, and moving pixels between axes.
 
-use seafan_graph::composites::Bilinear;
+use seafan_graph::composites::{Bilinear, nearest_pixels};
 use seafan_graph::primitives::{Span, WindowAxis};
 use seafan_graph::quantized::{Activation, Kind};
 use seafan_graph::{Check, Dim, Pooling, Sampling, Var, ensure, refuse};
-use seafan_tensor::DType::{F32, F64, I64};
 
 use super::{exactly, slicing};
 use crate::import::{Node, channels_first, channels_last};
@@ -52,15 +51,11 @@ pub fn bilinear<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 
 pub fn nearest<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let aligns = n.option(resize_nearest::ALIGN_CORNERS)?;
-    let offset = if n.option(resize_nearest::HALF_PIXEL)? { 0.5 } else { 0.0 };
+    let centers = n.option(resize_nearest::HALF_PIXEL)?;
     let (mut x, size): (_, [Dim; 2]) =
         (channels_first(n.input(0)?)?, exactly(n.sizes(1)?, "the size")?);
     for (axis, to) in (2..).zip(size) {
-        let (from, ends) = (x.dim(axis), usize::from(aligns && !to.is(1)));
-        let ratio = n.g.size(&from - ends).cast(F32) / (&to - ends).greatest(1);
-        let place = (n.g.arange(to).cast(F32) + offset) * ratio;
-        let place = if aligns { place.cast(F64) + 0.5 } else { place };
-        x = x.take(axis, place.cast(I64).minimum(from - 1));
+        x = x.take(axis, nearest_pixels(n.g, [&x.dim(axis), &to], aligns, centers));
     }
     Ok(channels_last(x))
 }

@@ -45,10 +45,7 @@ pub fn embed<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 
 /// The inputs are the indices, the number of classes, and the values for on and for off.
 pub fn one_hot<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
-    let indices = n.input(0)?.cast(I64).unsqueeze(n.axis(one_hot::AXIS)?);
-    let (axis, [classes]) =
-        (indices.axis(n.axis(one_hot::AXIS)?)?, exactly(n.sizes(1)?, "the depth")?);
-    let line = n.g.arange(&classes).reshape(indices.shape().map(|_| 1.into()).with(axis, classes));
+    let [classes] = exactly(n.sizes(1)?, "the depth")?;
     let [on, off] = [n.input(2)?, n.input(3)?].map(|value| value.codes().reshape([0; 0]));
-    Ok(indices.equal(line).select(on, off))
+    Ok(n.input(0)?.cast(I64).one_hot_mask(n.axis(one_hot::AXIS)?, classes).select(on, off))
 }

@@ -88,8 +88,8 @@ pub(crate) fn find(code: Code) -> Option<Builder> {
             Elementwise(|n| n.all()?[1..].iter().try_fold(n.input(0)?, |sum, &x| Ok(sum + x)))
         }
         Code::FLOOR_DIV => Elementwise(arithmetic::floor_divide),
-        Code::FLOOR_MOD => Elementwise(|n| Ok(arithmetic::modulo(n.input(0)?, n.input(1)?))),
-        Code::ATAN2 => Elementwise(|n| Ok(arithmetic::angle(n.input(0)?, n.input(1)?))),
+        Code::FLOOR_MOD => Elementwise(|n| Ok(n.input(0)?.modulo(n.input(1)?))),
+        Code::ATAN2 => Elementwise(|n| Ok(n.input(0)?.atan2(n.input(1)?))),
         Code::POW => Elementwise(|n| Ok(n.input(0)?.pow(n.input(1)?))),
         Code::SQUARED_DIFFERENCE => Elementwise(arithmetic::squared_difference),
         Code::PRELU => Elementwise(arithmetic::prelu),

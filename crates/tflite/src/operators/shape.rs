@@ -32,12 +32,7 @@ pub fn transpose<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 
 pub fn tile<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let x = n.input(0)?;
-    let (shape, counts) = (x.shape(), for_each_axis(n.sizes(1)?, x)?);
-    let axes = || counts.iter().zip(shape.iter());
-    let spread: Shape = axes().flat_map(|(_, size)| [1.into(), size.clone()]).collect();
-    let repeated: Shape = axes().flat_map(|(count, size)| [count, size]).collect();
-    let merged: Shape = axes().map(|(count, size)| count * size).collect();
-    Ok(x.reshape(spread).broadcast_to(repeated).reshape(merged))
+    Ok(x.tile(for_each_axis(n.sizes(1)?, x)?))
 }
 
 pub fn broadcast_shapes<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {

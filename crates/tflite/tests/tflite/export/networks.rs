@@ -121,11 +121,12 @@ fn a_loop_of_a_fixed_length_is_unrolled() {
 fn functions_with_no_operator_have_formulas() {
     use Elementwise::*;
     for function in [
-        Flush, Expm1, Log1p, Erf, GeluSlope, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
+        Flush, Expm1, Log1p, Erf, GeluSlope, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh,
+        Atanh, Cbrt, Log2, Log10,
     ] {
         let g = Graph::new();
         let x = g.input("x", F32, [200]);
-        let operand = if function == Acosh { x * 3 + 4 } else { x * 0.99 };
+        let operand = if matches!(function, Acosh | Log2 | Log10) { x * 3 + 4 } else { x * 0.99 };
         checked(x, g.elementwise(function, &[operand]), &[200]);
     }
 }
