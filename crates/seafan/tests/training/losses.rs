@@ -1,3 +1,4 @@
+use seafan::nn::{self, absolute_error, huber, huber_each, mae};
 use seafan::prelude::*;
 
 use crate::{assert_close, assert_fails, evaluate, on_each_device, snapshot};
@@ -70,6 +71,81 @@ fn mean_squared_error_and_its_gradients() -> Result<()> {
     })
 }
 
+type Pair = for<'g> fn(Var<'g>, Var<'g>) -> Var<'g>;
+
+/// Holds a loss to its values and to the gradients of their sum, for the prediction and the target.
+fn check_pair(
+    [each, mean]: [Pair; 2],
+    given: [[f64; 4]; 2],
+    expected: [[f64; 4]; 3],
+) -> Result<()> {
+    on_each_device(|device| {
+        for (dtype, tolerance) in [(F64, 1e-10), (F32, 1e-5)] {
+            let g = Graph::new();
+            let [x, target] = ["x", "target"].map(|name| g.input(name, dtype, ["batch"]));
+            let [for_x, for_target] = each(x, target).sum(..).grad([x, target]);
+            let outputs = [each(x, target), for_x, for_target, mean(x, target)];
+            let [a, b] = given.map(|own| Tensor::new([4], own).unwrap().cast(dtype).unwrap());
+            let actual: [_; 4] = g.compile([x, target], outputs).on(device)?.run([&a, &b])?;
+            actual.iter().zip(&expected).for_each(|(own, all)| assert_close(own, all, tolerance));
+            assert_close(&actual[3], &[expected[0].iter().sum::<f64>() / 4.0], tolerance);
+        }
+        Ok(())
+    })
+}
+
+/// The expected values here and in the next test are those of `torch.nn.functional`, in `f64`.
+#[test]
+fn absolute_error_and_huber_agree_with_pytorch() -> Result<()> {
+    let given = [[-3.0, 0.2, 0.5, 1.0], [0.0, 1.0, 0.5, 0.25]];
+    let expected = [[3.0, 0.8, 0.0, 0.75], [-1.0, -1.0, 0.0, 1.0], [1.0, 1.0, 0.0, -1.0]];
+    check_pair([absolute_error, mae], given, expected)?;
+    let expected =
+        [[2.0358, 0.3198, 0.0, 0.28125], [-0.78, -0.78, 0.0, 0.75], [0.78, 0.78, 0.0, -0.75]];
+    check_pair([|x, y| huber_each(x, y, 0.78), |x, y| huber(x, y, 0.78)], given, expected)
+}
+
+#[test]
+fn binary_cross_entropy_agrees_with_pytorch() -> Result<()> {
+    let target = [0.0, 1.0, 0.5, 0.25];
+    let expected = [
+        [0.0485873515737, std::f64::consts::LN_2, 0.72407698418, 750.0],
+        [0.0474258731776, -0.5, 0.122459331202, 0.75],
+        [3.0, 0.0, -0.5, -1000.0],
+    ];
+    check_pair(FROM_LOGITS, [[-3.0, 0.0, 0.5, 1000.0], target], expected)?;
+    let expected = [
+        [0.105360515658, 1.60943791243, std::f64::consts::LN_2, 3.45639022345],
+        [1.11111111111, -5.0, 0.0, 74.7474747475],
+        [2.19722457734, 1.38629436112, 0.0, -4.59511985013],
+    ];
+    check_pair(FROM_PROBABILITIES, [[0.1, 0.2, 0.5, 0.99], target], expected)
+}
+
+const FROM_LOGITS: [Pair; 2] =
+    [nn::binary_cross_entropy_with_logits_each, nn::binary_cross_entropy_with_logits];
+const FROM_PROBABILITIES: [Pair; 2] = [nn::binary_cross_entropy_each, nn::binary_cross_entropy];
+
+#[test]
+fn binary_cross_entropy_is_finite_and_accurate_at_the_extremes() -> Result<()> {
+    let (target, tiny) = ([0.0, 1.0, 1.0, 0.0], (-30f64).exp());
+    let expected = [[tiny, tiny, 1e30, 1e30], [tiny, -tiny, -1., 1.], [30., -30., 1e30, -1e30]];
+    check_pair(FROM_LOGITS, [[-30.0, 30.0, -1e30, 1e30], target], expected)?;
+    let expected = [[0., 0., 100., 100.], [0., 0., -1e12, 1e12], [100., -100., 100., -100.]];
+    check_pair(FROM_PROBABILITIES, [[0.0, 1.0, 0.0, 1.0], target], expected)?;
+    on_each_device(|device| {
+        let g = Graph::new();
+        let x = g.state(&State::new("x", Tensor::new([2], [-0.5f32, 1.5])?));
+        let outside = nn::binary_cross_entropy_each(x, x.greater(0).cast(F32));
+        let zero = g.state(&State::new("zero", Tensor::scalar(0f32)));
+        let [first] = nn::binary_cross_entropy_with_logits(zero, zero.full_like(1)).grad([zero]);
+        let [outside, second] = evaluate(device, [outside, first.grad([zero])[0]])?;
+        assert!(outside.to_vec::<f32>().iter().all(|own| own.is_nan()));
+        assert_close(&second, &[0.25], 1e-6);
+        Ok(())
+    })
+}
+
 #[test]
 fn accuracy_counts_the_first_greatest_logit() -> Result<()> {
     on_each_device(|device| {
@@ -87,6 +163,8 @@ fn losses_never_broadcast() -> Result<()> {
     let g = Graph::new();
     let (row, column) = (g.input("row", F32, ["n"]), g.input("column", F32, shape!["n", 1]));
     assert_fails(mse(row, column).check(), &["mse(f32[n], f32[n, 1])", "differ"]);
+    assert_fails(mae(row, column).check(), &["mae(f32[n], f32[n, 1])", "differ"]);
+    assert_fails(huber(row, row, 0.0).check(), &["delta must be", "training/losses.rs"]);
     assert_fails(cross_entropy(column, column.cast(I64)).check(), &["one label for each row"]);
     assert_fails(cross_entropy(column, row).check(), &["class label must be an integer"]);
     assert_fails(cross_entropy(row.sum(..), row).check(), &["last axis of classes"]);

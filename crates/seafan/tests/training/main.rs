@@ -1,6 +1,7 @@
 //! Training, as a user meets it, on the interpreter and on the CPU.
 
 mod checkpoints;
+mod ctc;
 mod data;
 mod fashion;
 mod layers;

@@ -1,4 +1,4 @@
-//! Losses, and the accuracy of a classifier.
+//! Cross-entropy against class labels, and the accuracy of a classifier.
 
 use seafan_graph::primitives::Elementwise;
 use seafan_graph::{Backward, Check, Keep, Operation, Type, Var, ensure, refuse};
@@ -21,20 +21,6 @@ pub fn cross_entropy_each<'g>(logits: Var<'g>, labels: Var<'g>) -> Var<'g> {
     g.try_call("cross_entropy", &[logits, labels], || {
         Ok(g.apply(CrossEntropy, &[logits, checked_labels(logits, labels)?]).get(0))
     })
-}
-
-/// The mean of [`squared_error`] over all elements.
-#[track_caller]
-pub fn mse<'g>(prediction: Var<'g>, target: Var<'g>) -> Var<'g> {
-    let mean = || squared_error(prediction, target).mean(..);
-    prediction.graph().call("mse", &[prediction, target], mean)
-}
-
-/// `(prediction - target)²` for each element. The shapes must be equal: broadcasting `[n]`
-/// against `[n, 1]` would compare every prediction with every target.
-#[track_caller]
-pub fn squared_error<'g>(prediction: Var<'g>, target: Var<'g>) -> Var<'g> {
-    prediction.graph().apply(SquaredError, &[prediction, target]).get(0)
 }
 
 /// The fraction of examples for which [`is_correct`] holds, as an `f32` scalar.
@@ -133,31 +119,5 @@ impl Operation for CrossEntropyBackward {
         let &[d, logits, labels] = operands else { return None };
         let Terms { is_label, each, own, others } = Terms::of(logits, labels);
         Some(vec![is_label.select(-others, each) * (d.unsqueeze(-1) / (others + own.exp()))])
-    }
-}
-
-/// The operation behind [`squared_error`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct SquaredError;
-
-impl Operation for SquaredError {
-    fn name(&self) -> &str {
-        "squared_error"
-    }
-
-    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
-        let &[prediction, target] = operands else { return None };
-        Some(vec![(prediction - target).square()])
-    }
-
-    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
-        let [prediction, target] = operands else { refuse!("it takes a prediction and a target") };
-        ensure!(prediction.dtype.is_float(), "it takes floats: cast the operands");
-        Ok(vec![prediction.unify(target)?])
-    }
-
-    fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
-        let gradient = (at.operands[0] - at.operands[1]) * (at.gradient(0) * 2);
-        Ok(vec![Some(gradient), Some(-gradient)])
     }
 }
