@@ -1,9 +1,9 @@
 //! Adam, and its form with decoupled weight decay.
 
-use seafan_graph::{Check, Var, ensure};
+use seafan_graph::{Check, Var};
 use seafan_tensor::DType;
 
-use super::{Optimizer, Step, below_one, not_negative};
+use super::{Optimizer, Step, below_one, not_negative, positive};
 
 /// Kingma and Ba's Adam, as in PyTorch.
 ///
@@ -34,8 +34,7 @@ struct Options {
 
 impl Options {
     fn check(&self) -> Check<()> {
-        let epsilon = self.epsilon;
-        ensure!(epsilon > 0.0 && epsilon.is_finite(), "epsilon must be above 0, not {epsilon}");
+        positive("epsilon", self.epsilon)?;
         below_one("first beta", self.betas[0])?;
         below_one("second beta", self.betas[1])?;
         not_negative("weight decay", self.weight_decay)
@@ -62,7 +61,8 @@ impl Options {
     }
 
     fn decoupled<'g>(&self, step: &mut Step<'_, 'g>) -> Check<Var<'g>> {
-        let (kept, gradient) = (step.cast(1.0 - step.rate * self.weight_decay), step.gradient);
+        let lost = step.rate * step.decay(self.weight_decay);
+        let (kept, gradient) = (step.cast(1.0 - lost), step.gradient);
         Ok(step.value * kept - self.descent(step, gradient)?)
     }
 }

@@ -1,24 +1,43 @@
 //! Optimizers, as graph code.
 
+mod adagrad;
 mod adam;
+mod barzilai_borwein;
+mod configured;
+mod plateau;
+mod rmsprop;
+mod schedule;
+mod selection;
 mod sgd;
+mod step;
+mod updates;
 
-use std::collections::HashMap;
-use std::mem;
-
+pub use adagrad::AdaGrad;
 pub use adam::{Adam, AdamW};
-use seafan_graph::{Check, Error, Problem, Result, State, Updates, Var, ensure, refuse};
+pub use barzilai_borwein::BarzilaiBorwein;
+pub use configured::Configured;
+pub use plateau::Plateau;
+pub(crate) use plateau::Record;
+pub use rmsprop::RmsProp;
+pub use schedule::Schedule;
+use seafan_graph::{Check, Error, Graph, Problem, Result, State, Updates, Var, ensure};
 use seafan_tensor::{DType, Tensor};
+pub use selection::Selection;
 pub use sgd::Sgd;
+pub use step::Step;
 
-use crate::{Entry, Role, Weights};
+use self::configured::Setting;
+use crate::Weights;
 
 /// A rule that turns gradients into updates of parameters.
 ///
 /// An optimizer holds only its options. Its learning rate, step count and moments are state among
 /// the [`Weights`], under its [name](Optimizer::name) and their path. So checkpoints hold them,
 /// and all programs that are built with it share them.
-pub trait Optimizer {
+///
+/// One of your own gives `name`, `initial_rate` and `update`, and perhaps `check` and `prepare`.
+/// Clipping, schedules and the other options of a [`Configured`] come with the trait.
+pub trait Optimizer: Send + Sync {
     /// What its state is filed under.
     fn name(&self) -> &str;
 
@@ -30,6 +49,12 @@ pub trait Optimizer {
         Ok(())
     }
 
+    /// Sees the steps of all its parameters before any is taken, and may change their rates and
+    /// gradients. There is at least one.
+    fn prepare(&self, _steps: &mut [Step<'_, '_>]) -> Check<()> {
+        Ok(())
+    }
+
     /// The next value of one parameter. Equal expressions are one node, so what follows from the
     /// rate and the count alone is computed once for all parameters.
     fn update<'g>(&self, step: &mut Step<'_, 'g>) -> Check<Var<'g>>;
@@ -38,108 +63,135 @@ pub trait Optimizer {
     /// of `weights`. Those that the loss doesn't depend on are left alone.
     #[track_caller]
     fn minimize<'g>(&self, loss: Var<'g>, weights: &Weights) -> Updates<'g> {
-        match weights.gradients(loss) {
-            Ok(gradients) => self.apply(&gradients, weights),
-            Err(error) => Updates::failed(error),
-        }
+        updates::minimize(self, loss, None, weights)
+    }
+
+    /// [`Optimizer::minimize`] for a loss that is a mean over `count` examples, a scalar.
+    /// [Accumulation](Optimizer::accumulate) weights the batches by that, so they may differ in size.
+    #[track_caller]
+    fn minimize_mean<'g>(&self, loss: Var<'g>, count: Var<'g>, weights: &Weights) -> Updates<'g> {
+        updates::minimize(self, loss, Some(count), weights)
     }
 
     /// The updates that take one step with the given gradients. Frozen parameters are left alone.
     #[track_caller]
     fn apply<'g>(&self, gradients: &[(State, Var<'g>)], weights: &Weights) -> Updates<'g> {
-        let origin = weights.origin(self.name());
-        let blame = |problem: Problem| problem.at(&origin, Vec::new());
-        let build = || {
-            weights.check()?;
-            gradients.iter().try_for_each(|(_, gradient)| gradient.check().map(drop))?;
-            let parameters = trainable(gradients, weights).map_err(blame)?;
-            let g = parameters[0].1.graph();
-            g.with_origin(&origin, &[], || updates(self, &parameters, weights)).map_err(blame)
-        };
-        build().unwrap_or_else(Updates::failed)
+        updates::build(self, gradients, None, weights)
     }
 
-    /// The learning rate that the next step will use.
+    /// The learning rate, before any schedule multiplies it.
     fn rate(&self, weights: &Weights) -> Result<f64> {
         Ok(rate_state(self, weights).map_err(invalid)?.get()?.item()?)
     }
 
-    /// Changes the learning rate, in programs that are already compiled too.
+    /// The learning rate that the next step will use: [`Optimizer::rate`] times its schedules.
+    fn scheduled_rate(&self, weights: &Weights) -> Result<f64> {
+        let (g, rate) = (Graph::new(), rate_state(self, weights).map_err(invalid)?);
+        let taken = g.state(&count_state(self, weights)?);
+        let rate = configured::scheduled(configured::settings(self), g.state(&rate), taken);
+        Ok(rate.map_err(invalid)?.eval()?.item()?)
+    }
+
+    /// Changes the learning rate, in programs that are already compiled too. The rates of groups
+    /// change in proportion.
     fn set_rate(&self, weights: &Weights, rate: f64) -> Result<()> {
         let state = not_negative("learning rate", rate).and_then(|()| rate_state(self, weights));
         state.map_err(invalid)?.set(Tensor::scalar(rate))
     }
 
-    /// The same optimizer with state of its own, apart from another of its kind.
-    fn named(self, name: &str) -> Named<Self>
+    /// Gives it state of its own, apart from another of its kind.
+    fn named(self, name: &str) -> Configured
     where
-        Self: Sized,
+        Self: Sized + 'static,
     {
-        Named { optimizer: self, name: name.into() }
-    }
-}
-
-/// One step of one parameter, as [`Optimizer::update`] sees it.
-pub struct Step<'a, 'g> {
-    /// The parameter. A 16-bit float comes as `f32`, and the result is rounded back.
-    pub value: Var<'g>,
-    /// Its gradient, in the type of `value`.
-    pub gradient: Var<'g>,
-    /// The learning rate, an `f64` scalar.
-    pub rate: Var<'g>,
-    /// The number of this step, an `i64` scalar that starts at 1.
-    pub count: Var<'g>,
-    optimizer: &'a str,
-    parameter: &'a str,
-    weights: &'a Weights,
-    updates: &'a mut Updates<'g>,
-}
-
-impl<'g> Step<'_, 'g> {
-    /// A scalar in the type of `value`. Work in `f64` on scalars, and cast last.
-    pub fn cast(&self, scalar: Var<'g>) -> Var<'g> {
-        scalar.cast(self.value.dtype())
+        Configured::new(self).with(Setting::Name(name.into()))
     }
 
-    /// Advances a tensor like `value` that the optimizer keeps between steps, and that starts as
-    /// zeros. It returns the new value, in which subnormal numbers are flushed to zero: a moment
-    /// that decays would otherwise linger among them, where processors are slow.
-    pub fn moment(&mut self, name: &str, next: impl FnOnce(Var<'g>) -> Var<'g>) -> Check<Var<'g>> {
-        let (name, ty) = (format!("{}/{name}/{}", self.optimizer, self.parameter), self.value.ty());
-        let state = self.weights.training_state(&name, ty.dtype, &ty.sizes()?, 0)?;
-        let next = next(self.value.graph().state(&state)).flush_subnormal();
-        *self.updates = mem::take(self.updates).set(&state, next);
-        Ok(next)
+    /// Trains as if the loss also held `strength * Σ |w|`.
+    fn l1_penalty(self, strength: f64) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::L1Penalty(strength))
     }
 
-    /// The gradient with that of the penalty `decay * value² / 2` added.
-    pub fn decayed_gradient(&self, decay: f64) -> Var<'g> {
-        if decay == 0.0 { self.gradient } else { self.gradient + self.value * decay }
-    }
-}
-
-/// An optimizer under another name. See [`Optimizer::named`].
-#[derive(Clone, Debug)]
-pub struct Named<O> {
-    optimizer: O,
-    name: String,
-}
-
-impl<O: Optimizer> Optimizer for Named<O> {
-    fn name(&self) -> &str {
-        &self.name
+    /// Trains as if the loss also held `strength * Σ w² / 2`.
+    fn l2_penalty(self, strength: f64) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::L2Penalty(strength))
     }
 
-    fn initial_rate(&self) -> f64 {
-        self.optimizer.initial_rate()
+    /// Holds each element of each gradient between `-limit` and `limit`.
+    fn clip_value(self, limit: f64) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::ClipValue(limit))
     }
 
-    fn check(&self) -> Check<()> {
-        self.optimizer.check()
+    /// Scales all gradients by one factor, so that their joint Euclidean norm is at most `limit`.
+    fn clip_norm(self, limit: f64) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::ClipNorm(limit))
     }
 
-    fn update<'g>(&self, step: &mut Step<'_, 'g>) -> Check<Var<'g>> {
-        self.optimizer.update(step)
+    /// Takes one step for so many runs of the program, with the mean of their gradients.
+    /// Parameters, moments and the step count change only in the last of them.
+    fn accumulate(self, batches: usize) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::Accumulate(batches))
+    }
+
+    /// Multiplies the learning rate by a function of the step count. Several schedules multiply.
+    fn schedule(self, schedule: Schedule) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::Schedule(schedule))
+    }
+
+    /// Leaves some parameters alone. They have no moments, and no part in a norm that is clipped.
+    fn freeze(self, parameters: impl Into<Selection>) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::Freeze(parameters.into()))
+    }
+
+    /// Spares some parameters all weight decay and penalties.
+    fn no_decay(self, parameters: impl Into<Selection>) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::NoDecay(parameters.into()))
+    }
+
+    /// Multiplies the learning rate of some parameters by `factor`.
+    fn scale_rate(self, parameters: impl Into<Selection>, factor: f64) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::ScaleRate(parameters.into(), factor))
+    }
+
+    /// Hands some parameters to another optimizer, with its own rate and options. The options of
+    /// this [`Configured`] cover them too. No parameter may be in two groups.
+    fn group(self, parameters: impl Into<Selection>, other: impl Optimizer + 'static) -> Configured
+    where
+        Self: Sized + 'static,
+    {
+        Configured::new(self).with(Setting::Group(parameters.into(), Configured::new(other)))
+    }
+
+    #[doc(hidden)]
+    fn as_configured(&self) -> Option<&Configured> {
+        None
     }
 }
 
@@ -150,6 +202,12 @@ fn invalid(problem: Problem) -> Error {
 fn not_negative(option: &str, value: f64) -> Check<()> {
     let valid = (0.0..f64::INFINITY).contains(&value);
     ensure!(valid, "the {option} must be finite and at least 0, not {value}");
+    Ok(())
+}
+
+fn positive(option: &str, value: f64) -> Check<()> {
+    let valid = value > 0.0 && value.is_finite();
+    ensure!(valid, "the {option} must be finite and above 0, not {value}");
     Ok(())
 }
 
@@ -170,56 +228,13 @@ fn rate_state(optimizer: &(impl Optimizer + ?Sized), weights: &Weights) -> Check
     })
 }
 
-/// Each trainable parameter with its gradient. There is at least one.
-fn trainable<'g>(
-    gradients: &[(State, Var<'g>)],
-    weights: &Weights,
-) -> Check<Vec<(Entry, Var<'g>)>> {
-    let entries = weights.entries();
-    let entries: HashMap<&State, &Entry> = entries.iter().map(|own| (&own.state, own)).collect();
-    let mut parameters = Vec::new();
-    for (state, gradient) in gradients {
-        match entries.get(state).map(|&entry| (entry, entry.role)) {
-            Some((entry, Role::Trainable)) => {
-                let (name, own, given) = (&entry.name, state.ty(), gradient.ty());
-                ensure!(
-                    given.dtype.is_float() && own.shape.unify(&given.shape).is_ok(),
-                    "`{name}` is {own}, but its gradient is {given}"
-                );
-                parameters.push((entry.clone(), *gradient));
-            }
-            Some((_, Role::Frozen)) => {}
-            _ => refuse!("`{}` is no parameter of these weights", state.name()),
-        }
-    }
-    ensure!(!parameters.is_empty(), "no trainable parameter of these weights has a gradient");
-    Ok(parameters)
+/// The number of steps taken.
+fn count_state(optimizer: &(impl Optimizer + ?Sized), weights: &Weights) -> Result<State> {
+    weights.training_state(&format!("{}/step", optimizer.name()), DType::I64, &[], 0)
 }
 
-fn updates<'g>(
-    optimizer: &(impl Optimizer + ?Sized),
-    parameters: &[(Entry, Var<'g>)],
-    weights: &Weights,
-) -> Check<Updates<'g>> {
-    let (g, name) = (parameters[0].1.graph(), optimizer.name());
-    let rate = g.state(&rate_state(optimizer, weights)?);
-    let steps = weights.training_state(&format!("{name}/step"), DType::I64, &[], 0)?;
-    let count = g.state(&steps) + 1;
-    let mut updates = Updates::new().set(&steps, count);
-    for (Entry { name: parameter, state, .. }, gradient) in parameters {
-        let wide = if state.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let (value, gradient) = (g.state(state).cast(wide), gradient.cast(wide));
-        let next = optimizer.update(&mut Step {
-            value,
-            gradient,
-            rate,
-            count,
-            optimizer: name,
-            parameter,
-            weights,
-            updates: &mut updates,
-        })?;
-        updates = updates.set(state, next.cast(state.dtype()));
-    }
-    Ok(updates)
+/// The sum of the products of all pairs' elements, in `f64`, where those of `f32` can't overflow.
+fn dot<'g>(pairs: impl IntoIterator<Item = (Var<'g>, Var<'g>)>) -> Var<'g> {
+    let each = pairs.into_iter().map(|(a, b)| (a.cast(DType::F64) * b.cast(DType::F64)).sum(..));
+    each.reduce(|sum, term| sum + term).expect("there is a parameter")
 }

@@ -1,6 +1,6 @@
 //! Stochastic gradient descent.
 
-use seafan_graph::{Check, Var};
+use seafan_graph::{Check, Var, ensure};
 
 use super::{Optimizer, Step, below_one, not_negative};
 
@@ -9,19 +9,26 @@ use super::{Optimizer, Step, below_one, not_negative};
 pub struct Sgd {
     rate: f64,
     momentum: f64,
+    nesterov: bool,
     weight_decay: f64,
 }
 
 impl Sgd {
     /// Plain descent at this learning rate.
     pub fn new(rate: f64) -> Sgd {
-        Sgd { rate, momentum: 0.0, weight_decay: 0.0 }
+        Sgd { rate, momentum: 0.0, nesterov: false, weight_decay: 0.0 }
     }
 
     /// Steps along a velocity, which keeps this fraction of itself and adds each gradient.
     #[must_use]
     pub fn momentum(self, momentum: f64) -> Sgd {
         Sgd { momentum, ..self }
+    }
+
+    /// Nesterov's form of momentum: steps along the gradient plus the velocity's next kept part.
+    #[must_use]
+    pub fn nesterov(self) -> Sgd {
+        Sgd { nesterov: true, ..self }
     }
 
     /// Adds this multiple of each parameter to its gradient.
@@ -42,13 +49,15 @@ impl Optimizer for Sgd {
 
     fn check(&self) -> Check<()> {
         below_one("momentum", self.momentum)?;
+        ensure!(!self.nesterov || self.momentum > 0.0, "`nesterov` needs a momentum above 0");
         not_negative("weight decay", self.weight_decay)
     }
 
     fn update<'g>(&self, step: &mut Step<'_, 'g>) -> Check<Var<'g>> {
         let mut direction = step.decayed_gradient(self.weight_decay);
         if self.momentum != 0.0 {
-            direction = step.moment("velocity", |old| old * self.momentum + direction)?;
+            let velocity = step.moment("velocity", |old| old * self.momentum + direction)?;
+            direction = if self.nesterov { direction + velocity * self.momentum } else { velocity };
         }
         Ok(step.value - direction * step.cast(step.rate))
     }

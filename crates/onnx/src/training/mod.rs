@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 pub(crate) use adaptation::Adaptation;
 pub use loss::Loss;
 use seafan_graph::{Error, Graph, Result, Var};
-use seafan_nn::{self as nn, Weights};
+use seafan_nn::{self as nn, Selection, Weights};
 use seafan_tensor::Tensor;
 pub use step::{Score, Step};
 pub use task::Task;
@@ -55,8 +55,8 @@ impl Trainer {
     pub fn freeze(&self, pattern: &str) -> Result<Vec<String>> {
         let trainable = self.model.weights().iter().filter(|own| own.role == Role::Trainable);
         let names: Vec<&str> = trainable.map(|weight| weight.state.name()).collect();
-        let under = format!("{pattern}.*");
-        let is_chosen = |name: &&&str| matches(pattern, name) || matches(&under, name);
+        let selection = Selection::named(pattern);
+        let is_chosen = |name: &&&str| selection.selects(name, &[]);
         let chosen: Vec<String> = names.iter().filter(is_chosen).map(|&name| name.into()).collect();
         if chosen.is_empty() {
             let examples = &names[..names.len().min(6)];
@@ -92,15 +92,4 @@ impl Trainer {
     fn adaptation(&self) -> Adaptation {
         Adaptation { random: self.weights.random().clone(), changes: Default::default() }
     }
-}
-
-/// Whether `name` fits a pattern in which `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    let parts: Vec<&str> = pattern.split('*').collect();
-    let [first, middle @ .., last] = &parts[..] else { return pattern == name };
-    let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    let after = |rest: &'_ str, part: &str| rest.find(part).map(|start| start + part.len());
-    between.is_some_and(|text| {
-        middle.iter().try_fold(0, |done, part| Some(done + after(&text[done..], part)?)).is_some()
-    })
 }

@@ -7,6 +7,8 @@ mod fashion;
 mod layers;
 mod losses;
 mod optimizers;
+mod options;
+mod schedules;
 mod weights;
 #[path = "../../examples/workload/mod.rs"]
 mod workload;

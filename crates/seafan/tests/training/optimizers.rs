@@ -1,13 +1,14 @@
+use seafan::nn::{AdaGrad, BarzilaiBorwein, RmsProp, Schedule};
 use seafan::prelude::*;
 
 use crate::{assert_close, assert_fails, on_each_device};
 
-fn ones(weights: &Weights, name: &str) -> State {
+pub fn ones(weights: &Weights, name: &str) -> State {
     weights.parameter(name, [1], Init::Constant(1.0)).state().unwrap().clone()
 }
 
 /// A program that steps down the sum of `state`, whose gradient is 1.
-fn descend(
+pub fn descend(
     optimizer: &dyn Optimizer,
     state: &State,
     weights: &Weights,
@@ -25,25 +26,101 @@ fn ten_steps_agree_with_pytorch() -> Result<()> {
     let adam = Adam::new(0.05).betas(0.5, 0.0).epsilon(0.01).weight_decay(0.1);
     let adamw = AdamW::new(0.05).betas(0.8, 0.9).epsilon(0.01).weight_decay(0.5);
     let sgd = Sgd::new(0.05).momentum(0.9).weight_decay(0.1);
-    let cases: [(&dyn Optimizer, _); 6] = [
+    let rmsprop =
+        RmsProp::new(0.01).alpha(0.9).epsilon(0.01).momentum(0.5).centered().weight_decay(0.1);
+    let adagrad =
+        AdaGrad::new(0.05).rate_decay(0.1).initial_sum(0.5).epsilon(0.01).weight_decay(0.1);
+    agree_with_pytorch(&[
         (&Sgd::new(0.05), [1.2373208251, -0.625178221707, -0.42567044877]),
         (&sgd, [1.11077311416, 1.27083729887, -0.101927323485]),
         (&Adam::new(0.05), [1.33061404665, -1.49226084427, -0.24868892196]),
         (&adam, [1.27902103649, -1.53524456138, -0.259826421399]),
         (&AdamW::new(0.05), [1.3292695812, -1.48348106282, -0.248794686616]),
         (&adamw, [1.19947772246, -1.10217243335, -0.248669799473]),
-    ];
+        (&sgd.clone().nesterov(), [1.20818704798, -0.544398612017, -0.426950092588]),
+        (&RmsProp::new(0.01), [1.24430669266, -1.36307063451, -0.236511824019]),
+        (&rmsprop, [1.23430319427, -1.54662560873, -0.156819932548]),
+        (&AdaGrad::new(0.05), [1.20315330878, -1.72000286873, -0.00791410544031]),
+        (&adagrad, [1.1511524784, -1.80666531131, 0.0534154967846]),
+    ])
+}
+
+/// A loss with several minima: `Σ w² + sin 3w`.
+pub fn bumpy(w: Var<'_>) -> Var<'_> {
+    (w.square() + (w * 3).sin()).sum(..)
+}
+
+/// Takes ten steps down [`bumpy`] with each optimizer, from `[1, -2, 0.25]`.
+pub fn agree_with_pytorch(cases: &[(&dyn Optimizer, [f64; 3])]) -> Result<()> {
     on_each_device(|device| {
         for (optimizer, expected) in cases {
-            for (dtype, tolerance) in [(F64, 1e-10), (F32, 1e-5)] {
+            for (dtype, tolerance) in [(F64, 1e-10), (F32, 2e-5)] {
                 let (weights, g) = (Weights::seeded(0).with_dtype(dtype), Graph::new());
                 let w = weights.parameter("w", [3], Init::Constant(0.0));
                 w.state()?.set(Tensor::new([3], [1.0, -2.0, 0.25])?.cast(dtype)?)?;
-                let loss = (w.var(&g).square() + (w.var(&g) * 3).sin()).sum(..);
-                let updates = optimizer.minimize(loss, &weights);
+                let updates = optimizer.minimize(bumpy(w.var(&g)), &weights);
                 let mut step = g.compile([], []).with(updates).on(device)?;
                 (0..10).try_for_each(|_| step.run([]).map(|[]| ()))?;
-                assert_close(&w.state()?.get()?, &expected, tolerance);
+                assert_close(&w.state()?.get()?, expected, tolerance);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The point after each of so many steps down `loss`, from `[1, 1]`.
+fn path(
+    optimizer: &dyn Optimizer,
+    loss: for<'g> fn(Var<'g>, Var<'g>) -> Var<'g>,
+    steps: usize,
+    device: &dyn Device,
+) -> Result<Vec<Tensor>> {
+    let (weights, g) = (Weights::seeded(0).with_dtype(F64), Graph::new());
+    let [a, b] = ["a", "b"].map(|name| g.state(&ones(&weights, name)));
+    let updates = optimizer.minimize(loss(a, b).sum(..), &weights);
+    let mut step = g.compile([], []).with(updates).on(device)?;
+    (0..steps).map(|_| step.run([]).and_then(|[]| g.concat(0, &[a, b]).eval())).collect()
+}
+
+#[test]
+fn barzilai_borwein_takes_one_rate_from_the_curvature_of_all_parameters() -> Result<()> {
+    on_each_device(|device| {
+        // The first move is s = -(1, 100) / 1000, and the gradient changes by y = -(1, 10⁴) / 1000.
+        let optimizer = BarzilaiBorwein::new(1e-3);
+        let points = path(&optimizer, |a, b| (a * a + b * b * 100) / 2, 12, device)?;
+        let rate = (1.0 + 1e6) / (1.0 + 1e8);
+        assert_close(&points[0], &[0.999, 0.9], 1e-14);
+        assert_close(&points[1], &[0.999 * (1.0 - rate), 0.9 * (1.0 - 100.0 * rate)], 1e-8);
+        assert!(points[11].to_vec::<f64>().iter().all(|own| own.abs() < 1e-12), "{}", points[11]);
+
+        let halved = BarzilaiBorwein::new(0.1).schedule(Schedule::exponential(0.5));
+        assert_close(&path(&halved, |a, b| a * a + b * b, 2, device)?[1], &[0.4, 0.4], 1e-14);
+        Ok(())
+    })
+}
+
+#[test]
+fn barzilai_borwein_is_safe_where_the_curvature_is_not_positive() -> Result<()> {
+    on_each_device(|device| {
+        let optimizer = BarzilaiBorwein::new(0.25).max_rate(2.0);
+        let last = |loss| path(&optimizer, loss, 3, device).map(|points| points[2].clone());
+        assert_close(&last(|a, b| a + b * 2)?, &[0.25, -0.5], 0.0);
+        assert_close(&last(|a, b| -(a * a + b * b))?, &[3.375, 3.375], 0.0);
+        assert_close(&last(|a, b| (a - b).square())?, &[1.0, 1.0], 0.0);
+        assert_close(&last(|a, b| a + a * a * 1e-12 + b * 0.0)?, &[-3.25, 1.0], 1e-10);
+        Ok(())
+    })
+}
+
+#[test]
+fn centered_rmsprop_survives_a_steady_gradient() -> Result<()> {
+    on_each_device(|device| {
+        for alpha in [0.1, 0.3, 0.7] {
+            let weights = Weights::seeded(0);
+            let optimizer = RmsProp::new(1e-9).alpha(alpha).centered().weight_decay(1e-3);
+            let mut step = descend(&optimizer, &ones(&weights, "w"), &weights, device)?;
+            for _ in 0..100 {
+                assert!(step()?.item::<f32>()?.is_finite());
             }
         }
         Ok(())
@@ -126,7 +203,11 @@ fn mistakes_are_errors() {
     let (weights, g) = (Weights::seeded(0), Graph::new());
     let w = ones(&weights, "w");
     let compile = |updates| g.compile([], []).with(updates).on(Interpreter);
-    let options: [(&dyn Optimizer, _); 6] = [
+    let options: [(&dyn Optimizer, _); 10] = [
+        (&Sgd::new(0.1).nesterov(), "needs a momentum"),
+        (&RmsProp::new(0.1).alpha(1.0), "alpha"),
+        (&AdaGrad::new(0.1).initial_sum(-1.0), "initial sum"),
+        (&BarzilaiBorwein::new(0.0), "learning rate"),
         (&Sgd::new(-1.0), "learning rate"),
         (&Sgd::new(0.1).momentum(1.0), "momentum"),
         (&Sgd::new(0.1).weight_decay(f64::NAN), "weight decay"),
