@@ -64,6 +64,11 @@ impl<T: Tensors> Dataset<T> {
         Shuffled { data: self.clone(), size }
     }
 
+    /// The same with a type that doesn't say how many tensors there are.
+    pub(crate) fn to_list(&self) -> Dataset<Vec<Tensor>> {
+        Dataset { tensors: self.tensors.as_ref().to_vec(), len: self.len }
+    }
+
     /// The batches that are left once `taken` examples have gone.
     fn batches_from(&self, taken: usize, size: usize) -> Result<Batches<T>> {
         if size == 0 {
@@ -135,6 +140,13 @@ pub struct Epochs<T> {
     numbers: Range<usize>,
     seed: u64,
     position: State,
+}
+
+impl<T> Epochs<T> {
+    /// How many epochs come before the next one, in this run and in those that it resumes.
+    pub fn finished(&self) -> usize {
+        self.numbers.start
+    }
 }
 
 impl<T: Tensors> Iterator for Epochs<T> {

@@ -1,8 +1,9 @@
-//! Layers, losses, optimizers, data and checkpoints.
+//! Layers, losses, optimizers, data, checkpoints and a training loop.
 #![forbid(unsafe_code)]
 
 mod checkpoint;
 mod data;
+mod fit;
 mod generator;
 mod init;
 mod layers;
@@ -12,6 +13,7 @@ mod parameter;
 mod weights;
 
 pub use data::{Batches, Dataset, Epochs, Shuffled, Tensors};
+pub use fit::*;
 pub use init::{Fans, Init};
 pub use layers::*;
 pub use losses::*;

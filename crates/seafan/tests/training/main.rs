@@ -4,6 +4,7 @@ mod checkpoints;
 mod ctc;
 mod data;
 mod fashion;
+mod fit;
 mod layers;
 mod losses;
 mod optimizers;

@@ -1,0 +1,192 @@
+//! A training loop, for those who want none of their own.
+
+mod history;
+mod learner;
+mod objective;
+mod progress;
+mod run;
+mod saver;
+mod stopping;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use history::{Epoch, History, Scores};
+pub use learner::Learner;
+pub use objective::Objective;
+pub use progress::Progress;
+use seafan_graph::{Check, Device, Error, Result, ensure};
+use seafan_tensor::Tensor;
+pub use stopping::EarlyStopping;
+
+use crate::{Dataset, Optimizer, Plateau, Tensors, Weights};
+
+/// A run of training: the data, how long to go on, and what to do along the way.
+///
+/// All that it needs in order to resume is state among the weights. With a
+/// [checkpoint](Fit::checkpoint), a run that is killed and started again ends with the same weights
+/// and history as an unbroken one.
+#[must_use = "call `run` to train"]
+pub struct Fit<'a> {
+    data: Dataset<Vec<Tensor>>,
+    validation: Option<Dataset<Vec<Tensor>>>,
+    name: String,
+    epochs: usize,
+    batch_size: usize,
+    /// The score that tells a better epoch from a worse, and the sign that makes lower better.
+    watched: (String, f64),
+    early_stopping: Option<EarlyStopping>,
+    plateau: Option<Plateau>,
+    checkpoint: Option<PathBuf>,
+    checkpoint_every: Option<Duration>,
+    quiet: bool,
+    /// Each says whether to stop.
+    observers: Vec<Box<Observer<'a>>>,
+}
+
+type Observer<'a> = dyn FnMut(Progress<'_>) -> bool + 'a;
+
+impl<'a> Fit<'a> {
+    /// One shuffled pass over `data`, in batches of 32. It has a tensor for each input, in order.
+    pub fn new(data: &Dataset<impl Tensors>) -> Self {
+        Fit {
+            data: data.to_list(),
+            validation: None,
+            name: String::new(),
+            epochs: 1,
+            batch_size: 32,
+            watched: (history::LOSS.into(), 1.0),
+            early_stopping: None,
+            plateau: None,
+            checkpoint: None,
+            checkpoint_every: None,
+            quiet: false,
+            observers: Vec::new(),
+        }
+    }
+
+    /// Gives the run a position, a history and early stopping of its own, for a second phase of
+    /// training on the same weights.
+    pub fn named(self, name: &str) -> Self {
+        Fit { name: name.into(), ..self }
+    }
+
+    /// Trains until there have been so many epochs, counting those of earlier runs of this name.
+    pub fn epochs(self, epochs: usize) -> Self {
+        Fit { epochs, ..self }
+    }
+
+    /// The examples in each batch. The last of an epoch may have fewer.
+    pub fn batch_size(self, batch_size: usize) -> Self {
+        Fit { batch_size, ..self }
+    }
+
+    /// Scores these examples after each epoch, in evaluation mode.
+    pub fn validation(self, data: &Dataset<impl Tensors>) -> Self {
+        Fit { validation: Some(data.to_list()), ..self }
+    }
+
+    /// Early stopping and plateaus go by this metric, which should fall, and not by the loss.
+    /// They take it from the validation data, if there is any.
+    pub fn watch_lowest(self, metric: &str) -> Self {
+        Fit { watched: (metric.into(), 1.0), ..self }
+    }
+
+    /// [`Fit::watch_lowest`] for a metric that should rise.
+    pub fn watch_highest(self, metric: &str) -> Self {
+        Fit { watched: (metric.into(), -1.0), ..self }
+    }
+
+    /// Stops when the epochs no longer improve, and ends with the weights of the best.
+    pub fn early_stopping(self, rule: EarlyStopping) -> Self {
+        Fit { early_stopping: Some(rule), ..self }
+    }
+
+    /// Lowers the learning rate when the epochs no longer improve.
+    pub fn reduce_on_plateau(self, rule: Plateau) -> Self {
+        Fit { plateau: Some(rule), ..self }
+    }
+
+    /// Resumes from this file if it exists, and saves to it: after the first step, once a minute,
+    /// after each epoch (at most once a second) and at the end. What is saved is always finite.
+    pub fn checkpoint(self, path: impl Into<PathBuf>) -> Self {
+        Fit { checkpoint: Some(path.into()), ..self }
+    }
+
+    /// The longest time between checkpoints, in place of a minute.
+    pub fn checkpoint_every(self, interval: Duration) -> Self {
+        Fit { checkpoint_every: Some(interval), ..self }
+    }
+
+    /// Prints nothing. Otherwise there is a line on standard error for each epoch, and one each
+    /// ten seconds within it.
+    pub fn quiet(self) -> Self {
+        Fit { quiet: true, ..self }
+    }
+
+    /// Calls `observe` at the start, after each step and epoch, and at the end.
+    pub fn on_progress(self, mut observe: impl FnMut(Progress<'_>) + 'a) -> Self {
+        self.stop_when(move |progress| {
+            observe(progress);
+            false
+        })
+    }
+
+    /// Like [`Fit::on_progress`], but once `test` holds, the run saves its checkpoint and returns.
+    /// The weights stay those of the last step, and another run goes on from there.
+    pub fn stop_when(mut self, test: impl FnMut(Progress<'_>) -> bool + 'a) -> Self {
+        self.observers.push(Box::new(test));
+        self
+    }
+
+    /// Compiles `objective` for the device, and trains the parameters under the path of `weights`.
+    ///
+    /// A loss or a weight that turns NaN or infinite is an error. The weights in memory are then
+    /// those of the step that failed, and the checkpoint is the last good one.
+    #[track_caller]
+    pub fn run(
+        self,
+        objective: &Objective<'_>,
+        optimizer: &dyn Optimizer,
+        weights: &Weights,
+        device: &dyn Device,
+    ) -> Result<History> {
+        self.run_with(&mut objective.learner(optimizer, weights, device)?, optimizer, weights)
+    }
+
+    /// [`Fit::run`] with steps of your own, which train `weights` with `optimizer`.
+    pub fn run_with(
+        self,
+        learner: &mut dyn Learner,
+        optimizer: &dyn Optimizer,
+        weights: &Weights,
+    ) -> Result<History> {
+        let names = [vec![history::LOSS.into()], learner.metrics()].concat();
+        self.check(&names).map_err(|problem| Error::Invalid(problem.0))?;
+        run::Run::open(self, names.into(), learner, optimizer, weights)?.train()
+    }
+
+    /// Finds now what would otherwise show only after an epoch, or never.
+    fn check(&self, names: &[String]) -> Check<()> {
+        ensure!(!self.data.is_empty(), "there are no examples to train on");
+        if let Some(validation) = &self.validation {
+            let kinds = |data: &Dataset<Vec<Tensor>>| -> Vec<_> {
+                data.tensors().iter().map(|own| (own.dtype(), own.shape().len())).collect()
+            };
+            let (own, others) = (kinds(validation), kinds(&self.data));
+            ensure!(!validation.is_empty(), "there are no examples to validate on");
+            ensure!(
+                own == others,
+                "the validation data has the types and ranks {own:?}, and the training data {others:?}"
+            );
+        }
+        let watched = &self.watched.0;
+        ensure!(names.contains(watched), "there is no `{watched}` to watch among {names:?}");
+        ensure!(
+            self.checkpoint.is_some() || self.checkpoint_every.is_none(),
+            "`checkpoint_every` needs a `checkpoint`"
+        );
+        self.early_stopping.iter().try_for_each(EarlyStopping::check)?;
+        self.plateau.iter().try_for_each(Plateau::check)
+    }
+}
