@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum, value_parser};
-use seafan::prelude::{Cpu, Cuda, Device, Interpreter};
+use seafan::prelude::{Cpu, Cuda, Device, Interpreter, NanWatch, Trace};
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -16,6 +16,12 @@ pub struct DeviceOptions {
     /// Lets the GPU round operands of large products and convolutions to 10 bits, which is faster
     #[arg(long)]
     tf32: bool,
+    /// Stops at the first NaN or infinity, and names the operation that made it
+    #[arg(long)]
+    watch_nan: bool,
+    /// Prints the least, mean and greatest element of each value of each step
+    #[arg(long)]
+    trace: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -30,12 +36,16 @@ enum Kind {
 
 impl DeviceOptions {
     pub fn open(&self) -> Result<Box<dyn Device>> {
-        Ok(match (self.device, self.threads) {
+        let mut device: Box<dyn Device> = match (self.device, self.threads) {
             (Kind::Cuda, _) => Box::new(Cuda::new(0)?.tf32(self.tf32)),
             _ if self.tf32 => bail!("--tf32 is for --device cuda"),
             (Kind::Cpu, None) => Box::new(Cpu::default()),
             (Kind::Cpu, Some(count)) => Box::new(Cpu::default().threads(count.into())),
             (Kind::Interpreter, _) => Box::new(Interpreter),
-        })
+        };
+        if self.watch_nan {
+            device = Box::new(NanWatch::new(device));
+        }
+        Ok(if self.trace { Box::new(Trace::new(device)) } else { device })
     }
 }

@@ -3,56 +3,40 @@
 use std::collections::HashMap;
 
 use seafan::Graph;
+use seafan::graph::Dot;
 
 use crate::model::Model;
-use crate::terminal::printable;
 
-/// A longer line of a label is cut short. Graphviz refuses strings of some thousands of bytes.
-const MOST_CHARACTERS: usize = 120;
-
-/// A box for each node of the main graph, which lists the weights that it reads. Edges carry
-/// types, where the file decides them. Nodes are numbered, so a name is only ever in a label.
+/// A box for each node of the main graph, which lists the weights that it reads. Boxes are grouped
+/// by the paths that exporters put in their names. Edges carry types, where the file decides them.
 pub fn graph(model: &Model) -> String {
     let g = Graph::new();
     let imported = model.build(&g);
     let ty = |name: &str| imported.tensor(name).check().map(|var| var.ty().to_string());
-    let edge = |from: &str, to: &str, name: &str| {
-        format!("{from} -> {to} [label={}]", label([ty(name).unwrap_or_default()]))
-    };
     let weights: HashMap<_, _> =
         model.weights().iter().map(|weight| (weight.state.name(), weight.state.ty())).collect();
 
-    let mut lines = vec!["node [shape=box, style=rounded]".to_owned()];
-    let mut sources = HashMap::new();
-    for (index, port) in model.inputs().iter().enumerate() {
-        lines.push(format!("input{index} [shape=ellipse, label={}]", label([&port.name])));
-        sources.insert(&*port.name, format!("input{index}"));
+    let (mut dot, mut sources) = (Dot::default(), HashMap::new());
+    let connect = |dot: &mut Dot, from: Option<&usize>, to: usize, name: &str| {
+        from.into_iter().for_each(|&from| dot.edge(from, to, &ty(name).unwrap_or_default()));
+    };
+    for port in model.inputs() {
+        sources.insert(&*port.name, dot.value([], std::slice::from_ref(&port.name)));
     }
-    for (index, node) in model.nodes().into_iter().enumerate() {
-        let id = format!("node{index}");
+    for node in model.nodes() {
         let read =
             node.inputs.iter().flat_map(|name| Some(format!("{name}: {}", weights.get(name)?)));
-        let text = [node.operator.into(), node.name.into()].into_iter().chain(read);
-        lines.push(format!("{id} [label={}]", label(text)));
-        lines.extend(node.inputs.iter().flat_map(|name| Some(edge(sources.get(name)?, &id, name))));
-        sources.extend(node.outputs.iter().map(|&name| (name, id.clone())));
+        let lines: Vec<_> =
+            [node.operator.into(), node.name.into()].into_iter().chain(read).collect();
+        // TFLite joins the names of fused operators with semicolons.
+        let first = node.name.split(';').next().unwrap_or_default();
+        let own = dot.operation(first.rsplit_once('/').unwrap_or_default().0.split('/'), &lines);
+        node.inputs.iter().for_each(|name| connect(&mut dot, sources.get(name), own, name));
+        sources.extend(node.outputs.iter().map(|&name| (name, own)));
     }
-    for (index, port) in model.outputs().iter().enumerate() {
-        let id = format!("output{index}");
-        lines.push(format!("{id} [shape=ellipse, label={}]", label([&port.name])));
-        lines.extend(sources.get(&*port.name).map(|from| edge(from, &id, &port.name)));
+    for port in model.outputs() {
+        let own = dot.value([], std::slice::from_ref(&port.name));
+        connect(&mut dot, sources.get(&*port.name), own, &port.name);
     }
-    format!("digraph model {{\n  {}\n}}", lines.join("\n  "))
-}
-
-/// A quoted label whose lines are shown as they are. Graphviz would expand `\N` and `&lt;`.
-fn label(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let quoted = lines.into_iter().map(|line| {
-        let mut line = printable(line.as_ref());
-        if let Some((end, _)) = line.char_indices().nth(MOST_CHARACTERS) {
-            line.replace_range(end.., "…");
-        }
-        format!("\"{}\"", line.replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;"))
-    });
-    quoted.collect::<Vec<_>>().join(r#" + "\n" + "#)
+    dot.to_string()
 }

@@ -3,22 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
+pub use seafan::graph::printable;
 use serde_json::Value;
-
-/// Control characters, those that break lines or reorder text, and the two that XML forbids.
-fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-}
-
-fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
-    text.chars().map(|c| if is_unsafe(c) { escape(c) } else { c.into() }).collect()
-}
-
-/// The text on one line, with whatever a terminal would obey spelled as an escape.
-pub fn printable(text: &str) -> String {
-    escaped(text, |c| c.escape_default().collect())
-}
 
 /// [`printable`], but line breaks stay.
 pub fn printable_lines(text: &str) -> String {
@@ -35,7 +21,11 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Prints JSON on one line. It escapes more characters than JSON must, and means the same.
 pub fn print_json(value: &Value) -> Result<()> {
-    print(&escaped(&value.to_string(), |c| format!("\\u{:04x}", u32::from(c))))
+    let escaped = |c: char| match c.to_string() {
+        plain if printable(&plain) == plain => plain,
+        _ => format!("\\u{:04x}", u32::from(c)),
+    };
+    print(&value.to_string().chars().map(escaped).collect::<String>())
 }
 
 /// Indented columns. `align` has `<` or `>` for each.

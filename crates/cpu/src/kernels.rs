@@ -139,6 +139,8 @@ pub(crate) fn choose(step: &Step, machine: &Machine) -> Result<Chosen> {
         )
     } else if let Some(control) = op.get::<Control>() {
         Chosen::dense(control::Nested::compile(control, call, machine)?, call)
+    } else if let Some(own) = crate::routine::Own::of(call) {
+        Chosen::dense(own, call)
     } else {
         let operands = call.operands.iter().map(View::ty).collect();
         let used = call.results.iter().map(Option::is_some).collect();

@@ -17,6 +17,7 @@ mod packing;
 mod plan;
 mod prologue;
 mod quantized;
+mod routine;
 mod tape;
 
 pub use device::Cpu;

@@ -19,6 +19,12 @@ impl<D: Device + ?Sized> Device for &D {
     }
 }
 
+impl<D: Device + ?Sized> Device for Box<D> {
+    fn compiler(&self) -> Result<Box<dyn Compiler>> {
+        (**self).compiler()
+    }
+}
+
 /// Makes the plans of one program. No two of them run at once.
 pub trait Compiler: Send {
     /// Compiles a function whose sizes are all numbers. It reads no state.

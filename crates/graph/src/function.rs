@@ -39,6 +39,10 @@ impl Function {
         self.nodes[..self.input_count].iter().map(|node| node.op.get().expect("inputs come first"))
     }
 
+    pub(crate) fn input_types(&self) -> Vec<Type> {
+        self.inputs().map(|input| input.ty.clone()).collect()
+    }
+
     /// The values that it returns.
     pub fn outputs(&self) -> &[Value] {
         &self.outputs

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::{SmallVec, smallvec};
 
+use crate::eager::Values;
 use crate::primitives::{DefineSize, Poison};
 use crate::{Check, Error, Node, Op, Origin, Problem, Type, Value, Var, rewrite};
 
@@ -31,6 +32,10 @@ pub struct Graph {
     pub(crate) draws: Cell<u64>,
     /// Whether each new node is offered to the algebraic rewrites first.
     pub(crate) simplifying: Cell<bool>,
+    /// The watch list.
+    pub(crate) watched: RefCell<Vec<(String, Value)>>,
+    /// What it has computed, if an [`Eager`](crate::Eager) made it.
+    pub(crate) values: Option<RefCell<Values>>,
     #[cfg(test)]
     hashes_collide: bool,
 }

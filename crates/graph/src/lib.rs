@@ -6,8 +6,11 @@
 mod error;
 
 mod axes;
+mod custom;
+mod debug;
 mod derivative;
 mod device;
+mod eager;
 mod function;
 mod graph;
 mod interpreter;
@@ -27,8 +30,11 @@ pub mod quantized;
 
 pub use axes::{Axes, Keep};
 pub use composites::{Attention, Random, Sampling, Statistics};
-pub use derivative::Backward;
+pub use custom::{CustomOp, Routine};
+pub use debug::{Dot, NanWatch, Trace, printable};
+pub use derivative::{Backward, GradientCheck};
 pub use device::{Compiler, Device, Plan, Report, StepReport};
+pub use eager::Eager;
 pub use error::{Check, Error, OperationError, Problem, Result};
 pub use function::Function;
 pub use graph::{Graph, Results};

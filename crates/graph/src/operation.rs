@@ -9,7 +9,7 @@ use std::sync::Arc;
 use seafan_tensor::Tensor;
 
 use crate::composites::body;
-use crate::{Backward, Check, Dim, Problem, Type, Var};
+use crate::{Backward, Check, Dim, Problem, Routine, Type, Var};
 
 /// An operation, with its arguments as fields. Two nodes are one if these and their operands are
 /// equal.
@@ -34,6 +34,11 @@ pub trait Operation: Any + Debug + Send + Sync + Identity {
     /// The reference evaluation: plain scalar code that sums in `f64`.
     fn evaluate(&self, operands: &[&Tensor], _results: &[Type]) -> Check<Vec<Tensor>> {
         body::evaluate(self.as_operation(), operands)
+    }
+
+    /// An evaluation that writes into a device's own memory, if it has one.
+    fn as_routine(&self) -> Option<&dyn Routine> {
+        None
     }
 
     /// The gradient for each operand, given those of the results. `None` stands for zero.

@@ -152,6 +152,10 @@ impl State {
         Ok(())
     }
 
+    pub(crate) fn version(&self) -> u64 {
+        self.0.contents.read().version()
+    }
+
     pub(crate) fn accepts(&self, ty: &Type) -> Result<()> {
         match self.ty().unify(ty) {
             Ok(_) => Ok(()),

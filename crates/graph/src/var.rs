@@ -3,12 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use seafan_tensor::{DType, Tensor};
+use seafan_tensor::DType;
 
 use crate::primitives::Poison;
-use crate::{
-    Axes, Check, Dim, Graph, Interpreter, Node, Op, Operation, Result, Shape, Type, Value,
-};
+use crate::{Axes, Check, Dim, Graph, Node, Op, Operation, Result, Shape, Type, Value};
 
 /// A tensor in a [`Graph`]. Its operators and methods add nodes, and compute nothing.
 ///
@@ -89,12 +87,6 @@ impl<'g> Var<'g> {
             Some(Poison(error)) => Err(error.clone()),
             None => Ok(self),
         })
-    }
-
-    /// Computes it now, on the interpreter. It may read state, but no input.
-    pub fn eval(self) -> Result<Tensor> {
-        let [value] = self.graph.compile([], [self]).on(Interpreter)?.run([])?;
-        Ok(value)
     }
 
     /// The operands of the node that yields it.

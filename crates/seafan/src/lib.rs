@@ -63,6 +63,7 @@ pub mod prelude {
     pub use crate::cuda::Cuda;
     pub use crate::graph::{Attention, Convolution, Keep, Padding, Pooling, shape};
     pub use crate::graph::{Device, Graph, Interpreter, Program, Result, State, Updates, Var};
+    pub use crate::graph::{Eager, GradientCheck, NanWatch, Trace};
     pub use crate::nn::{Adam, AdamW, Optimizer, Sgd};
     pub use crate::nn::{BatchNorm, Conv, ConvTranspose, Dropout, Embedding, LayerNorm, Linear};
     pub use crate::nn::{Dataset, Init, Layer, Parameter, Weights};
@@ -91,6 +92,18 @@ struct OptimizersGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/data.md")]
 struct DataGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/derivatives.md")]
+struct DerivativesGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/define-by-run.md")]
+struct DefineByRunGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/debugging.md")]
+struct DebuggingGuide;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/fine-tuning.md")]

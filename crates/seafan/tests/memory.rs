@@ -15,7 +15,31 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 fn steps_leave_memory_alone() -> Result<()> {
     a_warm_step_allocates_nothing()?;
     many_steps_keep_memory_flat(Cpu::default())?;
-    many_steps_keep_memory_flat(Interpreter)
+    many_steps_keep_memory_flat(Interpreter)?;
+    defining_by_running_keeps_memory_flat()
+}
+
+fn held_bytes() -> usize {
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated - stats.bytes_deallocated
+}
+
+fn defining_by_running_keeps_memory_flat() -> Result<()> {
+    let (weights, eager) = (Weights::seeded(0), Eager::new(Cpu::default()));
+    let w = weights.parameter("w", [2], Init::Constant(0.0));
+    let mut held = Vec::with_capacity(3000);
+    for step in 0..3000 {
+        eager.train(|g| {
+            let loss = (g.constant(Tensor::new([2], [3f32; 2])?) - &w).square().sum(..);
+            // A number that changes with each step makes a new program each time.
+            (loss + 1000 + step).eval()?;
+            Ok(Sgd::new(0.01).minimize(loss, &weights))
+        })?;
+        held.push(held_bytes());
+    }
+    assert!(held[2999] <= held[500], "{} and {}", held[500], held[2999]);
+    assert!((w.state()?.get()?.to_vec::<f64>()[0] - 3.0).abs() < 1e-4);
+    Ok(())
 }
 
 fn a_warm_step_allocates_nothing() -> Result<()> {
@@ -44,8 +68,7 @@ fn many_steps_keep_memory_flat(device: impl Device) -> Result<()> {
         for [x] in epoch {
             let [_loss] = step.run([&x])?;
         }
-        let stats = ALLOCATOR.stats();
-        held.push(stats.bytes_allocated - stats.bytes_deallocated);
+        held.push(held_bytes());
     }
     assert!(held[99] <= held[0], "{held:?}");
     assert!((w.state()?.get()?.to_vec::<f64>()[0] - 3.0).abs() < 1e-4);

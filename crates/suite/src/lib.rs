@@ -9,6 +9,7 @@ mod attention;
 mod compare;
 mod contractions;
 mod control;
+mod debugging;
 mod derived;
 mod elementwise;
 mod graphs;
@@ -151,6 +152,9 @@ cases! { $
         random_updates,
         programs_share_weights,
         a_small_network_trains;
+    debugging:
+        the_watch_names_the_first_fault,
+        the_watch_looks_inside_branches_and_loops;
     graphs:
         whole_graphs,
         whole_graphs_with_a_named_size;

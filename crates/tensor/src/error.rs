@@ -21,6 +21,8 @@ pub enum TensorError {
     View { shape: Vec<usize>, strides: Vec<isize>, offset: usize, len: usize },
     #[error("row {row} is out of range for shape {shape:?}")]
     Row { row: usize, shape: Vec<usize> },
+    #[error("the elements don't lie side by side, each at its own alignment: copy them")]
+    Scattered,
     #[error("a boolean's byte must be 0 or 1")]
     Bool,
     #[error("bad quantization: {0}")]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::storage::Storage;
+use crate::view::expect_type;
 use crate::{DType, Element, Layout, Scalar, Sizes, TensorError, TensorView, TensorViewMut};
 use crate::{element_count, with_element};
 
@@ -129,13 +130,13 @@ impl Tensor {
 
     /// The elements, if they have type `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T], TensorError> {
-        self.expect::<T>()?;
+        expect_type::<T>(self.dtype)?;
         bytemuck::checked::try_cast_slice(self.bytes()).map_err(|_| TensorError::Bool)
     }
 
     /// The elements, to write, if they have type `T`.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T], TensorError> {
-        self.expect::<T>()?;
+        expect_type::<T>(self.dtype)?;
         bytemuck::checked::try_cast_slice_mut(self.bytes_mut()).map_err(|_| TensorError::Bool)
     }
 
@@ -145,11 +146,6 @@ impl Tensor {
             [value] => Ok(*value),
             _ => Err(TensorError::Count { shape: self.shape.to_vec(), count: 1 }),
         }
-    }
-
-    fn expect<T: Element>(&self) -> Result<(), TensorError> {
-        let (actual, wanted) = (self.dtype, T::DTYPE);
-        if actual == wanted { Ok(()) } else { Err(TensorError::DType { actual, wanted }) }
     }
 
     /// The element at a row-major position, whatever its type.

@@ -1,5 +1,7 @@
 //! Tensors that borrow a caller's buffer.
 
+use bytemuck::checked::{CheckedCastError, try_cast_slice, try_cast_slice_mut};
+
 use crate::{DType, Element, Layout, Sizes, Tensor, TensorError, element_count};
 
 /// A strided view of borrowed elements, checked against the buffer's length when it is made.
@@ -17,6 +19,22 @@ fn expect_count(shape: &[usize], count: usize) -> Result<(), TensorError> {
     }
 }
 
+/// How many of `len` bytes are whole elements, if those fill `shape`.
+fn whole_elements(dtype: DType, shape: &[usize], len: usize) -> Result<usize, TensorError> {
+    expect_count(shape, len / dtype.size()).map(|()| len - len % dtype.size())
+}
+
+pub(crate) fn expect_type<T: Element>(actual: DType) -> Result<(), TensorError> {
+    if actual == T::DTYPE { Ok(()) } else { Err(TensorError::DType { actual, wanted: T::DTYPE }) }
+}
+
+fn cast_error(error: CheckedCastError) -> TensorError {
+    match error {
+        CheckedCastError::InvalidBitPattern => TensorError::Bool,
+        CheckedCastError::PodCastError(_) => TensorError::Scattered,
+    }
+}
+
 impl<'a> TensorView<'a> {
     /// Views all of `elements`, in row-major order.
     pub fn new<T: Element>(
@@ -26,6 +44,12 @@ impl<'a> TensorView<'a> {
         expect_count(shape.as_ref(), elements.len())?;
         let layout = Layout::contiguous(shape.as_ref());
         Ok(TensorView { dtype: T::DTYPE, layout, bytes: bytemuck::cast_slice(elements) })
+    }
+
+    /// Views row-major elements of a type that is known only at run time.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Result<Self, TensorError> {
+        let bytes = &bytes[..whole_elements(dtype, shape, bytes.len())?];
+        Ok(TensorView { dtype, layout: Layout::contiguous(shape), bytes })
     }
 
     /// Views the elements at `offset + Σ index[axis] * strides[axis]`.
@@ -74,6 +98,13 @@ impl<'a> TensorView<'a> {
         self.layout.is_contiguous().then(|| &self.bytes[span.start * size..span.end * size])
     }
 
+    /// The elements, if they have type `T` and lie in row-major order.
+    pub fn as_slice<T: Element>(&self) -> Result<&'a [T], TensorError> {
+        expect_type::<T>(self.dtype)?;
+        let bytes = self.contiguous_bytes().ok_or(TensorError::Scattered)?;
+        if bytes.is_empty() { Ok(&[]) } else { try_cast_slice(bytes).map_err(cast_error) }
+    }
+
     /// A row-major copy.
     pub fn to_tensor(&self) -> Result<Tensor, TensorError> {
         let mut tensor = Tensor::zeros(self.dtype, self.shape())?;
@@ -110,6 +141,31 @@ impl<'a> TensorViewMut<'a> {
     ) -> Result<Self, TensorError> {
         expect_count(shape.as_ref(), elements.len())?;
         Ok(Self::of_bytes(T::DTYPE, shape.as_ref().into(), bytemuck::cast_slice_mut(elements)))
+    }
+
+    /// Views row-major elements of a type that is known only at run time.
+    pub fn from_bytes(
+        dtype: DType,
+        shape: &[usize],
+        bytes: &'a mut [u8],
+    ) -> Result<Self, TensorError> {
+        let len = whole_elements(dtype, shape, bytes.len())?;
+        Ok(Self::of_bytes(dtype, shape.into(), &mut bytes[..len]))
+    }
+
+    /// The same view, for a shorter time.
+    pub fn reborrow(&mut self) -> TensorViewMut<'_> {
+        TensorViewMut::of_bytes(self.dtype, self.shape.clone(), self.bytes)
+    }
+
+    /// The elements, if they have type `T`.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T], TensorError> {
+        expect_type::<T>(self.dtype)?;
+        if self.bytes.is_empty() {
+            Ok(&mut [])
+        } else {
+            try_cast_slice_mut(self.bytes).map_err(cast_error)
+        }
     }
 
     pub(crate) fn of_bytes(dtype: DType, shape: Sizes, bytes: &'a mut [u8]) -> Self {

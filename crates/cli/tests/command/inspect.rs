@@ -37,9 +37,9 @@ fn dot_has_an_edge_for_each_use() {
     let dot = Folder::with(&linear()).succeeds("inspect model.onnx --dot");
     let edges: Vec<_> = dot.lines().map(str::trim).filter(|line| line.contains("->")).collect();
     let wanted = [
-        r#"input0 -> node0 [label="f32[batch, 2]"]"#,
-        r#"node0 -> node1 [label="f32[batch, 3]"]"#,
-        r#"node1 -> output0 [label="f32[batch, 3]"]"#,
+        r#"node0 -> node1 [label="f32[batch, 2]"]"#,
+        r#"node1 -> node2 [label="f32[batch, 3]"]"#,
+        r#"node2 -> node3 [label="f32[batch, 3]"]"#,
     ];
     assert_eq!(edges, wanted);
 }

@@ -131,11 +131,7 @@ impl Operation for Control {
         let inputs = [&Control::parameter_types(&self.flow, own)?, captured].concat();
         let mut outputs: Vec<Vec<Type>> = Vec::new();
         for body in &self.bodies {
-            unify_all(
-                "the operands and the body's inputs",
-                &inputs,
-                &body.inputs().map(|input| input.ty.clone()).collect::<Vec<_>>(),
-            )?;
+            unify_all("the operands and the body's inputs", &inputs, &body.input_types())?;
             outputs.push(body.outputs().iter().map(|&output| body.ty(output).clone()).collect());
         }
         let flag = [Type::new(DType::Bool, Shape::default())];
@@ -235,7 +231,7 @@ impl Operation for Control {
 }
 
 /// A body that is built, in the graph around it, but not yet closed.
-pub(super) struct OpenBody<'g> {
+pub(crate) struct OpenBody<'g> {
     /// The first node that was made for it.
     start: usize,
     parameters: Vec<Var<'g>>,
@@ -284,6 +280,23 @@ impl<'g> OpenBody<'g> {
 }
 
 impl Graph {
+    /// Each body as a function of its parameters and of the outer values that any of them uses.
+    pub(crate) fn close<'g>(
+        &'g self,
+        bodies: &[OpenBody<'g>],
+        hoist: bool,
+    ) -> Result<(Vec<Arc<Function>>, Vec<Var<'g>>)> {
+        bodies.iter().try_for_each(|body| self.check_all(&body.outputs))?;
+        let mut captured = Vec::new();
+        bodies.iter().for_each(|body| body.capture(self, hoist, &mut captured));
+        let captured: Vec<_> = captured.into_iter().map(|value| Var::new(self, value)).collect();
+        let close = |body: &OpenBody<'g>| {
+            self.inner_function(&[&body.parameters[..], &captured].concat(), &body.outputs)
+                .map(Arc::new)
+        };
+        Ok((bodies.iter().map(close).collect::<Result<_>>()?, captured))
+    }
+
     /// Closes the bodies, and adds the node that owns them.
     #[track_caller]
     pub(super) fn control<'g>(
@@ -294,22 +307,8 @@ impl Graph {
     ) -> Results<'g> {
         let close = || {
             self.check_all(own)?;
-            bodies.iter().try_for_each(|body| self.check_all(&body.outputs))?;
-            let mut captured = Vec::new();
-            bodies.iter().for_each(|body| {
-                body.capture(self, matches!(flow, Flow::Scan { .. }), &mut captured)
-            });
-            let captured: Vec<_> =
-                captured.into_iter().map(|value| Var::new(self, value)).collect();
-            let close = |body: &OpenBody<'g>| {
-                self.inner_function(&[&body.parameters[..], &captured].concat(), &body.outputs)
-                    .map(Arc::new)
-            };
-            let control = Control {
-                flow,
-                bodies: bodies.iter().map(close).collect::<Result<_>>()?,
-                captured: captured.len(),
-            };
+            let (bodies, captured) = self.close(bodies, matches!(flow, Flow::Scan { .. }))?;
+            let control = Control { flow, bodies, captured: captured.len() };
             Ok((control, [own, &captured].concat()))
         };
         match close() {

@@ -64,9 +64,11 @@ identities! {
     DefineSize, "to_size", |_own, operands| only(operands)?, |_at| None;
     Annotate, "quantized", |own, operands| Type { quantization: own.0.clone(), ..only(operands)? }, |_at| None;
     // A program may need the gradient and not the value, and the state must move all the same.
+    // A Jacobian takes its gradients in a loop, where no state can.
     Effect, "updating", |own, operands| own.check(operands)?, |at| {
         let op = at.results[0].node().op.clone();
-        Some(at.graph().apply(op, &[at.gradient(0), at.operands[1]]).get(0))
+        let attach = |d| at.graph().apply(op, &[d, at.operands[1]]).get(0);
+        if at.graph().iterations.borrow().is_empty() { at.gradients[0].map(attach) } else { at.gradients[0] }
     };
 }
 
@@ -135,7 +137,8 @@ impl<'g> Var<'g> {
     }
 
     /// The value of this integer scalar as a size. If it depends on data, it gets a fresh name,
-    /// and programs that use it run in stages, planning each when its sizes are known.
+    /// and programs that use it run in stages, planning each when its sizes are known. In a graph
+    /// that an [`Eager`](crate::Eager) made, it is computed now.
     #[track_caller]
     pub fn to_size(self) -> Result<Dim, crate::Error> {
         let scalar = self.try_call("to_size", || {
@@ -144,6 +147,15 @@ impl<'g> Var<'g> {
         });
         if let Some(known) = scalar.check()?.as_sizes() {
             return Ok(known[0].clone());
+        }
+        // Inside a loop's body it has no value yet.
+        if self.graph().values.is_some() && self.graph().iterations.borrow().is_empty() {
+            let size = scalar.item::<i64>()?;
+            let checked = scalar.try_call("to_size", || {
+                ensure!(size >= 0, "a size can't be {size}");
+                Ok(scalar)
+            });
+            return checked.check().map(|_| size.into());
         }
         let name = format!("size{:?}", scalar.value());
         scalar.apply(DefineSize(name.clone()));

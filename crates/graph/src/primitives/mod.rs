@@ -21,6 +21,7 @@ mod unfold;
 mod window;
 
 pub use contraction::MatMul;
+pub(crate) use control::OpenBody;
 pub use control::{Control, Flow};
 pub use convolution::{Conv, ConvRole, Convolution};
 pub use elementwise::{Bitcast, Cast, Elementwise};

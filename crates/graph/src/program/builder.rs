@@ -35,6 +35,11 @@ impl<'g> Updates<'g> {
         self.list.extend(others.list);
         Updates { list: self.list, error: self.error.or(others.error) }
     }
+
+    /// Each state with its next value, or the error in their place.
+    pub fn into_list(self) -> Result<Vec<(State, Var<'g>)>> {
+        self.error.map_or(Ok(self.list), Err)
+    }
 }
 
 /// A program that is declared, and not yet compiled.
@@ -72,7 +77,7 @@ impl<'g> ProgramBuilder<'g> {
 
     /// The function that it computes: simplified, in its mode, and with every update declared.
     pub fn function(self) -> Result<Function> {
-        let updates = self.updates.error.map_or(Ok(self.updates.list), Err)?;
+        let updates = self.updates.into_list()?;
         let function = self.graph.function(&self.inputs, &self.outputs, &updates)?;
         let (mut names, mut states) = (FxHashSet::default(), FxHashSet::default());
         if let Some(input) = function.inputs().find(|input| !names.insert(&input.name)) {
@@ -87,7 +92,34 @@ impl<'g> ProgramBuilder<'g> {
     }
 
     /// Compiles it for a device. This returns the first error made while building.
-    pub fn on(self, device: impl Device) -> Result<Program> {
-        Program::new(self.function()?, &device)
+    pub fn on(mut self, device: impl Device) -> Result<Program> {
+        let (g, mut names) = (self.graph, Vec::new());
+        for (name, value) in g.watched.borrow().iter() {
+            let var = Var::new(g, *value).check()?;
+            // The list is the graph's, and its other programs may have other inputs.
+            if g.function(&self.inputs, &[var], &[]).is_ok() {
+                names.push(name.clone());
+                self.outputs.push(var);
+            }
+        }
+        Program::new(self.function()?, names, &device)
+    }
+}
+
+impl<'g> Var<'g> {
+    /// Puts this value on the graph's watch list, and returns it. Each program whose inputs decide
+    /// it then keeps it for [`Program::watched`]. It is an error inside a loop, where it has many.
+    #[track_caller]
+    pub fn watch(self, name: &str) -> Var<'g> {
+        let g = self.graph();
+        let listed = self.try_call("watch", || {
+            ensure!(
+                g.iterations.borrow().is_empty(),
+                "return it from the loop, and watch it there"
+            );
+            Ok(self)
+        });
+        g.watched.borrow_mut().push((name.into(), listed.value()));
+        self
     }
 }

@@ -54,17 +54,17 @@ pub struct Program {
     staged: Vec<Option<Tensor>>,
     /// The last outputs. Once the caller has dropped its clones, the next step reuses them.
     outputs: Vec<Tensor>,
-}
-
-/// Where a step's outputs go.
-enum Destination<'a, 'b> {
-    Own,
-    Caller(&'a mut [TensorViewMut<'b>]),
+    /// The names of the function's last outputs, which are watched and not returned.
+    watched: Vec<String>,
 }
 
 impl Program {
     /// Compiles a function that has its mode and all its updates.
-    fn new(function: Function, device: &dyn Device) -> Result<Program> {
+    pub(crate) fn new(
+        function: Function,
+        watched: Vec<String>,
+        device: &dyn Device,
+    ) -> Result<Program> {
         let written = function.updates().iter().map(|(state, _)| state.clone());
         let staged = vec![None; function.inputs().len()];
         let mut program = Program {
@@ -75,6 +75,7 @@ impl Program {
             key: Vec::new(),
             staged,
             outputs: Vec::new(),
+            watched,
             function,
         };
         let fixed: Option<Vec<Sizes>> = program.inputs().map(|(_, ty)| ty.shape.sizes()).collect();
@@ -91,7 +92,14 @@ impl Program {
 
     /// The type of each output.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &Type> {
-        self.function.outputs().iter().map(|&output| self.function.ty(output))
+        let all = self.function.outputs();
+        all[..all.len() - self.watched.len()].iter().map(|&output| self.function.ty(output))
+    }
+
+    /// The values of the watch list in the latest step, even if a [`NanWatch`](crate::NanWatch)
+    /// failed it. See [`Var::watch`](crate::Var::watch).
+    pub fn watched(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.watched.iter().map(String::as_str).zip(self.outputs.iter().skip(self.outputs().len()))
     }
 
     /// What it computes, before sizes are bound.
@@ -105,14 +113,14 @@ impl Program {
         inputs: [&dyn AsView; I],
     ) -> Result<[Tensor; O]> {
         self.expect_outputs(O)?;
-        self.step(&inputs.map(AsView::as_view), Destination::Own)?;
+        self.step(&inputs.map(AsView::as_view), &mut [])?;
         Ok(std::array::from_fn(|index| self.outputs[index].clone()))
     }
 
     /// [`Program::run`] for any number of inputs and outputs.
     pub fn run_all(&mut self, inputs: &[TensorView<'_>]) -> Result<&[Tensor]> {
-        self.step(inputs, Destination::Own)?;
-        Ok(&self.outputs)
+        self.step(inputs, &mut [])?;
+        Ok(&self.outputs[..self.outputs().len()])
     }
 
     /// Runs one step on inputs given by name, in any order.
@@ -145,7 +153,7 @@ impl Program {
         outputs: &mut [TensorViewMut<'_>],
     ) -> Result<()> {
         self.expect_outputs(outputs.len())?;
-        self.step(inputs, Destination::Caller(outputs))
+        self.step(inputs, outputs)
     }
 
     /// Plans for inputs of these shapes without running. Where a size depends on data, it plans
@@ -197,7 +205,8 @@ impl Program {
         }
     }
 
-    fn step(&mut self, inputs: &[TensorView<'_>], destination: Destination<'_, '_>) -> Result<()> {
+    /// The first outputs go into `buffers`, and the rest into its own tensors.
+    fn step(&mut self, inputs: &[TensorView<'_>], buffers: &mut [TensorViewMut<'_>]) -> Result<()> {
         self.expect_inputs(inputs.len())?;
         if let Some((input, given)) = self
             .function
@@ -230,8 +239,9 @@ impl Program {
             for stage in earlier {
                 let mut results = Vec::new();
                 let arguments = arguments(inputs, staged, &handed);
-                stage.plan_for(key, &mut **compiler, || bindings(&found))?.run_owned(
+                stage.plan_for(key, &mut **compiler, || bindings(&found))?.run(
                     &arguments,
+                    &mut [],
                     &mut results,
                     states,
                 )?;
@@ -244,10 +254,7 @@ impl Program {
             }
             let arguments = arguments(inputs, staged, &handed);
             let plan = last.plan_for(key, &mut **compiler, || bindings(&found))?;
-            match destination {
-                Destination::Own => plan.run_owned(&arguments, outputs, states),
-                Destination::Caller(buffers) => plan.run_into(&arguments, buffers, states),
-            }
+            plan.run(&arguments, buffers, outputs, states)
         })
     }
 

@@ -192,43 +192,36 @@ fn earliest_stages(function: &Function) -> Result<(Vec<usize>, usize)> {
 }
 
 impl SizedPlan {
-    /// Runs into `outputs`, replacing those that have other types.
-    pub fn run_owned(
+    /// Writes its first outputs into the caller's `buffers`, and the rest at their places in `own`,
+    /// replacing the tensors there that have other shapes.
+    pub fn run(
         &mut self,
         inputs: &[TensorView<'_>],
-        outputs: &mut Vec<Tensor>,
+        buffers: &mut [TensorViewMut<'_>],
+        own: &mut Vec<Tensor>,
         states: &mut LockedStates,
     ) -> Result<()> {
         for (index, (dtype, shape)) in self.outputs.iter().enumerate() {
-            match outputs.get_mut(index) {
-                Some(output) if output.shape() == &shape[..] => {}
-                Some(output) => *output = Tensor::zeros(*dtype, shape)?,
-                None => outputs.push(Tensor::zeros(*dtype, shape)?),
+            if own.len() == index {
+                own.push(Tensor::zeros(*dtype, [0])?);
+            }
+            match buffers.get(index) {
+                Some(buffer) if (buffer.dtype(), buffer.shape()) != (*dtype, shape) => {
+                    let (ty, given) =
+                        (Type::new(*dtype, &shape[..]), Type::new(buffer.dtype(), buffer.shape()));
+                    return Err(Error::Invalid(format!(
+                        "output {index} is {ty}, but its buffer is {given}"
+                    )));
+                }
+                None if own[index].shape() != &shape[..] => {
+                    own[index] = Tensor::zeros(*dtype, shape)?
+                }
+                _ => {}
             }
         }
-        self.plan.run(
-            inputs,
-            &mut outputs.iter_mut().map(Tensor::view_mut).collect::<Few<_>>(),
-            states,
-        )
-    }
-
-    /// Runs into the caller's buffers.
-    pub fn run_into(
-        &mut self,
-        inputs: &[TensorView<'_>],
-        outputs: &mut [TensorViewMut<'_>],
-        states: &mut LockedStates,
-    ) -> Result<()> {
-        for (index, ((dtype, shape), buffer)) in self.outputs.iter().zip(&*outputs).enumerate() {
-            if (buffer.dtype(), buffer.shape()) != (*dtype, shape) {
-                let (own, given) =
-                    (Type::new(*dtype, &shape[..]), Type::new(buffer.dtype(), buffer.shape()));
-                return Err(Error::Invalid(format!(
-                    "output {index} is {own}, but its buffer is {given}"
-                )));
-            }
-        }
-        self.plan.run(inputs, outputs, states)
+        let rest = own[buffers.len()..].iter_mut().map(Tensor::view_mut);
+        let mut outputs: Few<_> =
+            buffers.iter_mut().map(TensorViewMut::reborrow).chain(rest).collect();
+        self.plan.run(inputs, &mut outputs, states)
     }
 }

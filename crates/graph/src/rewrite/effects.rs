@@ -14,7 +14,7 @@ impl Function {
             return Ok(self.clone());
         }
         let g = simplifying_graph();
-        let inputs = self.inputs_in(&g, self.inputs().map(|input| input.ty.clone()).collect());
+        let inputs = self.inputs_in(&g, self.input_types());
         let one_step = Tensor::new([2], [0u64, 1])?;
         let mut attached: Vec<(usize, State, Value)> = Vec::new();
         let Replayed { outputs, mut updates } =

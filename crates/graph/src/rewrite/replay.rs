@@ -48,7 +48,7 @@ impl Function {
 
     /// The function with `rule` applied to each node, simplified.
     pub fn rewrite(&self, rule: &mut Rule<'_>) -> Result<Function> {
-        self.rewrite_for(self.inputs().map(|input| input.ty.clone()).collect(), rule)
+        self.rewrite_for(self.input_types(), rule)
     }
 
     /// [`Function::rewrite`], for inputs of other types.
@@ -60,7 +60,7 @@ impl Function {
         g.function(&inputs, &outputs, &updates)
     }
 
-    pub(super) fn inputs_in<'g>(&self, g: &'g Graph, types: Vec<Type>) -> Vec<Var<'g>> {
+    pub(crate) fn inputs_in<'g>(&self, g: &'g Graph, types: Vec<Type>) -> Vec<Var<'g>> {
         let declared = self.inputs().zip(self.nodes()).zip(types);
         declared
             .map(|((input, node), ty)| {

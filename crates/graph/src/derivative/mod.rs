@@ -1,12 +1,17 @@
 //! Reverse-mode differentiation, as more nodes in the same graph.
 
+mod check;
+mod forward;
+mod rule;
+
 use std::sync::Arc;
 
+pub use check::GradientCheck;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::primitives::{Input, Marker, Read, StopGradient};
 use crate::rewrite::Raiser;
-use crate::{Graph, Node, Origin, Value, Var};
+use crate::{Check, Graph, Node, Origin, Value, Var};
 
 /// Nodes to stand in for the graph's own at these places, during one differentiation.
 type Detours = FxHashMap<usize, Arc<Node>>;
@@ -71,16 +76,30 @@ impl<'g> Var<'g> {
         let g = self.graph();
         let checked = g.try_call("grad", &[&[self, seed], wrt].concat(), || {
             self.ty().unify(&seed.ty())?;
-            match [self].iter().chain(wrt).find(|var| !var.dtype().is_float()) {
-                Some(var) => refuse!("only floats have gradients, and {} is none", var.ty()),
-                None => Ok(self),
-            }
+            check_differentiable(self, wrt).map(|()| self)
         });
         if checked.check().is_err() {
             return vec![Some(checked); wrt.len()];
         }
         g.call("grad", &[self], || g.pullback(&[(self, seed)], wrt))
     }
+}
+
+fn check_differentiable<'g>(output: Var<'g>, sources: &[Var<'g>]) -> Check<()> {
+    match [output].iter().chain(sources).find(|var| !var.dtype().is_float()) {
+        Some(var) => refuse!("only floats have gradients, and {} is none", var.ty()),
+        None => Ok(()),
+    }
+}
+
+/// A rule may be the user's, and a gradient of the wrong shape would broadcast silently.
+fn check_gradient(index: usize, operand: Var<'_>, gradient: Var<'_>) -> Check<()> {
+    let (own, given) = (operand.ty(), gradient.ty());
+    ensure!(
+        own == given || gradient.check().is_err() || own.unify(&given).is_ok(),
+        "operand {index} is {own}, but its rule gives it the gradient {given}"
+    );
+    Ok(())
 }
 
 fn with_zeros<'g>(gradients: Vec<Option<Var<'g>>>, wrt: &[Var<'g>]) -> Vec<Var<'g>> {
@@ -173,9 +192,11 @@ impl Graph {
                         .backward(&at)
                         .unwrap_or_else(|problem| vec![Some(self.refuse(problem)); operands.len()]),
                 };
-                for (operand, term) in node.operands.iter().zip(terms) {
-                    if let Some(term) = term.filter(|_| active.contains(operand)) {
-                        accumulate(&mut gradients, *operand, term);
+                for (index, (&operand, term)) in operands.iter().zip(terms).enumerate() {
+                    if let Some(term) = term.filter(|_| wanted[index]) {
+                        let checked = check_gradient(index, operand, term);
+                        let term = checked.map_or_else(|problem| self.refuse(problem), |()| term);
+                        accumulate(&mut gradients, operand.value(), term);
                     }
                 }
             });

@@ -1,0 +1,198 @@
+//! The watch for NaN and infinity.
+//!
+//! One integer runs through the function, branches and loops included, and takes the number of the
+//! first value at fault. Each update keeps its old value unless that is still 0.
+
+use std::sync::Arc;
+
+use seafan_tensor::{DType, Tensor};
+
+use super::{Instrumenting, Reader, visible};
+use crate::primitives::{Constant, Control, Flow, Input, Read};
+use crate::{Compiler, Device, Error, Function, Graph, Node, Problem, Result, Value, Var};
+
+/// A device whose steps fail at the first NaN or infinity, forward or backward, and then change no
+/// state. The error names the operation, its layer and its source line.
+///
+/// An infinite constant is taken to be a mask, and so is the infinity of an operation whose operand
+/// holds one. A NaN always counts.
+#[derive(Clone, Debug)]
+pub struct NanWatch<D> {
+    device: D,
+    infinity: bool,
+}
+
+impl<D: Device> NanWatch<D> {
+    /// Watches programs that run on `device`.
+    pub fn new(device: D) -> Self {
+        NanWatch { device, infinity: true }
+    }
+
+    /// Stops only at NaN, for a program whose inputs or weights hold infinities on purpose.
+    #[must_use]
+    pub fn allow_infinity(self) -> Self {
+        NanWatch { infinity: false, ..self }
+    }
+}
+
+impl<D: Device> Device for NanWatch<D> {
+    fn compiler(&self) -> Result<Box<dyn Compiler>> {
+        let infinity = self.infinity;
+        let instrument =
+            move |function: &Function| Watch { infinity, errors: Vec::new() }.all(function);
+        Ok(Box::new(Instrumenting { compiler: self.device.compiler()?, instrument }))
+    }
+}
+
+struct Watch {
+    infinity: bool,
+    /// What each fault means, from fault 1 on.
+    errors: Vec<Error>,
+}
+
+/// A value, and whether it holds an infinity. For one inside a call, whether the call was given one.
+#[derive(Clone, Copy)]
+struct Watched<'g> {
+    var: Var<'g>,
+    infinite: Var<'g>,
+}
+
+impl Watch {
+    fn all(mut self, function: &Function) -> Result<(Function, Reader)> {
+        let g = Graph::new();
+        let inputs = function.inputs_in(&g, function.input_types());
+        let (mut roots, fault) = self.replay(function, &inputs, g.size(0), true)?;
+        let next = roots.split_off(function.outputs().len());
+        let guarded = function
+            .updates()
+            .iter()
+            .zip(next)
+            .map(|((state, _), next)| (state.clone(), fault.equal(0).select(next, state)));
+        roots.push(fault);
+        let watched = g.function(&inputs, &roots, &guarded.collect::<Vec<_>>())?;
+        let read = move |fault: &Tensor| match (fault.item::<i64>()? as usize).checked_sub(1) {
+            Some(index) => Err(self.errors[index].clone()),
+            None => Ok(()),
+        };
+        Ok((watched, Box::new(read)))
+    }
+
+    /// Builds a function's nodes with their checks, and gives its roots and the fault after them.
+    fn replay<'g>(
+        &mut self,
+        function: &Function,
+        arguments: &[Var<'g>],
+        mut fault: Var<'g>,
+        is_outermost: bool,
+    ) -> Result<(Vec<Var<'g>>, Var<'g>)> {
+        let (g, visible) = (fault.graph(), visible(function));
+        let never = g.scalar(DType::Bool, false);
+        let mut values: Vec<Vec<Watched<'g>>> = Vec::new();
+        for (index, node) in function.nodes().iter().enumerate() {
+            let (operands, mut excused) =
+                (node.operands.iter()).fold((Vec::new(), never), |(mut vars, any), operand| {
+                    let Watched { var, infinite } = values[operand.node()][operand.result()];
+                    vars.push(var);
+                    (vars, either(any, infinite, never))
+                });
+            let mut watched = Vec::new();
+            g.with_origin(&node.origin, &operands, || -> Result<()> {
+                let results = match (arguments.get(index), node.op.get::<Control>()) {
+                    (Some(&argument), _) => vec![argument],
+                    (_, Some(control)) => self.control(control, &operands, &mut fault)?,
+                    _ => g.apply(node.op.clone(), &operands).take(node.types.len()),
+                };
+                // These were checked elsewhere, or are meant.
+                let is_trusted = node.op.is::<Constant>()
+                    || node.op.is::<Control>()
+                    || index < arguments.len() && !is_outermost;
+                if !self.infinity {
+                    excused = !never;
+                }
+                for (result, var) in results.into_iter().enumerate() {
+                    let value = Value::new(index, result);
+                    if !var.dtype().is_float() || !is_trusted && !visible.contains(&value) {
+                        let infinite = if var.dtype().is_float() { excused } else { never };
+                        watched.push(Watched { var, infinite });
+                        continue;
+                    }
+                    // The greatest is NaN if any element is.
+                    let peak = var.abs().max(..);
+                    let infinite = peak.equal(f64::INFINITY);
+                    if !is_trusted {
+                        for (found, what) in
+                            [(peak.is_nan(), "NaN"), (infinite & !excused, "infinity")]
+                        {
+                            self.errors.push(blame(function, node, value, what));
+                            fault =
+                                (found & fault.equal(0)).select(self.errors.len() as i64, fault);
+                        }
+                    }
+                    watched.push(Watched { var, infinite });
+                }
+                Ok(())
+            })?;
+            values.push(watched);
+        }
+        Ok((function.roots().map(|root| values[root.node()][root.result()].var).collect(), fault))
+    }
+
+    /// A branch or a loop whose bodies take the fault as their first input, and pass it on.
+    fn control<'g>(
+        &mut self,
+        control: &Control,
+        operands: &[Var<'g>],
+        fault: &mut Var<'g>,
+    ) -> Result<Vec<Var<'g>>> {
+        let mut bodies = Vec::new();
+        for (index, body) in control.bodies.iter().enumerate() {
+            let g = Graph::new();
+            let (before, inputs) =
+                (g.input_of("fault", fault.ty()), body.inputs_in(&g, body.input_types()));
+            let outputs = if control.flow == Flow::While && index == 0 {
+                // A loop that waits for a NaN to become small would never end.
+                vec![body.inline(&g, &inputs)[0] & before.equal(0)]
+            } else {
+                let (outputs, after) = self.replay(body, &inputs, before, false)?;
+                [vec![after], outputs].concat()
+            };
+            bodies.push(Arc::new(g.inner_function(&[vec![before], inputs].concat(), &outputs)?));
+        }
+        let (mut watched, mut operands) =
+            (Control { bodies, ..control.clone() }, operands.to_vec());
+        operands.insert(usize::from(control.flow == Flow::Cond), *fault);
+        match &mut watched.flow {
+            Flow::Cond => watched.captured += 1,
+            Flow::Scan { carried, .. } => *carried += 1,
+            Flow::While => {}
+        }
+        let mut results = fault.graph().apply(watched, &operands).all();
+        *fault = results.remove(0).check()?;
+        Ok(results)
+    }
+}
+
+fn either<'g>(a: Var<'g>, b: Var<'g>, never: Var<'g>) -> Var<'g> {
+    match (a == never, b == never || a == b) {
+        (true, _) => b,
+        (_, true) => a,
+        _ => a | b,
+    }
+}
+
+fn blame(function: &Function, node: &Node, value: Value, what: &str) -> Error {
+    let updated = || function.updates().iter().find(|(_, next)| *next == value);
+    let problem = match (node.op.get::<Input>(), node.op.get()) {
+        (Some(Input { name, .. }), _) => {
+            return Error::Invalid(format!("input `{name}` holds {what}"));
+        }
+        (_, Some(Read(state))) => {
+            return Error::Invalid(format!("`{}` holds {what}", state.name()));
+        }
+        _ => match updated() {
+            Some((state, _)) => format!("it gave {what} for `{}`", state.name()),
+            None => format!("it gave {what}"),
+        },
+    };
+    Problem(problem).at(&node.origin, function.operand_types(node))
+}

@@ -1,0 +1,89 @@
+//! Forward mode, Jacobians and Hessians, all from the reverse rules.
+
+use super::{check_differentiable, with_zeros};
+use crate::{Shape, Var};
+
+impl<'g> Var<'g> {
+    /// The Jacobian-vector product, or forward mode: this value's tangent, where each source moves
+    /// along the tangent that it is paired with.
+    #[track_caller]
+    pub fn jvp(self, tangents: &[(Var<'g>, Var<'g>)]) -> Var<'g> {
+        let (g, (sources, seeds)) = (self.graph(), split(tangents));
+        g.try_call("jvp", &[&[self], &sources[..], &seeds].concat(), || {
+            check_differentiable(self, &sources)?;
+            tangents.iter().try_for_each(|(x, tangent)| x.ty().unify(&tangent.ty()).map(drop))?;
+            // The pullback is linear in its seed, so its own pullback there is its transpose.
+            // Nothing reads the seed's value, and so the first is never computed.
+            let (zero, seeds) = (self.full_like(0), seeds.iter().copied().map(Some));
+            let transposed =
+                g.pullback_through(&[zero], &[true], &seeds.collect::<Vec<_>>(), |seed| {
+                    with_zeros(g.pullback(&[(self, seed[0])], &sources), &sources)
+                });
+            Ok(transposed[0].unwrap_or(zero))
+        })
+    }
+
+    /// The product of this scalar's Hessian with a vector, which has one part for each source.
+    /// The Hessian is never formed.
+    #[track_caller]
+    pub fn hvp(self, vector: &[(Var<'g>, Var<'g>)]) -> Vec<Var<'g>> {
+        let (g, (sources, parts)) = (self.graph(), split(vector));
+        let checked = g.try_call("hvp", &[&[self], &sources[..], &parts].concat(), || {
+            vector.iter().try_for_each(|(x, part)| x.ty().unify(&part.ty()).map(drop))?;
+            Ok(self)
+        });
+        g.call("hvp", &[self], || {
+            let roots: Vec<_> = checked.grads(&sources).into_iter().zip(parts).collect();
+            with_zeros(g.pullback(&roots, &sources), &sources)
+        })
+    }
+
+    /// The derivative of each element by each element of `x`: this shape, followed by that of `x`.
+    /// It loops over this value's elements, with one backward pass for each.
+    #[track_caller]
+    pub fn jacobian(self, x: Var<'g>) -> Var<'g> {
+        self.graph().try_call("jacobian", &[self, x], || {
+            check_differentiable(self, &[x])?;
+            let rows = self.for_each_element(|unit| self.vjp(unit, &[x])[0]);
+            Ok(rows.reshape(joined(self, x)))
+        })
+    }
+
+    /// [`Var::jacobian`] by one forward pass for each element of `x`, which is quicker if that has
+    /// fewer elements than this.
+    #[track_caller]
+    pub fn forward_jacobian(self, x: Var<'g>) -> Var<'g> {
+        self.graph().try_call("jacobian", &[self, x], || {
+            check_differentiable(self, &[x])?;
+            let columns = x.for_each_element(|unit| self.jvp(&[(x, unit)]));
+            Ok(columns
+                .reshape([x.shape().count(), self.shape().count()])
+                .t()
+                .reshape(joined(self, x)))
+        })
+    }
+
+    /// The second derivatives of this scalar: the shape of `x`, twice.
+    #[track_caller]
+    pub fn hessian(self, x: Var<'g>) -> Var<'g> {
+        self.graph().call("hessian", &[self, x], || self.grad([x])[0].jacobian(x))
+    }
+
+    /// Stacks `function` of each tensor like this one that has a single 1 among zeros.
+    fn for_each_element(self, function: impl FnOnce(Var<'g>) -> Var<'g>) -> Var<'g> {
+        let (g, count) = (self.graph(), self.shape().count());
+        let positions = g.arange(&count).reshape(self.shape());
+        let (_, stacked) = g.scan(&[], &[g.arange(count)], |_, position| {
+            (Vec::new(), vec![function(positions.equal(position[0]).cast(self.dtype()))])
+        });
+        stacked[0]
+    }
+}
+
+fn split<'g>(pairs: &[(Var<'g>, Var<'g>)]) -> (Vec<Var<'g>>, Vec<Var<'g>>) {
+    pairs.iter().copied().unzip()
+}
+
+fn joined(first: Var<'_>, second: Var<'_>) -> Shape {
+    first.shape().iter().chain(second.shape().iter()).collect()
+}
