@@ -1,7 +1,7 @@
 //! Attention, and its gradient.
 
 use seafan_compile::{Call, Demands, Order, View};
-use seafan_graph::composites::{Attend, AttendBackward, Masking};
+use seafan_graph::composites::{Attend, AttendBackward, AttendFinite, Masking};
 use seafan_graph::primitives::Broadcast;
 use seafan_graph::{Check, Function, Node, Op, Operation, Result, Type, Var};
 use seafan_kernels::Level;
@@ -10,7 +10,8 @@ use seafan_tensor::DType;
 
 use crate::kernels::{Chosen, Piece};
 
-/// The kernels give each query a lane, so with fewer than this, plain products are faster.
+/// The kernels give each query a lane, so with fewer than this, plain products are faster, unless
+/// the kernels can leave hidden keys unread.
 const LEAST_QUERIES: usize = 4;
 
 /// Attention or its gradient, with the mask as the kernels read it: floats, with a row for each
@@ -31,17 +32,23 @@ impl Operation for Masked {
     }
 }
 
+fn unmasked(op: &Op) -> &Op {
+    op.get::<Masked>().map_or(op, |masked| &masked.op)
+}
+
 /// The options of attention in either direction.
 fn options(op: &Op) -> Option<Attend> {
-    let op = op.get::<Masked>().map_or(op, |masked| &masked.op);
-    op.get().copied().or(op.get().map(|&AttendBackward(own)| own))
+    let op = unmasked(op);
+    let backward = op.get().map(|&AttendBackward(own)| own);
+    op.get().copied().or(backward).or(op.get().map(|&AttendFinite(own)| own))
 }
 
 /// Whether the kernels take this operation.
 pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
     options(op).is_some()
         && operands[0].dtype == DType::F32
-        && operands[0].shape[operands[0].rank() - 2].size() >= Some(LEAST_QUERIES)
+        && (op.is::<AttendFinite>()
+            || operands[0].shape[operands[0].rank() - 2].size() >= Some(LEAST_QUERIES))
         && operands[..3].iter().all(|ty| ty.count() > Some(0))
 }
 
@@ -93,6 +100,7 @@ pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
         },
         causal: own.causal,
         guarded: own.guarded,
+        hides_finite: unmasked(&call.node.op).is::<AttendFinite>(),
         result,
         residual,
     };

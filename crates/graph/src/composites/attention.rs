@@ -11,6 +11,7 @@ pub struct Attention<'g> {
     scale: Option<f64>,
     mask: Option<Var<'g>>,
     causal: bool,
+    last_seen: Option<Var<'g>>,
 }
 
 impl<'g> Attention<'g> {
@@ -36,6 +37,62 @@ impl<'g> Attention<'g> {
     #[must_use]
     pub fn causal(self) -> Self {
         Attention { causal: true, ..self }
+    }
+
+    /// Lets query number `i` see only the keys up to number `last[i]`, as in decoding with a cache.
+    /// The integers `last` broadcast to `[.., queries]`. Hidden keys and values must be finite,
+    /// for a device may leave them unread.
+    #[must_use]
+    pub fn up_to(self, last: Var<'g>) -> Self {
+        Attention { last_seen: Some(last), ..self }
+    }
+
+    /// The one mask that stands for `mask` and `up_to`.
+    fn joint_mask(self, keys: Dim) -> Check<Option<Var<'g>>> {
+        let Some(last) = self.last_seen else { return Ok(self.mask) };
+        ensure!(last.dtype().is_integer(), "`up_to` takes integers, not {}", last.dtype());
+        let seen = last.graph().arange(keys).less_equal(last.cast(DType::I64).unsqueeze(-1));
+        Ok(Some(match self.mask {
+            None => seen,
+            Some(mask) if mask.dtype() == DType::Bool => seen & mask,
+            Some(mask) => seen.select(mask, f64::NEG_INFINITY),
+        }))
+    }
+
+    /// Checks the queries, keys and values, and gives `build` an [`Attend`] and its operands.
+    #[track_caller]
+    fn call(
+        self,
+        name: &str,
+        matrices: [Var<'g>; 3],
+        build: impl FnOnce(Attend, &[Var<'g>]) -> Var<'g>,
+    ) -> Var<'g> {
+        let [q, k, _] = matrices;
+        let g = q.graph();
+        let given: Vec<_> = matrices.into_iter().chain(self.mask).chain(self.last_seen).collect();
+        g.try_call(name, &given, || {
+            let mut batch = Shape::default();
+            for x in matrices {
+                ensure!(x.rank() >= 2, "it takes matrices");
+                batch = batch.broadcast(&x.shape()[..x.rank() - 2].into())?;
+            }
+            let spread =
+                |x: Var<'g>, matrix: [Dim; 2]| x.broadcast_to([&batch, &matrix[..]].concat());
+            let mut operands = matrices.map(|x| spread(x, [x.dim(-2), x.dim(-1)])).to_vec();
+            ensure!(q.dtype().is_float(), "it takes floats: cast the operands");
+            let scale = match self.scale {
+                Some(scale) => g.scalar(DType::F64, scale),
+                None => 1 / g.size(q.dim(-1).greatest(1)).cast(DType::F64).sqrt(),
+            };
+            operands.push(scale.cast(q.dtype()));
+            let mask = self.joint_mask(k.dim(-2))?;
+            operands.extend(mask.map(|mask| spread(mask, [q.dim(-2), k.dim(-2)])));
+            let masking = mask.map(|mask| match mask.dtype() {
+                DType::Bool => Masking::Filled(f64::NEG_INFINITY.into()),
+                _ => Masking::Added,
+            });
+            Ok(build(Attend { masking, causal: self.causal, guarded: false }, &operands))
+        })
     }
 }
 
@@ -155,6 +212,25 @@ impl Operation for Attend {
     }
 }
 
+/// An [`Attend`] whose hidden keys and values are promised to be finite. They then add exactly
+/// nothing, so a kernel's work may follow the keys that are seen, however many there are in all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AttendFinite(pub Attend);
+
+impl Operation for AttendFinite {
+    fn name(&self) -> &str {
+        "attention_up_to"
+    }
+
+    fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
+        Some(operands.first()?.graph().apply(self.0, operands).take(2))
+    }
+
+    fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
+        self.0.types(operands)
+    }
+}
+
 /// The gradients of an [`Attend`]'s queries, keys and values. It takes that one's operands, its
 /// two results, and the gradient of the first. A kernel may trust those results. The body starts
 /// again from the operands, so that second derivatives see how they depend on them.
@@ -199,30 +275,27 @@ impl<'g> Var<'g> {
     /// ```
     #[track_caller]
     pub fn attention(self, keys: Var<'g>, values: Var<'g>, options: Attention<'g>) -> Var<'g> {
-        let (g, Attention { scale, mask, causal }) = (self.graph(), options);
-        let given: Vec<_> = [self, keys, values].into_iter().chain(mask).collect();
-        g.try_call("attention", &given, || {
-            let mut batch = Shape::default();
-            for x in &given[..3] {
-                ensure!(x.rank() >= 2, "it takes matrices");
-                batch = batch.broadcast(&x.shape()[..x.rank() - 2].into())?;
-            }
-            let spread =
-                |x: Var<'g>, matrix: [Dim; 2]| x.broadcast_to([&batch, &matrix[..]].concat());
-            let mut operands: Vec<_> =
-                given[..3].iter().map(|&x| spread(x, [x.dim(-2), x.dim(-1)])).collect();
-            ensure!(self.dtype().is_float(), "it takes floats: cast the operands");
-            let scale = match scale {
-                Some(scale) => g.scalar(DType::F64, scale),
-                None => 1 / g.size(self.dim(-1).greatest(1)).cast(DType::F64).sqrt(),
-            };
-            operands.push(scale.cast(self.dtype()));
-            operands.extend(mask.map(|mask| spread(mask, [self.dim(-2), keys.dim(-2)])));
-            let masking = mask.map(|mask| match mask.dtype() {
-                DType::Bool => Masking::Filled(f64::NEG_INFINITY.into()),
-                _ => Masking::Added,
-            });
-            Ok(g.apply(Attend { masking, causal, guarded: false }, &operands).get(0))
+        let g = self.graph();
+        options.call("attention", [self, keys, values], |op, operands| match options.last_seen {
+            Some(_) => g.apply(AttendFinite(op), operands).get(0),
+            None => g.apply(op, operands).get(0),
         })
+    }
+
+    /// The weights that [`Var::attention`] gives to the values: `[.., queries, keys]`.
+    ///
+    /// ```
+    /// # use seafan_graph::{Attention, Graph};
+    /// # use seafan_tensor::Tensor;
+    /// let g = Graph::new();
+    /// let alike = g.constant(Tensor::new([2, 1], [1.0, 1.0])?);
+    /// let weights = alike.attention_weights(alike, Attention::new().causal());
+    /// assert_eq!(weights.eval()?.to_vec::<f64>(), [1.0, 0.0, 0.5, 0.5]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn attention_weights(self, keys: Var<'g>, options: Attention<'g>) -> Var<'g> {
+        let weights = |op: Attend, operands: &[Var<'g>]| op.scores(operands).softmax(-1);
+        options.call("attention_weights", [self, keys, keys], weights)
     }
 }

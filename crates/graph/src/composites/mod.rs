@@ -12,13 +12,14 @@ mod magnitude;
 mod matrix;
 mod norm;
 mod random;
+mod recurrence;
 mod repetition;
 mod resize;
 mod selection;
 mod softmax;
 
 pub use activation::{Activation, Clamp};
-pub use attention::{Attend, AttendBackward, Attention, Masking};
+pub use attention::{Attend, AttendBackward, AttendFinite, Attention, Masking};
 pub use detection::{Setting, Suppression};
 pub use extreme::Extreme;
 pub use norm::{BatchNorm, Normalize, NormalizeBackward, RmsNorm, Statistics};

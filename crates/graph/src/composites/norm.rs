@@ -183,6 +183,37 @@ impl<'g> Var<'g> {
         })
     }
 
+    /// Normalizes each example of `[batch, channels, ..]` over each of so many groups of adjacent
+    /// channels, then scales and shifts each channel.
+    ///
+    /// ```
+    /// # use seafan_graph::Graph;
+    /// # use seafan_tensor::{DType::F64, Tensor};
+    /// let g = Graph::new();
+    /// let x = g.constant(Tensor::new([1, 4], [1.0, 3.0, 20.0, 10.0])?);
+    /// let y = x.group_norm(2, g.full(F64, [4], 1), g.full(F64, [4], 0), 0.0);
+    /// assert_eq!(y.eval()?.to_vec::<f64>(), [-1.0, 1.0, 1.0, -1.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn group_norm(self, groups: usize, scale: Var<'g>, bias: Var<'g>, epsilon: f64) -> Var<'g> {
+        self.graph().try_call("group_norm", &[self, scale, bias], || {
+            let shape = self.shape();
+            let [_, channels, plane @ ..] = &shape[..] else {
+                refuse!("it takes [batch, channels, ..]")
+            };
+            ensure!(
+                groups > 0 && channels.size().is_none_or(|channels| channels % groups == 0),
+                "{channels} channels don't split into {groups} groups"
+            );
+            let by_group = [groups.into(), channels / groups];
+            let [scale, bias] = [scale, bias]
+                .map(|var| var.along_channels(self).reshape([&by_group[..], &[1.into()]].concat()));
+            let grouped = [&shape[..1], &by_group, &[plane.iter().product()]].concat();
+            Ok(self.reshape(grouped).normalize([2, 3], scale, bias, epsilon)[0].reshape(&shape))
+        })
+    }
+
     /// Divides by the root of the mean square over `axes`, then scales.
     #[track_caller]
     pub fn rms_norm(self, axes: impl Into<Axes>, scale: impl Operand<'g>, epsilon: f64) -> Var<'g> {

@@ -21,6 +21,8 @@ pub(crate) struct Effect {
     pub state: State,
     /// Rises with each update attached. The copies that differentiation makes share it.
     pub order: usize,
+    /// Whether a second update of the state in one program is an error.
+    pub once: bool,
 }
 
 /// Gives a name to the value of an `i64` scalar, so that shapes can use it.
@@ -132,7 +134,18 @@ impl<'g> Var<'g> {
     /// `state` to `next`. Several updates of one state apply in the order they were attached.
     #[track_caller]
     pub fn updating(self, state: &State, next: Var<'g>) -> Var<'g> {
-        let effect = Effect { state: state.clone(), order: self.graph().node_count() };
+        self.attach(state, next, false)
+    }
+
+    /// Like [`Var::updating`], where a second update of `state` in one program is an error.
+    #[track_caller]
+    pub fn updating_once(self, state: &State, next: Var<'g>) -> Var<'g> {
+        self.attach(state, next, true)
+    }
+
+    #[track_caller]
+    fn attach(self, state: &State, next: Var<'g>, once: bool) -> Var<'g> {
+        let effect = Effect { state: state.clone(), order: self.graph().node_count(), once };
         self.graph().apply(effect, &[self, next]).get(0)
     }
 

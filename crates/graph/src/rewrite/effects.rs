@@ -17,6 +17,7 @@ impl Function {
         let inputs = self.inputs_in(&g, self.input_types());
         let one_step = Tensor::new([2], [0u64, 1])?;
         let mut attached: Vec<(usize, State, Value)> = Vec::new();
+        let mut sole_orders = FxHashMap::default();
         let Replayed { outputs, mut updates } =
             self.replay(&g, &inputs, &mut |own, op, operands| {
                 if let Some(Stream(state)) = op.get() {
@@ -24,12 +25,17 @@ impl Function {
                     attached.push((0, state.clone(), next.value()));
                     return Some(vec![own.state(state)]);
                 }
-                let Effect { state, order } = op.get()?;
+                let Effect { state, order, once } = op.get()?;
                 if !std::ptr::eq(own, &g) {
                     return Some(vec![own.refuse(Problem(format!(
                         "`{}` can't be updated inside a loop or a branch",
                         state.name()
                     )))]);
+                }
+                if *once && sole_orders.entry(state.clone()).or_insert(*order) != order {
+                    let name = state.name();
+                    let problem = format!("`{name}` can be updated only once in a program");
+                    return Some(vec![own.refuse(Problem(problem))]);
                 }
                 attached.push((*order, state.clone(), operands[1].value()));
                 Some(vec![operands[0]])

@@ -85,14 +85,14 @@ fn layer_norm<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 3]> {
 fn group_norm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let (x, groups) = (stashed(n)?, n.required("num_groups", Node::count)?);
     ensure!(x.rank() >= 2 && groups > 0, "it takes [batch, channels, ..], and at least one group");
-    let (members, plane) = (x.dim(1) / groups, Shape::from(&x.shape()[2..]).count());
     // Before opset 21, a group has one scale and one bias.
+    let members = x.dim(1) / groups;
     let each = if n.opset < 21 { 1.into() } else { members.clone() };
-    let [scale, bias] = [n.input(1)?, n.input(2)?]
-        .map(|var| var.cast(x.dtype()).reshape([groups.into(), each.clone(), 1.into()]));
-    let grouped = x.reshape([x.dim(0), groups.into(), members, plane]);
-    let [y, ..] = grouped.normalize([2, 3], scale, bias, epsilon(n)?);
-    Ok(y.reshape(x.shape()).cast(n.input(0)?.dtype()))
+    let [scale, bias] = [n.input(1)?, n.input(2)?].map(|var| {
+        let by_group = var.cast(x.dtype()).reshape([groups.into(), each.clone()]);
+        by_group.broadcast_to([groups.into(), members.clone()]).flatten(0)
+    });
+    Ok(x.group_norm(groups, scale, bias, epsilon(n)?).cast(n.input(0)?.dtype()))
 }
 
 /// The sums over neighbouring channels are a pooling, with the channels as a spatial axis.

@@ -2,7 +2,6 @@
 //! a scan does the rest.
 
 use seafan_graph::{Check, Dim, Shape, Var, ensure, refuse};
-use seafan_tensor::DType;
 
 use super::activation::{softsign, thresholded};
 use crate::import::Node;
@@ -143,11 +142,7 @@ fn recur<'g>(n: &Node<'_, 'g>, cell: Cell) -> Check<Vec<Var<'g>>> {
     let hidden = n.count("hidden_size")?.map_or(recurrence.dim(2), Dim::from);
     let (activations, clip) = (activations(n, defaults.repeat(reversals.len()))?, n.float("clip")?);
     let (width, state_shape) = (&hidden * gates, [x.dim(1), hidden.clone()]);
-    // Whether each example still runs at each step.
-    let running = n.optional(4)?.map(|lens| {
-        let lens = lens.cast(DType::I64).checked_below(x.dim(0) + 1, "sequence length");
-        g.arange(x.dim(0)).unsqueeze(1).less(lens).unsqueeze(2)
-    });
+    let running = n.optional(4)?.map(|lengths| lengths.running_steps(x.dim(0)));
 
     let mut results = vec![Vec::new(); 1 + states];
     for (index, &reversed) in reversals.iter().enumerate() {
@@ -179,18 +174,9 @@ fn recur<'g>(n: &Node<'_, 'g>, cell: Cell) -> Check<Vec<Var<'g>>> {
         };
         let first = (0..states).map(first).collect::<Check<Vec<_>>>()?;
 
-        let step = |states: &[Var<'g>], elements: &[Var<'g>]| {
-            let next = direction.step(states, elements[0]);
-            let Some(runs) = elements.get(1) else { return (next.clone(), vec![next[0]]) };
-            let held = next.iter().zip(states).map(|(&new, &old)| runs.select(new, old));
-            (held.collect(), vec![runs.select(next[0], 0)])
-        };
-        let sequences: Vec<_> = [inputs].into_iter().chain(running).collect();
-        let (last, stacked) = match reversed {
-            true => g.scan_reversed(&first, &sequences, step),
-            false => g.scan(&first, &sequences, step),
-        };
-        results.iter_mut().zip([stacked, last].concat()).for_each(|(all, own)| all.push(own));
+        let step = |states: &[Var<'g>], input| direction.step(states, input);
+        let (stacked, last) = inputs.recur(&first, running, reversed, step);
+        results.iter_mut().zip([vec![stacked], last].concat()).for_each(|(all, own)| all.push(own));
     }
     let steps = g.stack(1, &results[0]);
     let steps = if batch_first { steps.permute([2, 0, 1, 3]) } else { steps };

@@ -163,7 +163,8 @@ impl Kernel for Forward {
         let task = |task: usize, scratch: &mut [u8]| {
             let own = task * self.each..all.min((task + 1) * self.each);
             for number in own.start / strips..own.end.div_ceil(strips) {
-                let (head, mut finite) = (plan.head(reads, number), None);
+                let head = plan.head(reads, number);
+                let mut finite = plan.of.hides_finite.then_some(true);
                 let matrix =
                     |buffer: &Parts<'_, u8>, layout| Matrix::of(buffer.as_ptr(), layout, number);
                 let residual = residual.as_ref().zip(plan.of.residual.as_ref());

@@ -62,6 +62,8 @@ pub struct Attention {
     pub causal: bool,
     /// Whether weights that are NaN become 0.
     pub guarded: bool,
+    /// Whether hidden keys and values are known to be finite, so that nothing need read them.
+    pub hides_finite: bool,
     /// The result, `[.., queries, value width]`.
     pub result: Layout,
     /// `[.., queries, 2]`: each query's greatest score, and the reciprocal of its softmax's
