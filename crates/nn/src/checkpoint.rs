@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use seafan_graph::{Check, Result, State, Type, ensure, refuse};
+use seafan_graph::{Check, Problem, Result, State, Type, ensure, refuse};
 use seafan_tensor::Tensor;
 use seafan_tensor::files::{FileError, read_safetensors, write_safetensors};
 
+use crate::loading::Mismatch;
 use crate::weights::TRAINING;
-use crate::{Entry, Role, Weights};
+use crate::{Entry, LoadReport, Role, Weights};
 
 const VERSION: u64 = 1;
 const VERSION_KEY: &str = "seafan.checkpoint";
 const CHECKSUM_KEY: &str = "seafan.crc32";
 
-type Tensors = BTreeMap<String, Tensor>;
+pub(crate) type Tensors = BTreeMap<String, Tensor>;
 
 impl Weights {
     /// Writes a checkpoint: the whole store, whatever this handle's path, as it is at one moment
@@ -46,10 +47,7 @@ impl Weights {
         let mut store = self.lock();
         let checked = check_format(&tensors, &metadata)
             .and_then(|()| self.check_names(&store.entries, &tensors));
-        checked.map_err(|problem| FileError::Read {
-            path: path.as_ref().into(),
-            cause: io::Error::new(io::ErrorKind::InvalidData, problem.0),
-        })?;
+        checked.map_err(in_file(path.as_ref()))?;
 
         let (mut entries, mut values) = (BTreeMap::new(), Vec::new());
         for (name, entry) in store.entries.iter().filter(|(_, entry)| !self.is_unclaimed(entry)) {
@@ -79,32 +77,45 @@ impl Weights {
     }
 
     fn check_names(&self, entries: &BTreeMap<String, Entry>, tensors: &Tensors) -> Check<()> {
-        let (mut missing, mut misshapen) = (Vec::new(), Vec::new());
+        let mut report = LoadReport::default();
         for (name, entry) in entries.iter().filter(|(_, entry)| !self.is_unclaimed(entry)) {
             match (tensors.get(name).map(Type::of), entry.state.ty()) {
-                (None, _) if entry.initial.is_none() => missing.push(format!("`{name}`")),
-                (Some(saved), own) if saved != own => {
-                    misshapen.push(format!("`{name}` ({saved} in the file, {own} here)"))
+                (None, _) if entry.initial.is_none() => report.missing.push(name.clone()),
+                (Some(given), wanted) if given != wanted => {
+                    report.misshapen.push(Mismatch { name: name.clone(), given, wanted })
                 }
                 _ => {}
             }
         }
         let is_extra = |name: &&String| !name.starts_with(TRAINING) && !entries.contains_key(*name);
-        let extra = tensors.keys().filter(is_extra).map(|name| format!("`{name}`")).collect();
-        let lists = [("missing", missing), ("extra", extra), ("misshapen", misshapen)];
-        let report: String = lists
-            .iter()
-            .filter(|(_, names)| !names.is_empty())
-            .map(|(kind, names)| format!("\n  {kind}: {}", names.join(", ")))
-            .collect();
-        ensure!(report.is_empty(), "the checkpoint doesn't fit this model{report}");
+        report.extra = tensors.keys().filter(is_extra).cloned().collect();
+        let faults = report.faults();
+        ensure!(faults.is_empty(), "the checkpoint doesn't fit this model{faults}");
         Ok(())
     }
 }
 
+/// Makes a complaint the reason that `path` can't be read.
+pub(crate) fn in_file(path: &Path) -> impl FnOnce(Problem) -> FileError {
+    |problem| FileError::reading(path)(io::Error::new(io::ErrorKind::InvalidData, problem.0))
+}
+
+/// The tensors of any safetensors file, less the state of training if it is a checkpoint.
+pub(crate) fn read_model(path: &Path) -> Result<Tensors> {
+    let (mut tensors, metadata) = read_safetensors(path)?;
+    if metadata.contains_key(VERSION_KEY) {
+        check_format(&tensors, &metadata).map_err(in_file(path))?;
+        tensors.retain(|name, _| !name.starts_with(TRAINING));
+    }
+    Ok(tensors)
+}
+
 fn check_format(tensors: &Tensors, metadata: &BTreeMap<String, String>) -> Check<()> {
     let Some(version) = metadata.get(VERSION_KEY) else {
-        refuse!("it holds tensors, but is no checkpoint: its metadata has no `{VERSION_KEY}`")
+        refuse!(
+            "it holds tensors, but is no checkpoint: its metadata has no `{VERSION_KEY}`. \
+             `load_model` reads a model's tensors alone, as PyTorch saves them"
+        )
     };
     match version.parse() {
         Ok(VERSION) => {}

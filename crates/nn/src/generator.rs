@@ -6,6 +6,7 @@
 use std::f64::consts::{LN_2, SQRT_2};
 
 /// SplitMix64.
+#[derive(Clone)]
 pub(crate) struct Generator {
     state: u64,
     /// The polar method yields normal draws in pairs.

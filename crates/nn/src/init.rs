@@ -1,7 +1,9 @@
 //! Initial values.
 
-use seafan_graph::{Check, ensure};
-use seafan_tensor::{DType, Tensor};
+use std::sync::{Arc, OnceLock};
+
+use seafan_graph::{Check, Remote, Result, State, ensure};
+use seafan_tensor::{DType, Sizes, Tensor};
 
 use crate::generator::Generator;
 
@@ -59,13 +61,15 @@ impl Fans {
 }
 
 impl Init {
-    pub(crate) fn draw(
+    /// State whose values are drawn when they are first read, and so never if a file replaces them.
+    pub(crate) fn state(
         self,
+        name: &str,
         dtype: DType,
         shape: &[usize],
         fans: Fans,
-        mut generator: Generator,
-    ) -> Check<Tensor> {
+        generator: Generator,
+    ) -> Check<State> {
         let normal = |variance: f64| (0.0, variance.sqrt());
         let uniform = |variance: f64| (-(3.0 * variance).sqrt(), 2.0 * (3.0 * variance).sqrt());
         let (glorot, he) = (2.0 / (fans.inputs + fans.outputs), 2.0 / fans.inputs);
@@ -82,6 +86,29 @@ impl Init {
             shape.contains(&0) || offset.is_finite() && (0.0..f64::INFINITY).contains(&scale),
             "{self:?} needs finite numbers, and a spread that is not negative"
         );
-        Ok(Tensor::from_scalars(dtype, shape, |_| (offset + scale * unit(&mut generator)).into())?)
+        // Untouched zeros cost nothing, and show now whether the memory can be had.
+        Tensor::zeros(dtype, shape)?;
+        let (sizes, drawn) = (shape.into(), OnceLock::new());
+        let draw = Draw { dtype, sizes, offset, scale, unit, generator, drawn };
+        Ok(State::remote(name, dtype, shape, Arc::new(draw)))
+    }
+}
+
+/// A tensor of `offset + scale * unit(generator)`.
+struct Draw {
+    dtype: DType,
+    sizes: Sizes,
+    offset: f64,
+    scale: f64,
+    unit: fn(&mut Generator) -> f64,
+    generator: Generator,
+    drawn: OnceLock<Result<Tensor>>,
+}
+
+impl Remote for Draw {
+    fn fetch(&self) -> Result<Tensor> {
+        let mut generator = self.generator.clone();
+        let next = |_| (self.offset + self.scale * (self.unit)(&mut generator)).into();
+        self.drawn.get_or_init(|| Ok(Tensor::from_scalars(self.dtype, &self.sizes, next)?)).clone()
     }
 }

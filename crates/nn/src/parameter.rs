@@ -70,7 +70,7 @@ impl Weights {
         let name = self.name_of(name);
         let made = form.and_then(|(shape, fans)| {
             let generator = Generator::new(self.seed, name.as_bytes());
-            let state = State::new(&name, init.draw(self.dtype, &shape, fans, generator)?);
+            let state = init.state(&name, self.dtype, &shape, fans, generator)?;
             self.insert(Entry::new(&name, state.clone(), role)).map(|()| state)
         });
         match made {
@@ -79,9 +79,9 @@ impl Weights {
         }
     }
 
-    /// Takes back a parameter that its layer turns out not to want.
-    pub(crate) fn discard(&self, parameter: Option<Parameter>) {
-        if let Some(Parameter(Ok(state))) = parameter {
+    /// Takes back parameters that their layer turns out not to want.
+    pub(crate) fn discard(&self, parameters: impl IntoIterator<Item = Parameter>) {
+        for state in parameters.into_iter().filter_map(|parameter| parameter.0.ok()) {
             self.lock().entries.remove(state.name());
         }
     }

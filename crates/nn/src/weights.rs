@@ -96,8 +96,8 @@ impl Weights {
         Weights { dtype, ..self.clone() }
     }
 
-    /// A handle through which new linear, convolution and embedding layers draw their weights
-    /// by `init`. Biases and norms start as they always do.
+    /// A handle through which new layers draw their weights by `init`. Biases and norms start as
+    /// they always do.
     #[must_use]
     pub fn with_init(&self, init: Init) -> Weights {
         Weights { init: Some(init), ..self.clone() }
@@ -127,8 +127,13 @@ impl Weights {
 
     /// How many numbers the parameters under this path hold, frozen or not.
     pub fn parameter_count(&self) -> usize {
-        let parameters = self.entries().into_iter().filter(Entry::is_parameter);
-        parameters.map(|entry| entry.state.shape().iter().product::<usize>()).sum()
+        self.count(Role::Trainable) + self.count(Role::Frozen)
+    }
+
+    /// How many numbers the tensors of one role hold under this path.
+    pub(crate) fn count(&self, role: Role) -> usize {
+        let chosen = self.entries().into_iter().filter(|entry| entry.role == role);
+        chosen.map(|entry| entry.state.shape().iter().product::<usize>()).sum()
     }
 
     /// Freezes or thaws the parameters under this path, for updates that are built from now on.

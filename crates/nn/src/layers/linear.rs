@@ -2,7 +2,7 @@
 
 use seafan_graph::Var;
 
-use super::{Affine, Layer, affine_methods, filled_form};
+use super::{Affine, Layer, affine_methods, filled_form, project};
 use crate::Weights;
 
 /// `x · weightᵀ + bias`, along the last axis of `x`.
@@ -26,10 +26,6 @@ impl Linear {
 
 impl Layer for Linear {
     fn forward<'g>(&self, x: Var<'g>) -> Var<'g> {
-        let product = |weight: Var<'g>| {
-            x.shape()[x.axis(-1)?].unify(&weight.dim(1), "the last axis and the layer's inputs")?;
-            Ok(x.matmul(weight.t()))
-        };
-        self.affine.forward("linear", x, product, |bias, _| bias)
+        self.affine.forward("linear", x, |weight| Ok(project(x, weight)), |bias, _| bias)
     }
 }

@@ -1,8 +1,9 @@
 //! Normalization layers.
 
 use seafan_graph::{Check, Statistics, Var, ensure};
+use seafan_tensor::DType;
 
-use super::{Layer, filled_form, use_layer};
+use super::{Layer, filled_form, shaped, use_layer};
 use crate::{Init, Parameter, Role, Weights};
 
 /// What the norms share: a scale that starts at one, a bias that starts at zero, and an epsilon.
@@ -17,6 +18,12 @@ struct Norm {
 #[track_caller]
 fn constant(place: &Weights, name: &str, shape: &[usize], value: f64, role: Role) -> Parameter {
     place.create("norm", name, filled_form(shape), Init::Constant(value), role)
+}
+
+fn check_epsilon(epsilon: f64) -> Check<()> {
+    let valid = (0.0..f64::INFINITY).contains(&epsilon);
+    ensure!(valid, "epsilon must be finite and at least 0, not {epsilon}");
+    Ok(())
 }
 
 impl Norm {
@@ -37,11 +44,7 @@ impl Norm {
     ) -> Var<'g> {
         let (scale, bias) = (self.weight.var(x.graph()), self.bias.var(x.graph()));
         use_layer(&self.place, operation, &[x, scale, bias], || {
-            let epsilon = self.epsilon;
-            ensure!(
-                (0.0..f64::INFINITY).contains(&epsilon),
-                "epsilon must be finite and at least 0, not {epsilon}"
-            );
+            check_epsilon(self.epsilon)?;
             build(scale, bias)
         })
     }
@@ -74,6 +77,79 @@ impl LayerNorm {
 impl Layer for LayerNorm {
     fn forward<'g>(&self, x: Var<'g>) -> Var<'g> {
         self.0.forward("layer_norm", x, |scale, bias| Ok(x.layer_norm(scale, bias, self.0.epsilon)))
+    }
+}
+
+/// Divides each example by the root of its mean square over the last axes, then scales by `weight`.
+#[derive(Debug)]
+pub struct RmsNorm {
+    place: Weights,
+    weight: Parameter,
+    epsilon: f64,
+}
+
+impl RmsNorm {
+    /// A norm over the last axis, whose size is `width`.
+    #[track_caller]
+    pub fn new(weights: &Weights, width: usize) -> RmsNorm {
+        RmsNorm::over(weights, [width])
+    }
+
+    /// A norm over several last axes, which have this shape.
+    #[track_caller]
+    pub fn over(weights: &Weights, shape: impl AsRef<[usize]>) -> RmsNorm {
+        let weight = constant(weights, "weight", shape.as_ref(), 1.0, Role::Trainable);
+        let epsilon = if weights.dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        RmsNorm { place: weights.clone(), weight, epsilon }
+    }
+
+    /// What is added to the mean square. The default is PyTorch's: `f32::EPSILON`, or
+    /// `f64::EPSILON` for a layer of that type.
+    #[must_use]
+    pub fn epsilon(self, epsilon: f64) -> RmsNorm {
+        RmsNorm { epsilon, ..self }
+    }
+}
+
+impl Layer for RmsNorm {
+    fn forward<'g>(&self, x: Var<'g>) -> Var<'g> {
+        let scale = self.weight.var(x.graph());
+        use_layer(&self.place, "rms_norm", &[x, scale], || {
+            check_epsilon(self.epsilon)?;
+            let first = x.rank().saturating_sub(scale.rank());
+            let x = shaped(x, [&x.shape()[..first], &scale.shape()].concat().into(), "the input")?;
+            Ok(x.rms_norm((first..x.rank()).collect::<Vec<_>>(), scale, self.epsilon))
+        })
+    }
+}
+
+/// Normalizes each example of `[batch, channels, ..]` over each group of adjacent channels, then
+/// scales each channel by `weight` and shifts it by `bias`.
+#[derive(Debug)]
+pub struct GroupNorm {
+    norm: Norm,
+    groups: usize,
+}
+
+impl GroupNorm {
+    /// A norm whose channels split evenly into so many groups.
+    #[track_caller]
+    pub fn new(weights: &Weights, groups: usize, channels: usize) -> GroupNorm {
+        GroupNorm { norm: Norm::new(weights, &[channels]), groups }
+    }
+
+    /// What is added to the variance: 1e-5 by default.
+    #[must_use]
+    pub fn epsilon(self, epsilon: f64) -> GroupNorm {
+        GroupNorm { norm: Norm { epsilon, ..self.norm }, ..self }
+    }
+}
+
+impl Layer for GroupNorm {
+    fn forward<'g>(&self, x: Var<'g>) -> Var<'g> {
+        self.norm.forward("group_norm", x, |scale, bias| {
+            Ok(x.group_norm(self.groups, scale, bias, self.norm.epsilon))
+        })
     }
 }
 

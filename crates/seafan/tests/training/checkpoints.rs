@@ -1,3 +1,5 @@
+mod models;
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -153,6 +155,6 @@ fn bad_files_get_clear_messages() -> Result<()> {
         assert_fails(weights.load(&path), &[problem]);
     }
     seafan::tensor::files::save(&path, &tensors)?;
-    assert_fails(weights.load(&path), &["no checkpoint"]);
+    assert_fails(weights.load(&path), &["no checkpoint", "`load_model`"]);
     Ok(())
 }

@@ -1,3 +1,10 @@
+mod attention;
+mod cache;
+mod norms;
+mod pytorch;
+mod recurrent;
+mod sequential;
+
 use seafan::nn::Role;
 use seafan::prelude::*;
 
@@ -26,10 +33,8 @@ fn every_layer<'g>(g: &'g Graph, weights: &Weights) -> Result<Var<'g>> {
 fn names_and_shapes_are_those_of_pytorch() -> Result<()> {
     let weights = Weights::seeded(0);
     every_layer(&Graph::new(), &weights)?;
-    let model = weights.entries().into_iter().filter(|entry| entry.role != Role::Training);
-    let listing: Vec<_> = model.map(|own| format!("{}{:?}", own.name, own.state.shape())).collect();
     assert_eq!(
-        listing.join(" "),
+        pytorch::listing(&weights),
         "batch.bias[6] batch.running_mean[6] batch.running_var[6] batch.weight[6] conv.bias[6] \
          conv.weight[6, 2, 3] embed.weight[7, 4] head.bias[5] head.weight[5, 6] norm.bias[6] \
          norm.weight[6] up.weight[6, 2, 3]"
