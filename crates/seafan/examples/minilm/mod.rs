@@ -1,13 +1,14 @@
 //! The pretrained sentence encoder all-MiniLM-L6-v2, with its tokenizer.
 
+#[path = "../hub/mod.rs"]
+mod hub;
+
 use std::path::PathBuf;
 
-use hf_hub::HFClientSync;
+pub use hub::Outcome;
 use seafan::onnx::Model;
 use seafan::prelude::*;
 use tokenizers::{EncodeOptions, PaddingParams, Tokenizer};
-
-pub type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 pub struct Encoder {
     pub model: Model,
@@ -15,18 +16,9 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// Reads a folder that is laid out as the model's repository is. Without one, it fetches the
-    /// model from Hugging Face, into the cache that other tools share.
+    /// Reads the model from a folder, or else from Hugging Face.
     pub fn load(folder: Option<PathBuf>) -> Outcome<Encoder> {
-        let file = |name: &str| -> Outcome<PathBuf> {
-            match &folder {
-                Some(folder) => Ok(folder.join(name)),
-                None => {
-                    let repository = HFClientSync::new()?.model("Xenova", "all-MiniLM-L6-v2");
-                    Ok(repository.download_file().filename(name).send()?)
-                }
-            }
-        };
+        let file = |name| hub::file(folder.as_deref(), ["Xenova", "all-MiniLM-L6-v2"], name);
         let model = Model::load(file("onnx/model.onnx")?)?;
         Ok(Encoder { model, tokenizer: tokenizers::from_file(file("tokenizer.json")?)? })
     }
