@@ -150,7 +150,10 @@ impl Kernel for Forward {
     }
 
     fn scratch_bytes(&self, threads: usize) -> usize {
-        threads * room(&self.scratch(self.plan.strip))
+        let plan = &self.plan;
+        let shapes =
+            if plan.is_single() { plan.single_scratch() } else { self.scratch(plan.strip) };
+        threads * room(&shapes)
     }
 
     fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
@@ -170,6 +173,13 @@ impl Kernel for Forward {
                 let residual = residual.as_ref().zip(plan.of.residual.as_ref());
                 let results =
                     (matrix(&result, &plan.of.result), residual.map(|(a, b)| matrix(a, b)));
+                if plan.is_single() {
+                    // SAFETY: the buffers are checked, and each head belongs to one task.
+                    vectorize!(plan.level, simd => unsafe {
+                        plan.attend_singly(simd, &head, results, scratch)
+                    });
+                    continue;
+                }
                 let first = number * strips;
                 let own = own.start.saturating_sub(first)..strips.min(own.end - first);
                 let next = (number + 1).min(plan.heads - 1);

@@ -56,6 +56,21 @@ impl Masks {
         if seen.len() == self.keys || finite() { seen } else { 0..self.keys }
     }
 
+    /// Masks the first query's score for a key that it [needs](Masks::needed).
+    ///
+    /// # Safety
+    ///
+    /// The mask must be readable.
+    #[inline(always)]
+    pub unsafe fn apply_to_first(&self, key: usize, score: f32) -> f32 {
+        // SAFETY: the mask has a row for each key.
+        match (self.given.map(|mask| unsafe { *mask.at(key, 0) }), self.fill) {
+            (Some(HIDDEN), Some(fill)) => fill,
+            (Some(added), None) => score + added,
+            _ => score,
+        }
+    }
+
     /// Masks a block of scores, or with `GRADIENT` takes their gradient back through the masks.
     ///
     /// # Safety

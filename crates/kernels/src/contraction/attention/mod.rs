@@ -8,6 +8,7 @@
 //! - `matrix` copies the blocks, and `multiplier` multiplies them;
 //! - `mask` applies the masks, and finds the keys that a strip doesn't see;
 //! - `forward` keeps a running maximum and sum, and rescales what it has when the maximum rises;
+//! - `single` takes a lone query, with no tiles;
 //! - `backward` makes each block's weights again from the final maximum and sum.
 
 mod backward;
@@ -15,6 +16,7 @@ mod forward;
 mod mask;
 mod matrix;
 mod multiplier;
+mod single;
 
 use std::ops::Range;
 

@@ -136,3 +136,27 @@ fn misuse_is_an_error() {
     assert_fails(attend(&empty, x).check(), &["[.., capacity, width]", "cache.rs"]);
     assert_fails(empty.reset(), &["in `block`"]);
 }
+
+#[test]
+fn a_single_query_agrees_with_the_interpreter_on_ragged_sizes() -> Result<()> {
+    let sizes = [(1, 1, 1, 0), (7, 3, 20, 2), (50, 37, 64, 33), (130, 64, 17, 200), (9, 4, 4, -1)];
+    for (keys, width, value_width, last) in sizes {
+        let g = Graph::new();
+        let [q, k, v] = [[3, 1, width], [3, keys, width], [3, keys, value_width]]
+            .map(|shape| g.input(&format!("x{}", g.node_count()), F32, shape));
+        let inputs = [q, k, v].map(|x| noise(F32, x.shape().sizes().unwrap(), x.value().node()));
+        let (plain, added) =
+            (Attention::new().up_to(g.full(I32, [1], last)), g.constant(noise(F32, [keys], 9)));
+        let holes = (g.arange(keys) % 3).not_equal(1);
+        for options in [plain, plain.mask(added), plain.mask(holes), plain.causal()] {
+            let y = q.attention(k, v, options);
+            let [compiled, expected] =
+                [&Cpu::default() as &dyn Device, &Interpreter].map(|device| {
+                    let mut program = g.compile([q, k, v], [y.is_nan().select(9, y)]).on(device)?;
+                    program.run([&inputs[0], &inputs[1], &inputs[2]]).map(|[y]| y.to_vec())
+                });
+            assert_near(&compiled?, &expected?, 1e-5);
+        }
+    }
+    Ok(())
+}
