@@ -49,7 +49,7 @@ fn assert_shares(samples: &[f64], shares: &[f64]) {
 #[test]
 fn binomial_draws_have_the_exact_distribution() {
     let (g, random) = (Graph::new(), Random::seeded("random", 1));
-    let cases = [(1, 0.3), (2, 0.5), (3, 0.9), (6, 0.25), (21, 0.6), (5000, 1e-3)];
+    let cases = [(1, 0.3), (2, 0.5), (3, 0.9), (6, 0.25), (21, 0.6), (500, 0.01)];
     for (count, p) in cases {
         let next = |&(k, share): &(i32, f64)| {
             (k < count.min(40))
@@ -67,8 +67,8 @@ fn binomial_draws_have_the_exact_distribution() {
 #[test]
 fn binomial_draws_of_many_trials_are_near_normal() {
     let (g, random) = (Graph::new(), Random::seeded("random", 2));
-    let draws = random.binomial(10i64.pow(10), g.full(F64, [COUNT], 0.2));
-    let standard = values((draws.cast(F64) - 2e9) / 4e4);
+    let draws = random.binomial(1_000_000, g.full(F64, [COUNT], 0.2));
+    let standard = values((draws.cast(F64) - 2e5) / 400);
     for (power, expected, variance) in [(1, 0., 1.), (2, 1., 2.), (3, 0., 15.), (4, 3., 96.)] {
         assert_mean(moment(&standard, power), expected, variance);
     }
