@@ -27,4 +27,10 @@ pub enum TensorError {
     Bool,
     #[error("bad quantization: {0}")]
     Quantization(String),
+    #[error("the tensor has rank {actual}, not {wanted}")]
+    Rank { actual: usize, wanted: usize },
+    #[error("the array's elements don't lie {0}, so it can't be borrowed")]
+    Array(&'static str),
+    #[error("cannot add `{name}` to the table: {problem}")]
+    Column { name: String, problem: String },
 }

@@ -1,6 +1,8 @@
-//! Values: element types, host tensors, borrowed views and tensor files.
+//! Values: element types, host tensors, borrowed views, tensor files and tables.
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod element;
 mod error;
 pub mod files;
@@ -8,6 +10,8 @@ mod layout;
 mod print;
 mod quantization;
 mod storage;
+#[cfg(feature = "csv")]
+mod table;
 mod tensor;
 mod view;
 
@@ -16,5 +20,7 @@ pub use error::TensorError;
 pub use half::{bf16, f16};
 pub use layout::{Layout, Sizes, Strides, element_count};
 pub use quantization::Quantization;
+#[cfg(feature = "csv")]
+pub use table::{Classes, Decimal, Table, TableOptions};
 pub use tensor::Tensor;
 pub use view::{TensorView, TensorViewMut};

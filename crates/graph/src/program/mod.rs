@@ -1,5 +1,6 @@
 //! Compiled programs, and how they are called.
 
+mod argument;
 mod builder;
 mod stages;
 
@@ -9,29 +10,12 @@ use rustc_hash::FxHashMap;
 use seafan_tensor::{Sizes, Tensor, TensorView, TensorViewMut};
 use smallvec::SmallVec;
 
+pub use argument::AsView;
 pub use builder::{ProgramBuilder, Updates};
 use stages::Stage;
 
 use crate::primitives::Input;
 use crate::{Bindings, Compiler, Device, Error, Function, LockedStates, Report, Result, Type};
-
-/// A tensor or a view, as [`Program::run`] takes it.
-pub trait AsView {
-    /// Borrows the elements.
-    fn as_view(&self) -> TensorView<'_>;
-}
-
-impl AsView for Tensor {
-    fn as_view(&self) -> TensorView<'_> {
-        self.view()
-    }
-}
-
-impl AsView for TensorView<'_> {
-    fn as_view(&self) -> TensorView<'_> {
-        self.clone()
-    }
-}
 
 /// Views of a step's inputs or outputs. Up to this many need no allocation.
 type Few<T> = SmallVec<[T; 8]>;
@@ -113,7 +97,9 @@ impl Program {
         inputs: [&dyn AsView; I],
     ) -> Result<[Tensor; O]> {
         self.expect_outputs(O)?;
-        self.step(&inputs.map(AsView::as_view), &mut [])?;
+        let mut spares = [const { None }; I];
+        let views = inputs.iter().zip(&mut spares).map(|(input, spare)| input.as_view(spare));
+        self.step(&views.collect::<Result<Few<_>>>()?, &mut [])?;
         Ok(std::array::from_fn(|index| self.outputs[index].clone()))
     }
 

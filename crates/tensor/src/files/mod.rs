@@ -6,6 +6,7 @@
 //! | `*.npz` | Named tensors | Needs the feature `npy`. Has no `bf16` |
 //! | `*.npy` | One tensor | Needs the feature `npy`. Has no `bf16` |
 //! | `*.idx`, `*-idx3-ubyte` and the like, with or without `.gz` | One tensor | Read only |
+//! | `*.csv` | Tensors with equally many rows | Needs the feature `csv`. Read it as a `Table` |
 //!
 //! A size in a file is checked against the file's length before anything is allocated for it, and
 //! elements are read straight into their tensor. A written file appears whole or not at all.
@@ -42,6 +43,8 @@ enum Format {
     #[cfg(feature = "npy")]
     Npy,
     Idx,
+    #[cfg(feature = "csv")]
+    Csv,
 }
 
 impl Format {
@@ -55,6 +58,11 @@ impl Format {
             Some("npy") => Ok(Format::Npy),
             #[cfg(not(feature = "npy"))]
             Some("npz" | "npy") => Err(invalid("NumPy's files need the Cargo feature `npy`")),
+            #[cfg(feature = "csv")]
+            Some("csv") => Ok(Format::Csv),
+            Some("xlsx" | "xls" | "ods") => {
+                Err(invalid("this is a workbook. A table should be saved as \"CSV UTF-8\""))
+            }
             _ if idx::is_idx_name(&name) => Ok(Format::Idx),
             _ => Err(invalid("a tensor file's name should end in .safetensors, .npz or .npy")),
         }
@@ -71,6 +79,10 @@ pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>, FileErro
         #[cfg(feature = "npy")]
         Format::Npy => Ok(named_by_stem(path, source::read_file(path, npy::read)?)),
         Format::Idx => Ok(named_by_stem(path, read_idx(path)?)),
+        #[cfg(feature = "csv")]
+        Format::Csv => Err(FileError::reading(path)(invalid(
+            "a table doesn't say what its element types are: read it with `Table::load`",
+        ))),
     }
 }
 
@@ -84,6 +96,13 @@ pub fn save(path: impl AsRef<Path>, tensors: &BTreeMap<String, Tensor>) -> Resul
         #[cfg(feature = "npy")]
         Format::Npy => write_atomically(path, |file| npy::write(file, only(tensors)?)),
         Format::Idx => Err(FileError::writing(path)(invalid("IDX files can only be read"))),
+        #[cfg(feature = "csv")]
+        Format::Csv => {
+            let mut table = crate::Table::new();
+            let filled = tensors.iter().try_for_each(|(name, own)| table.push_tensor(name, own));
+            filled.map_err(|error| FileError::writing(path)(invalid(error)))?;
+            table.save(path)
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The crate's tests, in one binary so that they link once.
 
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod atomic;
 mod casts;
 mod damage;
@@ -9,4 +11,6 @@ mod layout;
 mod numpy;
 mod printing;
 mod support;
+#[cfg(feature = "csv")]
+mod tables;
 mod tensors;

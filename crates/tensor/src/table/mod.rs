@@ -1,0 +1,188 @@
+//! Tables in CSV files, as programs, spreadsheets and people write them.
+//!
+//! Cells stay text until a caller asks for a column as numbers or as classes, so a column that
+//! nobody reads may hold anything.
+
+mod cell;
+mod classes;
+mod header;
+mod numbers;
+mod read;
+mod records;
+mod totals;
+mod write;
+
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+
+pub use cell::Decimal;
+pub use classes::Classes;
+pub use read::TableOptions;
+
+use crate::files::FileError;
+
+/// Named columns of equal length, as in a CSV file. `docs/data.md` has the rules of reading one.
+///
+/// An error about a cell names its file, line, column and value.
+///
+/// ```
+/// # use seafan_tensor::{DType, Table, Tensor};
+/// let table = Table::parse("width;height;kind\n1,5;2;oak\n3;4,25;elm\n")?;
+/// let sizes = table.tensor(DType::F32, ["width", "height"])?;
+/// assert_eq!(sizes, Tensor::new([2, 2], [1.5f32, 2.0, 3.0, 4.25])?);
+/// assert_eq!(table.classes("kind")?.names, ["elm", "oak"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Table {
+    /// What errors call it.
+    path: PathBuf,
+    columns: Vec<Column>,
+    /// The line on which each row starts.
+    lines: Vec<usize>,
+    has_header: bool,
+    separator: u8,
+    /// The decimal mark, if the caller stated it.
+    decimal: Option<Decimal>,
+    notes: Vec<String>,
+}
+
+/// The cells of one column, end to end.
+#[derive(Clone, Debug, Default)]
+struct Column {
+    name: String,
+    text: String,
+    ends: Vec<usize>,
+}
+
+impl Column {
+    fn named(name: impl Into<String>) -> Column {
+        Column { name: name.into(), ..Column::default() }
+    }
+
+    fn push(&mut self, cell: &str) {
+        self.text.push_str(cell);
+        self.ends.push(self.text.len());
+    }
+
+    fn pop(&mut self) {
+        self.ends.pop();
+        self.text.truncate(self.ends.last().copied().unwrap_or(0));
+    }
+
+    fn cell(&self, row: usize) -> &str {
+        &self.text[row.checked_sub(1).map_or(0, |above| self.ends[above])..self.ends[row]]
+    }
+
+    fn cells(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        (0..self.ends.len()).map(|row| self.cell(row))
+    }
+}
+
+impl Default for Table {
+    fn default() -> Table {
+        Table {
+            path: "the table".into(),
+            columns: Vec::new(),
+            lines: Vec::new(),
+            has_header: true,
+            separator: b',',
+            decimal: None,
+            notes: Vec::new(),
+        }
+    }
+}
+
+impl Table {
+    /// The number of rows of data.
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Whether there is no row of data.
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// The columns' names, in order. Without a header they are `1`, `2` and so on.
+    pub fn names(&self) -> Vec<&str> {
+        self.columns.iter().map(|column| &*column.name).collect()
+    }
+
+    /// Whether the names come from the file.
+    pub fn has_header(&self) -> bool {
+        self.has_header
+    }
+
+    /// A sentence for each thing in the file that was left out: a title, an index, a totals row.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The table's own spelling of a column's name. Case, spaces, `_` and `-` matter only where
+    /// they tell two columns apart.
+    pub fn name(&self, wanted: &str) -> Result<&str, FileError> {
+        Ok(&self.find(wanted)?.name)
+    }
+
+    /// A column's cells, as text.
+    pub fn text(&self, column: &str) -> Result<Vec<&str>, FileError> {
+        Ok(self.find(column)?.cells().collect())
+    }
+
+    /// Whether a column has no numbers, or fewer numbers than other text. Missing values count as
+    /// neither.
+    pub fn is_text(&self, column: &str) -> Result<bool, FileError> {
+        let present = self.find(column)?.cells().filter(|cell| !cell::is_missing(cell));
+        let numbers = present.clone().filter(|cell| cell::is_number(cell)).count();
+        Ok(numbers == 0 || 2 * numbers < present.count())
+    }
+
+    /// An error for a check of the caller's own, in the form of the table's. `cause` follows the
+    /// cell's value, as in "is negative". Panics if there is no such row.
+    pub fn cell_error(&self, row: usize, column: &str, cause: impl Display) -> FileError {
+        self.find(column).map_or_else(|error| error, |column| self.error_at(row, column, cause))
+    }
+
+    fn find(&self, wanted: &str) -> Result<&Column, FileError> {
+        if let Some(exact) = self.columns.iter().find(|column| column.name == wanted) {
+            return Ok(exact);
+        }
+        let loose = |name: &str| name.replace([' ', '\u{a0}', '_', '-'], "").to_lowercase();
+        let key = loose(wanted);
+        let mut alike = self.columns.iter().filter(|column| loose(&column.name) == key);
+        match (alike.next(), alike.next()) {
+            (Some(only), None) => Ok(only),
+            _ => Err(self.error(format!("there is no column `{wanted}`. {}", self.summary()))),
+        }
+    }
+
+    /// A sentence that lists the columns, for messages.
+    pub fn summary(&self) -> String {
+        let names = Table::list(&self.names());
+        match self.has_header {
+            true => format!("The columns are {names}"),
+            false => format!("There is no header, so the columns are {names}"),
+        }
+    }
+
+    /// Names in backticks, for messages. A long list shows only its ends.
+    pub fn list(names: &[impl AsRef<str>]) -> String {
+        const END: usize = 6;
+        let mut shown: Vec<_> = names.iter().map(|name| format!("`{}`", name.as_ref())).collect();
+        if let hidden @ 4.. = names.len().saturating_sub(2 * END) {
+            shown.splice(END..END + hidden, [format!("{hidden} more")]);
+        }
+        shown.join(", ")
+    }
+
+    fn error(&self, problem: String) -> FileError {
+        FileError::reading(&self.path)(io::Error::new(io::ErrorKind::InvalidData, problem))
+    }
+
+    fn error_at(&self, row: usize, column: &Column, cause: impl Display) -> FileError {
+        let (line, name, value) = (self.lines[row], &column.name, cell::shown(column.cell(row)));
+        self.error(format!("line {line}, column `{name}`: {value} {cause}"))
+    }
+}
