@@ -11,14 +11,13 @@ use seafan::tensor::files;
 use serde_json::json;
 
 use crate::device::DeviceOptions;
-use crate::inputs::Tensors;
+use crate::inputs::{TARGET, Tensors};
 use crate::model::Model;
 use crate::profile::Profile;
 use crate::sample::{self, Sample};
 use crate::train::LossKind;
 use crate::{output, run, terminal};
 
-const TARGET: &str = "target";
 const LEARNING_RATE: f64 = 1e-3;
 /// The training steps whose losses are reported.
 const FIRST_STEPS: usize = 5;
@@ -61,7 +60,7 @@ impl Bench {
         let start = Instant::now();
         let model = self.sample.source.open()?;
         let loading = start.elapsed();
-        let mut inputs = self.sample.inputs(&model)?;
+        let mut inputs = self.sample.inputs(&model, self.train)?;
         if let Some(path) = &self.output {
             output::protect(path, &model, self.sample.source.paths())?;
         }

@@ -5,6 +5,7 @@ use clap::Args;
 use seafan::graph::Node;
 use seafan::graph::quantized::{Dequantize, Quantize, Quantized};
 use seafan::prelude::{Device, Graph};
+use seafan::tensor::files;
 
 use crate::inputs::Tensors;
 use crate::model::Model;
@@ -19,7 +20,8 @@ pub struct Grad {
 
 impl Grad {
     pub fn execute(self) -> Result<()> {
-        self.job.execute(gradients)
+        let (model, inputs, device) = self.job.open()?;
+        Ok(files::save(&self.job.output, &gradients(&model, &inputs.tensors, &*device)?)?)
     }
 }
 

@@ -1,15 +1,20 @@
 //! The options that name a model and the files of its inputs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use seafan::Tensor;
 use seafan::graph::quantized::Rounding;
 use seafan::tensor::files;
 
 use crate::model::Model;
+use crate::table::{Need, TableOptions, TableReader, Wanted, is_table};
+use crate::train::LossKind;
+
+/// The name of what a loss holds the first output against.
+pub const TARGET: &str = "target";
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
@@ -18,7 +23,7 @@ pub type Tensors = BTreeMap<String, Tensor>;
 pub struct ModelAndInputs {
     /// An ONNX or TFLite file
     pub model: PathBuf,
-    /// A .npz, .safetensors or .npy file of inputs. May be repeated
+    /// A .npz, .safetensors or .npy file of inputs, or a .csv table of them. May be repeated
     ///
     /// Tensors keep the names that they have in the file. NAME=FILE gives the only tensor of a
     /// file to the input NAME. A lone .npy file goes to a model's only input.
@@ -27,6 +32,8 @@ pub struct ModelAndInputs {
     /// Whose 8-bit results a TFLite file gives, bit for bit [default: litert]
     #[arg(long, value_name = "RUNTIME", value_enum)]
     rounding: Option<Runtime>,
+    #[command(flatten)]
+    pub tables: TableOptions,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -46,10 +53,9 @@ impl ModelAndInputs {
         Model::load_with(&self.model, rounding)
     }
 
-    pub fn load(&self) -> Result<(Model, Tensors)> {
-        let model = self.open()?;
-        let inputs = read(&self.inputs, &model)?;
-        Ok((model, inputs))
+    /// With a loss, a table gives its target too.
+    pub fn read(&self, model: &Model, loss: Option<LossKind>) -> Result<Inputs> {
+        Reader::new(model, &self.tables, loss, &self.inputs)?.read(&self.inputs)
     }
 
     /// The files that the command line names for reading.
@@ -77,24 +83,89 @@ impl InputFile {
     }
 }
 
-/// Every tensor of the files, by name.
-pub fn read(files: &[InputFile], model: &Model) -> Result<Tensors> {
-    let only_input = match (files, model.inputs()) {
-        ([file], [port]) if has_extension(&file.path, "npy") => Some(&port.name),
-        _ => None,
-    };
-    let mut all = Tensors::new();
-    for InputFile { name, path } in files {
-        let tensors = match name.as_ref().or(only_input) {
-            Some(name) => Tensors::from([(name.clone(), Tensor::load(path)?)]),
-            None => files::load(path)?,
+/// What some files hold.
+#[derive(Default)]
+pub struct Inputs {
+    pub tensors: Tensors,
+    /// The names of those that came from tables, and so have a row for each example.
+    pub from_tables: BTreeSet<String>,
+}
+
+/// Reads the files of one command, for one model.
+pub struct Reader<'a> {
+    model: &'a Model,
+    pub tables: TableReader<'a>,
+}
+
+impl<'a> Reader<'a> {
+    /// `files` are all that it will read. Options that none of them could obey are an error.
+    pub fn new<'f>(
+        model: &'a Model,
+        options: &'a TableOptions,
+        loss: Option<LossKind>,
+        files: impl IntoIterator<Item = &'f InputFile>,
+    ) -> Result<Self> {
+        let has_table = files.into_iter().any(|file| is_table(&file.path));
+        ensure!(has_table || !options.need_a_table(), "the options for tables need a .csv file");
+        ensure!(
+            options.classes.is_empty()
+                || loss.is_none_or(|loss| has_table && matches!(loss, LossKind::CrossEntropy)),
+            "--classes is for cross-entropy, on a .csv file"
+        );
+        Ok(Reader { model, tables: TableReader::new(model, options, loss) })
+    }
+
+    /// Every tensor of the files, by name. Tables come last, and give what the others don't.
+    pub fn read(&mut self, files: &[InputFile]) -> Result<Inputs> {
+        let only_input = match (files, self.model.inputs()) {
+            ([file], [port]) if has_extension(&file.path, "npy") => Some(&port.name),
+            _ => None,
         };
-        for (name, tensor) in tensors {
-            let name = model.input_name(&name);
-            ensure!(all.insert(name.into(), tensor).is_none(), "input `{name}` is given twice");
+        let mut files: Vec<_> = files.iter().collect();
+        files.sort_by_key(|file| (is_table(&file.path), file.name.is_none()));
+        let mut all = Inputs::default();
+        for (InputFile { name, path }, left) in files.iter().zip((0..files.len()).rev()) {
+            let tensors = match name.as_ref().or(only_input) {
+                _ if is_table(path) => {
+                    let wanted = self.wanted(name.as_deref(), &all.tensors, left == 0)?;
+                    let tensors = self.tables.read(path, &wanted)?;
+                    ensure!(!tensors.is_empty(), "{} gives the model nothing", path.display());
+                    all.from_tables.extend(tensors.keys().cloned());
+                    tensors
+                }
+                Some(name) => Tensors::from([(name.clone(), Tensor::load(path)?)]),
+                None => files::load(path)?,
+            };
+            for (name, tensor) in tensors {
+                let name = self.model.input_name(&name);
+                let is_new = all.tensors.insert(name.into(), tensor).is_none();
+                ensure!(is_new, "input `{name}` is given twice");
+            }
+        }
+        let rows: BTreeSet<_> =
+            all.from_tables.iter().map(|own| all.tensors[own].shape()[0]).collect();
+        ensure!(rows.len() < 2, "the tables need equally many rows, but they have {rows:?}");
+        Ok(all)
+    }
+
+    /// What a table should give: the tensor that the user named it, or all that is still missing.
+    fn wanted(&self, name: Option<&str>, given: &Tensors, is_last: bool) -> Result<Wanted<'a>> {
+        let mut ports = self.model.inputs().iter();
+        let Some(name) = name.map(|name| self.model.input_name(name)) else {
+            let inputs = ports.filter(|port| !given.contains_key(&port.name)).collect();
+            let target = if given.contains_key(TARGET) { Need::No } else { Need::ByName };
+            return Ok(Wanted { inputs, target, is_last });
+        };
+        match ports.find(|port| port.name == name) {
+            None if name == TARGET => {
+                Ok(Wanted { inputs: Vec::new(), target: Need::Whole, is_last })
+            }
+            port => {
+                let port = port.with_context(|| format!("there is no input `{name}`"))?;
+                Ok(Wanted { inputs: vec![port], target: Need::No, is_last: true })
+            }
         }
     }
-    Ok(all)
 }
 
 pub fn has_extension(path: &Path, wanted: &str) -> bool {

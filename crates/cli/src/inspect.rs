@@ -29,7 +29,7 @@ pub struct Inspect {
     #[arg(long)]
     tape: bool,
     /// Print only the file's graph, for Graphviz: `| dot -Tsvg > model.svg`
-    #[arg(long, conflicts_with_all = ["weights", "tape", "json", "inputs", "size"])]
+    #[arg(long, conflicts_with_all = ["weights", "tape", "json", "inputs", "size", "TableOptions"])]
     dot: bool,
     /// Print JSON
     #[arg(long)]
@@ -69,7 +69,7 @@ impl Inspect {
     }
 
     fn plan(&self, model: &Model) -> Result<Plan> {
-        let inputs = self.sample.inputs(model)?;
+        let inputs = self.sample.inputs(model, None)?;
         let mut program = run::compile(model, &inputs, &*self.device.open()?)?;
         if program.has_sizes_from_data() {
             program.run_named(&inputs)?;

@@ -1,7 +1,8 @@
 //! The `seafan` command. Each subcommand is one file, and the options that they share are in
-//! `device`, `inputs`, `model` and `output`.
+//! `device`, `inputs`, `model`, `output` and `table`.
 #![forbid(unsafe_code)]
 
+mod batches;
 mod bench;
 mod check;
 mod convert;
@@ -17,6 +18,7 @@ mod profile;
 mod quantize;
 mod run;
 mod sample;
+mod table;
 mod terminal;
 mod train;
 
@@ -32,8 +34,9 @@ use clap::Parser;
 
 /// Runs, differentiates, times and trains ONNX and TFLite models.
 ///
-/// Tensors travel in .npz, .safetensors or .npy files, under the model's own names. The exit
-/// status is 0 for success, 1 for an error and 2 for wrong usage.
+/// Tensors travel in .npz, .safetensors or .npy files, under the model's own names, or as the
+/// columns of a .csv table. The exit status is 0 for success, 1 for an error and 2 for wrong
+/// usage.
 #[derive(Parser)]
 #[command(name = "seafan", version)]
 enum Command {

@@ -1,17 +1,24 @@
 //! Where results are written.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use crate::inputs::has_extension;
 use crate::model::Model;
+use crate::terminal;
+
+/// Prints lines on standard error. The work goes on if nobody reads them.
+pub fn say(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", terminal::printable_lines(text));
+}
 
 /// Parses the name of a file for tensors, so that a wrong one is refused before any work.
 pub fn tensor_file(text: &str) -> Result<PathBuf> {
     let path = PathBuf::from(text);
-    let known = ["npz", "safetensors", "npy"].iter().any(|kind| has_extension(&path, kind));
-    ensure!(known, "its name should end in .npz, .safetensors or .npy");
+    let known = ["npz", "safetensors", "npy", "csv"].iter().any(|kind| has_extension(&path, kind));
+    ensure!(known, "its name should end in .npz, .safetensors, .npy or .csv");
     Ok(path)
 }
 

@@ -10,8 +10,9 @@ use seafan::quantize::{Calibration, Quantized, Quantizer};
 
 use crate::device::DeviceOptions;
 use crate::export::Destination;
-use crate::inputs::{self, InputFile};
+use crate::inputs::{InputFile, Reader};
 use crate::model::Model;
+use crate::table::TableOptions;
 use crate::{output, terminal};
 
 /// Turns a float model into an 8-bit one, and reports each layer's error
@@ -19,7 +20,7 @@ use crate::{output, terminal};
 pub struct Quantize {
     /// A float model
     model: PathBuf,
-    /// A .npz, .safetensors or .npy file of typical inputs, with a row for each example
+    /// A .npz, .safetensors, .npy or .csv file of typical inputs, with a row for each example
     ///
     /// A few hundred examples are enough. Arrays that are no inputs are ignored. May be repeated.
     #[arg(short, long, required = true, value_name = "[NAME=]FILE", value_parser = InputFile::parse)]
@@ -36,6 +37,8 @@ pub struct Quantize {
     /// otherwise 0.1.
     #[arg(long, value_name = "ERROR")]
     tolerance: Option<f64>,
+    #[command(flatten)]
+    tables: TableOptions,
     #[command(flatten)]
     destination: Destination,
     #[command(flatten)]
@@ -58,7 +61,7 @@ impl Quantize {
         let model = Model::load(&self.model)?;
         let sources = self.data.iter().map(|file| &*file.path).chain([&*self.model]);
         output::protect(&self.destination.output, &model, sources)?;
-        let sample = inputs::read(&self.data, &model)?;
+        let sample = Reader::new(&model, &self.tables, None, &self.data)?.read(&self.data)?.tensors;
 
         let g = Graph::new();
         let float = model.build(&g);

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use seafan::prelude::{Device, Graph, Program, Tensor};
-use seafan::tensor::files;
+use seafan::tensor::{Table, files};
 
+use crate::batches::Batches;
 use crate::device::DeviceOptions;
-use crate::inputs::{ModelAndInputs, Tensors};
+use crate::inputs::{Inputs, ModelAndInputs, Tensors, has_extension};
 use crate::model::Model;
 use crate::output;
 
@@ -21,10 +22,47 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<()> {
-        self.job.execute(|model, inputs, device| {
-            Ok(named_outputs(model, compile(model, inputs, device)?.run_named(inputs)?))
-        })
+        let (model, inputs, device) = self.job.open()?;
+        let outputs = outputs(&model, &inputs, &*device)?;
+        let (path, classes) = (&self.job.output, &self.job.source.tables.classes);
+        if !has_extension(path, "csv") {
+            return Ok(files::save(path, &outputs)?);
+        }
+        let mut table = Table::new();
+        for port in model.outputs() {
+            table.push_tensor(&port.name, &outputs[&port.name])?;
+        }
+        if !classes.is_empty() {
+            let first = model.outputs().first().context("the model has no output")?;
+            table.push_text("class", likeliest(&outputs[&first.name], classes)?)?;
+        }
+        Ok(table.save(path)?)
     }
+}
+
+fn outputs(model: &Model, inputs: &Inputs, device: &dyn Device) -> Result<Tensors> {
+    let batches = Batches::of(inputs, model);
+    let first = batches.as_ref().map_or(Ok(inputs.tensors.clone()), |own| own.starting_at(0))?;
+    let mut program = compile(model, &first, device)?;
+    let mut run = |batch: &Tensors| Ok(named_outputs(model, program.run_named(batch)?));
+    match batches {
+        Some(batches) => batches.map(run),
+        None => run(&first),
+    }
+}
+
+/// The name of the class with each row's greatest score, or none where a score is NaN.
+fn likeliest<'c>(scores: &Tensor, classes: &'c [String]) -> Result<Vec<&'c str>> {
+    let (shape, count) = (scores.shape(), classes.len());
+    ensure!(
+        shape.first().is_some_and(|rows| rows * count == scores.len()),
+        "--classes has {count} names, but the first output is {shape:?}"
+    );
+    let best = |row: &[f64]| {
+        let best = (0..count).reduce(|best, next| if row[next] > row[best] { next } else { best });
+        best.filter(|_| !row.iter().any(|score| score.is_nan())).map_or("", |best| &classes[best])
+    };
+    Ok(scores.to_vec::<f64>().chunks(count).map(best).collect())
 }
 
 // The options of a subcommand that makes a file of tensors from a model and its inputs.
@@ -32,21 +70,19 @@ impl Run {
 pub struct Job {
     #[command(flatten)]
     source: ModelAndInputs,
-    /// Where the results go, under the model's names: .npz, .safetensors, or .npy for just one
+    /// Where the results go, under the model's names: .npz, .safetensors, .csv, or .npy for one
     #[arg(short, long, value_name = "FILE", value_parser = output::tensor_file)]
-    output: PathBuf,
+    pub output: PathBuf,
     #[command(flatten)]
     device: DeviceOptions,
 }
 
 impl Job {
-    pub fn execute(
-        self,
-        compute: fn(&Model, &Tensors, &dyn Device) -> Result<Tensors>,
-    ) -> Result<()> {
-        let (model, inputs) = self.source.load()?;
+    pub fn open(&self) -> Result<(Model, Inputs, Box<dyn Device>)> {
+        let model = self.source.open()?;
         output::protect(&self.output, &model, self.source.paths())?;
-        Ok(files::save(&self.output, &compute(&model, &inputs, &*self.device.open()?)?)?)
+        let inputs = self.source.read(&model, None)?;
+        Ok((model, inputs, self.device.open()?))
     }
 }
 

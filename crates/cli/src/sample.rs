@@ -10,8 +10,11 @@ use seafan::onnx::Port;
 use seafan::tensor::Scalar;
 use seafan::{DType, Tensor};
 
-use crate::inputs::{self, ModelAndInputs, Tensors};
+use crate::batches::Batches;
+use crate::inputs::{ModelAndInputs, Tensors};
 use crate::model::Model;
+use crate::output::say;
+use crate::train::LossKind;
 
 #[derive(Args)]
 pub struct Sample {
@@ -40,10 +43,15 @@ impl Sample {
         !self.is_random() || !self.size.is_empty()
     }
 
-    /// The tensors in the user's files, or else random ones.
-    pub fn inputs(&self, model: &Model) -> Result<Tensors> {
+    /// The tensors in the user's files, or else random ones. With a loss, a table gives its target.
+    pub fn inputs(&self, model: &Model, loss: Option<LossKind>) -> Result<Tensors> {
+        let given = self.source.read(model, loss)?;
+        if let Some(batches) = Batches::of(&given, model) {
+            say(&format!("  using the first batch, of the model's fixed size {}", batches.size));
+            return batches.starting_at(0);
+        }
         if !self.is_random() {
-            return inputs::read(&self.source.inputs, model);
+            return Ok(given.tensors);
         }
         let (mut sizes, mut rng) = (self.sizes(model)?, Rng::with_seed(self.seed));
         let input = |port: &Port| {

@@ -38,7 +38,7 @@ pub struct Check {
     /// With a PATTERN, only the cases that have it in their names run. SEAFAN_SEEDS=A..B chooses
     /// the seeds, and SEAFAN_LEVEL the instruction set.
     #[arg(long, value_name = "PATTERN", num_args = 0..=1, default_missing_value = "")]
-    #[arg(conflicts_with_all = ["model", "inputs", "rounding", "size", "seed", "tolerance"])]
+    #[arg(conflicts_with_all = ["model", "inputs", "rounding", "size", "seed", "tolerance"], conflicts_with = "TableOptions")]
     kernels: Option<String>,
     /// Print JSON
     #[arg(long)]
@@ -65,7 +65,7 @@ impl Check {
             return kernels::check(pattern, &*self.device.open()?, self.json);
         }
         let model = self.sample.source.open()?;
-        let inputs = self.sample.inputs(&model)?;
+        let inputs = self.sample.inputs(&model, None)?;
         let verdict = Verdict::reach(&model, &inputs, &*self.device.open()?, self.tolerance)?;
         if self.json {
             terminal::print_json(&verdict.json())?;

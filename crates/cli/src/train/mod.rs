@@ -22,8 +22,9 @@ use seafan::tensor::files::write_atomically;
 use seafan::tflite;
 
 use crate::device::DeviceOptions;
-use crate::inputs::{self, InputFile};
+use crate::inputs::{InputFile, Reader};
 use crate::model::{Model, is_tflite};
+use crate::table::TableOptions;
 use crate::{bench, output, terminal};
 
 /// With this many examples or more, this share is held out unless the user says otherwise.
@@ -39,7 +40,7 @@ pub struct Train {
     /// An ONNX file, or a TFLite file with float weights
     model: PathBuf,
     /// The model's inputs and `target`, with a row for each example: a .npz or .safetensors file,
-    /// or NAME=FILE for one array. May be repeated
+    /// a .csv table, or NAME=FILE for one array. May be repeated
     #[arg(short, long, required = true, value_name = "[NAME=]FILE", value_parser = InputFile::parse)]
     data: Vec<InputFile>,
     /// Where the trained model goes: a TFLite file if the name says so, and otherwise ONNX
@@ -72,6 +73,8 @@ pub struct Train {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    tables: TableOptions,
+    #[command(flatten)]
     recipe: Recipe,
     #[command(flatten)]
     device: DeviceOptions,
@@ -82,8 +85,8 @@ impl Train {
         let (loss, optimizer) = (self.recipe.loss()?, self.recipe.optimizer()?);
         let source = Model::load(&self.model)?;
         let model = source.to_trainable()?;
-        let sources = self.data.iter().chain(&self.validation).map(|file| &*file.path);
-        output::protect(&self.output, &source, sources)?;
+        let files = || self.data.iter().chain(&self.validation);
+        output::protect(&self.output, &source, files().map(|file| &*file.path))?;
         check_writable(&self.output)?;
         if is_tflite(&self.output) {
             // What the format can't express should be refused before the training.
@@ -96,15 +99,19 @@ impl Train {
         for pattern in &self.freeze {
             frozen.extend(trainer.freeze(pattern).context("cannot freeze")?);
         }
-        let mut training = self.task(&source, &trainer, &self.data, loss)?;
+        let mut reader = Reader::new(&source, &self.tables, Some(self.recipe.loss), files())?;
+        let mut training = self.task(&mut reader, &trainer, &self.data, loss)?;
+        // Labels from a tensor are numbers, so those for validation must be too.
+        let classes = reader.tables.classes.get_or_insert_default().clone();
         let validation = match &self.validation[..] {
             [] => self.hold_out(&mut training)?,
-            files => Some(self.task(&source, &trainer, files, loss)?),
+            files => Some(self.task(&mut reader, &trainer, files, loss)?),
         };
 
         let device = self.device.open()?;
         let step = training.step(&*optimizer, &*device).context("cannot train the model")?;
         let mut json = report::plan(&model, &frozen, &step, &training, validation.as_ref());
+        json["classes"] = classes.into();
         if !self.dry_run {
             let settings = format!("{:?} {frozen:?}", self.recipe.settled(training.batch_size()));
             let tasks = [&training].into_iter().chain(&validation);
@@ -118,19 +125,19 @@ impl Train {
             json["epochs"] = run.train(&weights)?.into();
             save(&model, &source, &self.output)?;
             run.checkpoint.remove()?;
-            report::say(&format!("Wrote {}", self.output.display()));
+            output::say(&format!("Wrote {}", self.output.display()));
         }
         if self.json { terminal::print_json(&json) } else { Ok(()) }
     }
 
     fn task(
         &self,
-        model: &Model,
+        reader: &mut Reader<'_>,
         trainer: &Trainer,
         files: &[InputFile],
         loss: Loss,
     ) -> Result<Task> {
-        let task = trainer.task(&inputs::read(files, model)?, loss, self.recipe.batch);
+        let task = trainer.task(&reader.read(files)?.tensors, loss, self.recipe.batch);
         task.with_context(|| format!("cannot use {} with this model", files[0].path.display()))
     }
 

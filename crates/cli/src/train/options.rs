@@ -10,7 +10,7 @@ use seafan::prelude::{Adam, AdamW, Optimizer, Sgd};
 pub struct Recipe {
     /// What to make small, between the model's first output and `target`
     #[arg(long, value_enum)]
-    loss: LossKind,
+    pub loss: LossKind,
     /// The axis of the output that has the classes, if its shape leaves that open
     #[arg(long, value_name = "AXIS", allow_negative_numbers = true)]
     class_axis: Option<isize>,

@@ -1,19 +1,14 @@
 //! What training tells the user, on standard error, and the same as JSON.
 
 use std::collections::{BTreeSet, HashSet};
-use std::io::{self, Write};
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use seafan::onnx::{Model, Role, Score, Step, Task, Weight};
 use serde_json::{Value, json};
 
+use crate::output::say;
 use crate::terminal;
-
-/// Prints lines. Training goes on if nobody reads them.
-pub fn say(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", terminal::printable_lines(text));
-}
 
 /// Lists what will become of each weight, and how the data is used.
 pub fn plan(

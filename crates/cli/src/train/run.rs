@@ -9,7 +9,8 @@ use seafan::prelude::Weights;
 use serde_json::Value;
 
 use super::checkpoint::Checkpoint;
-use super::report::{self, Progress};
+use super::report::Progress;
+use crate::output::say;
 
 /// Epochs that are shorter than this don't each end with a checkpoint.
 const SHORT_EPOCH: Duration = Duration::from_secs(1);
@@ -78,7 +79,7 @@ impl Run {
                 "{path} is in epoch {}, past --epochs: ask for more, or pass --restart to replace it",
                 done + 1
             );
-            report::say(&format!("Resuming from {path}, at example {taken} of epoch {}", done + 1));
+            say(&format!("Resuming from {path}, at example {taken} of epoch {}", done + 1));
         }
         Ok(())
     }

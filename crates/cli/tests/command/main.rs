@@ -8,5 +8,6 @@ mod inspect;
 mod quantize;
 mod run;
 mod support;
+mod tables;
 mod tflite;
 mod train;

@@ -1,0 +1,238 @@
+//! A CSV table as a model's inputs and target, with a row for each example.
+
+mod columns;
+mod options;
+mod target;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use columns::{example_shape, example_size, listed, named_after};
+pub use options::TableOptions;
+use seafan::onnx::Port;
+use seafan::prelude::F32;
+use seafan::tensor::Table;
+
+use crate::inputs::{TARGET, Tensors, has_extension};
+use crate::model::Model;
+use crate::output::say;
+use crate::train::LossKind;
+
+pub fn is_table(path: &Path) -> bool {
+    ["csv", "tsv", "txt"].iter().any(|extension| has_extension(path, extension))
+}
+
+/// Reads tables for one model. A later table, such as one for validation, is read by the names of
+/// the columns and classes that the first had.
+pub struct TableReader<'a> {
+    model: &'a Model,
+    options: &'a TableOptions,
+    /// Without one, the target is only kept out of the inputs.
+    loss: Option<LossKind>,
+    /// The columns that have filled each input.
+    chosen: BTreeMap<String, Vec<String>>,
+    /// The names of the classes, once they are known. It is empty if labels are numbers.
+    pub classes: Option<Vec<String>>,
+}
+
+/// What one table is asked for.
+pub struct Wanted<'a> {
+    pub inputs: Vec<&'a Port>,
+    pub target: Need,
+    /// Whether no later table could give what this one lacks.
+    pub is_last: bool,
+}
+
+/// Whether a table must have the target.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    /// It comes from another file.
+    No,
+    /// It is there if the table has columns of its name.
+    ByName,
+    /// The user has said that this table is the target.
+    Whole,
+}
+
+impl<'a> TableReader<'a> {
+    pub fn new(model: &'a Model, options: &'a TableOptions, loss: Option<LossKind>) -> Self {
+        let classes = Some(options.classes.clone()).filter(|names| !names.is_empty());
+        TableReader { model, options, loss, chosen: BTreeMap::new(), classes }
+    }
+
+    /// Says on standard error what it left out, and which columns became what.
+    pub fn read(&mut self, path: &Path, wanted: &Wanted<'_>) -> Result<Tensors> {
+        let table = self.options.load(path)?;
+        say(&format!("Read {} rows from {}", table.len(), path.display()));
+        table.notes().iter().for_each(|note| say(&format!("  {note}")));
+        let targets = self.target_columns(&table, wanted)?;
+        let mut left = table.names();
+        left.retain(|name| !targets.contains(name));
+        let mut tensors = Tensors::new();
+        for (port, columns) in self.input_columns(&table, wanted, &mut left)? {
+            let Some(shape) = example_shape(port, columns.len()) else {
+                bail!(misfit(port, &columns, &table));
+            };
+            if let Some(both) = columns.iter().find(|name| targets.contains(name)) {
+                bail!("`{both}` can't be both an input and the target");
+            }
+            say(&format!("  input `{}`: {}", port.name, Table::list(&columns)));
+            let numbers = table.tensor(port.dtype.unwrap_or(F32), &columns)?;
+            tensors
+                .insert(port.name.clone(), numbers.reshape([vec![table.len()], shape].concat())?);
+            if table.has_header() {
+                self.chosen
+                    .insert(port.name.clone(), columns.into_iter().map(String::from).collect());
+            }
+        }
+        match self.loss.filter(|_| wanted.target != Need::No && !targets.is_empty()) {
+            Some(loss) => {
+                say(&format!("  target: {}", Table::list(&targets)));
+                let output = target::first_output(self.model);
+                let target = match loss {
+                    LossKind::CrossEntropy => {
+                        target::labels(&table, &targets, &output, &mut self.classes)
+                    }
+                    LossKind::Mse => target::values(&table, &targets, &output),
+                };
+                tensors.insert(TARGET.into(), target?);
+            }
+            None => left.extend(targets),
+        }
+        if !left.is_empty() {
+            say(&format!("  not used: {}", Table::list(&left)));
+        }
+        Ok(tensors)
+    }
+
+    fn target_columns<'t>(&self, table: &'t Table, wanted: &Wanted<'_>) -> Result<Vec<&'t str>> {
+        let must_have =
+            wanted.target == Need::Whole || wanted.target == Need::ByName && wanted.is_last;
+        let is_input = self.model.inputs().iter().any(|port| port.name == TARGET);
+        let columns = match &self.options.target {
+            Some(list) if must_have => listed(table, list)?,
+            Some(list) => listed(table, list).unwrap_or_default(),
+            None if is_input => Vec::new(),
+            None => named_after(&table.names(), |name| name.eq_ignore_ascii_case(TARGET)),
+        };
+        if columns.is_empty() && wanted.target == Need::Whole {
+            return Ok(table.names());
+        }
+        ensure!(
+            !(columns.is_empty() && must_have && self.loss.is_some()),
+            "no column is called `{TARGET}`: name the target with --target. {}",
+            table.summary()
+        );
+        Ok(columns)
+    }
+
+    /// Takes each input's columns out of `left`.
+    fn input_columns<'t, 'p>(
+        &self,
+        table: &'t Table,
+        wanted: &Wanted<'p>,
+        left: &mut Vec<&'t str>,
+    ) -> Result<Vec<(&'p Port, Vec<&'t str>)>> {
+        let (mut fed, mut unfed) = (Vec::new(), Vec::new());
+        for &port in &wanted.inputs {
+            let columns = match self.stated(table, port)? {
+                Some(stated) => stated,
+                None => self.by_name(port, left, wanted.inputs.len() == 1),
+            };
+            left.retain(|name| !columns.contains(name));
+            if columns.is_empty() { unfed.push(port) } else { fed.push((port, columns)) }
+        }
+        match unfed[..] {
+            [] => {}
+            [port] if wanted.is_last || !left.is_empty() => {
+                fed.push((port, rest(table, port, left)))
+            }
+            _ => ensure!(
+                !wanted.is_last,
+                "no columns are named after the inputs {}. Name them so, or choose them with \
+                 --columns INPUT=NAMES. {}",
+                Table::list(&Vec::from_iter(unfed.iter().map(|port| &port.name))),
+                table.summary()
+            ),
+        }
+        Ok(fed)
+    }
+
+    /// The columns that `--columns` gives an input, or else those that an earlier table did.
+    fn stated<'t>(&self, table: &'t Table, port: &Port) -> Result<Option<Vec<&'t str>>> {
+        let mut columns = Vec::new();
+        for text in &self.options.columns {
+            let (input, list) = self.split(text)?;
+            if input == port.name {
+                columns.extend(listed(table, list)?);
+            }
+        }
+        if let Some(earlier) =
+            self.chosen.get(&port.name).filter(|_| columns.is_empty() && table.has_header())
+        {
+            columns = earlier.iter().map(|name| table.name(name)).collect::<Result<_, _>>()?;
+        }
+        Ok(Some(columns).filter(|columns| !columns.is_empty()))
+    }
+
+    /// The input and the list in one `--columns`.
+    fn split<'s>(&'s self, text: &'s str) -> Result<(&'s str, &'s str)> {
+        let inputs: Vec<&str> = self.model.inputs().iter().map(|port| &*port.name).collect();
+        let named = text.split_once('=').map(|(input, list)| (self.model.input_name(input), list));
+        let only = if let [only] = inputs[..] { Some((only, text)) } else { None };
+        named.filter(|(input, _)| inputs.contains(input)).or(only).with_context(|| {
+            format!(
+                "--columns {text} should start with INPUT=, for one of {}",
+                Table::list(&inputs)
+            )
+        })
+    }
+
+    /// The columns named after an input. A model's only input is often `x`, as a column may be by
+    /// chance, so there they must fill it.
+    fn by_name<'t>(&self, port: &Port, left: &[&'t str], is_only: bool) -> Vec<&'t str> {
+        let is_other =
+            |name: &str| self.model.inputs().iter().any(|own| own != port && own.name == name);
+        let names: Vec<_> = left.iter().copied().filter(|name| !is_other(name)).collect();
+        let named = named_after(&names, |name| {
+            self.model.input_name(name).eq_ignore_ascii_case(&port.name)
+        });
+        let fills = example_size(port).map_or(named.len() > 1, |size| size == named.len());
+        if fills || !is_only { named } else { Vec::new() }
+    }
+}
+
+/// Takes all the columns that are left, or those with numbers if just they fill the input.
+fn rest<'t>(table: &Table, port: &Port, left: &mut Vec<&'t str>) -> Vec<&'t str> {
+    if example_shape(port, left.len()).is_none() {
+        let (text, numbers): (Vec<_>, Vec<_>) = left.iter().partition(|name| is_text(table, name));
+        if example_shape(port, numbers.len()).is_some() {
+            *left = text;
+            return numbers;
+        }
+    }
+    std::mem::take(left)
+}
+
+fn misfit(port: &Port, columns: &[&str], table: &Table) -> String {
+    let given = match columns {
+        [] => "no column is left".into(),
+        [only] => format!("there is only the column `{only}`"),
+        _ => format!("there are {} columns: {}", columns.len(), Table::list(columns)),
+    };
+    let takes = example_size(port).map_or("can't be filled".into(), |size| format!("takes {size}"));
+    let mut message = format!("a row of the input {port} {takes}, and {given}.");
+    let text: Vec<_> = columns.iter().filter(|name| is_text(table, name)).collect();
+    if !text.is_empty() {
+        message += &format!(" There is text, and not plain numbers, in {}.", Table::list(&text));
+    }
+    if !table.has_header() {
+        message += " The table has no header.";
+    }
+    message + " Choose columns with --columns, or leave out a target with --target"
+}
+
+fn is_text(table: &Table, column: &str) -> bool {
+    table.is_text(column).unwrap_or(false)
+}

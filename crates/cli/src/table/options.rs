@@ -1,0 +1,72 @@
+//! The options that say how a table is read, and which of its columns are what.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use clap::{Args, ValueEnum};
+use seafan::tensor::{self, Table};
+
+const HEADING: &str = "Tables";
+
+// No doc comment: it would replace that of each subcommand.
+#[derive(Args, Default, PartialEq)]
+pub struct TableOptions {
+    /// The columns that are the target, and so no inputs [default: target]
+    #[arg(long, value_name = "NAMES", help_heading = HEADING)]
+    pub target: Option<String>,
+    /// The columns that fill an input, in order, as in `a,b,first..last`. May be repeated
+    ///
+    /// The default is those named after the input, such as x or x_0, x_1, or else all that are left.
+    #[arg(long, value_name = "[INPUT=]NAMES", help_heading = HEADING)]
+    pub columns: Vec<String>,
+    /// The classes' names, in the order of the model's scores [default: the target's, sorted]
+    ///
+    /// `run` then adds the likeliest class to a .csv output.
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = HEADING)]
+    pub classes: Vec<String>,
+    /// Whether a line names the columns, where that is in doubt
+    #[arg(long, value_enum, help_heading = HEADING)]
+    header: Option<Answer>,
+    /// The decimal mark, where a number such as 1.234 leaves it in doubt
+    #[arg(long, value_name = "MARK", value_enum, help_heading = HEADING)]
+    decimal: Option<Mark>,
+    /// The character between cells, or `tab` [default: whichever of , ; | and tab fits]
+    #[arg(long, value_name = "CHARACTER", value_parser = separator, help_heading = HEADING)]
+    separator: Option<char>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Answer {
+    Yes,
+    No,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Mark {
+    Point,
+    Comma,
+}
+
+fn separator(text: &str) -> Result<char> {
+    match text {
+        "tab" | "\\t" => Ok('\t'),
+        _ => text.parse().map_err(|_| anyhow!("it should be one character, or `tab`")),
+    }
+}
+
+impl TableOptions {
+    pub fn load(&self, path: &Path) -> Result<Table> {
+        let decimal = self.decimal.map(|mark| match mark {
+            Mark::Point => tensor::Decimal::Point,
+            Mark::Comma => tensor::Decimal::Comma,
+        });
+        let header = self.header.map(|answer| answer == Answer::Yes);
+        let options = tensor::TableOptions { separator: self.separator, decimal, header };
+        Ok(Table::load_with(path, options)?)
+    }
+
+    /// Whether any is given that only a table's reader obeys.
+    pub fn need_a_table(&self) -> bool {
+        *self != TableOptions { classes: self.classes.clone(), ..TableOptions::default() }
+    }
+}
