@@ -29,7 +29,7 @@ pub mod primitives;
 pub mod quantized;
 
 pub use axes::{Axes, Keep};
-pub use composites::{Attention, Random, Sampling, Statistics};
+pub use composites::{Attention, Random, Sampling, Statistics, Suppression};
 pub use custom::{CustomOp, Routine};
 pub use debug::{Dot, NanWatch, Trace, printable};
 pub use derivative::{Backward, GradientCheck};

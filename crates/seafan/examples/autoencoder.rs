@@ -5,7 +5,6 @@
 
 use std::error::Error;
 
-use seafan::nn::{Fit, Objective, Schedule, binary_cross_entropy_with_logits};
 use seafan::prelude::*;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../data/fashion-mnist");

@@ -3,7 +3,6 @@
 //! `cargo run --release --example char_rnn` takes a few seconds. Given the first words, the network
 //! must recite the rest with no mistake. It then writes again, with chance in each choice.
 
-use seafan::nn::{Lstm, Recurrence};
 use seafan::prelude::*;
 
 /// William Shakespeare's Sonnet 18.

@@ -6,7 +6,6 @@
 use std::error::Error;
 
 use seafan::prelude::*;
-use seafan::tensor::Table;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../data/iris/iris.csv");
 const GOAL: usize = 28;

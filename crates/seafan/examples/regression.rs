@@ -5,7 +5,6 @@
 
 use std::error::Error;
 
-use seafan::nn::{BarzilaiBorwein, binary_cross_entropy_with_logits};
 use seafan::prelude::*;
 
 const ROWS: usize = 10_000;

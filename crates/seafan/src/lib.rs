@@ -34,9 +34,15 @@
 //! # Ok::<(), seafan::Error>(())
 //! ```
 //!
-//! The [`prelude`] has what most programs need, and the modules have the rest. The feature `npy`
-//! adds NumPy's formats to [`tensor::files`]. The features `onnx` and `tflite`, which are on by
-//! default, add the modules of those names.
+//! The [`prelude`] has what most programs need, and the modules have the rest.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `onnx`, `tflite` (default) | The modules of those names |
+//! | `csv` (default) | Tables |
+//! | `npy` | NumPy's formats, in [`tensor::files`] |
+//! | `ndarray` | Conversions to and from its arrays |
+//! | `cuda` | NVIDIA GPUs |
 #![forbid(unsafe_code)]
 
 pub use seafan_cpu::Cpu;
@@ -61,70 +67,49 @@ pub mod prelude {
     pub use crate::cpu::Cpu;
     #[cfg(feature = "cuda")]
     pub use crate::cuda::Cuda;
-    pub use crate::graph::{Attention, Convolution, Keep, Padding, Pooling, shape};
-    pub use crate::graph::{Device, Graph, Interpreter, Program, Result, State, Updates, Var};
-    pub use crate::graph::{Eager, GradientCheck, NanWatch, Trace};
-    pub use crate::nn::{Adam, AdamW, Optimizer, Sgd};
-    pub use crate::nn::{BatchNorm, Conv, ConvTranspose, Dropout, Embedding, LayerNorm, Linear};
-    pub use crate::nn::{Dataset, Init, Layer, Parameter, Weights};
+    pub use crate::graph::{Attention, Convolution, Keep, Padding, Pooling, Sampling, Suppression};
+    pub use crate::graph::{Device, Eager, GradientCheck, Interpreter, NanWatch, Trace};
+    pub use crate::graph::{Graph, Program, Random, Result, State, Updates, Var, shape};
+    pub use crate::nn::{AdaGrad, Adam, AdamW, BarzilaiBorwein, Optimizer, RmsProp, Sgd};
+    pub use crate::nn::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
+    pub use crate::nn::{Conv, ConvTranspose, Dropout, Embedding, Layer, Linear, Sequential};
+    pub use crate::nn::{Ctc, ctc, ctc_each};
+    pub use crate::nn::{Dataset, Init, Loading, Parameter, Weights};
+    pub use crate::nn::{EarlyStopping, Fit, Objective, Plateau, Schedule, Selection};
+    pub use crate::nn::{Gru, KvCache, Lstm, MultiHeadAttention, Recurrence, Rnn};
+    pub use crate::nn::{absolute_error, huber, huber_each, mae, mse, squared_error};
     pub use crate::nn::{accuracy, cross_entropy, cross_entropy_each, is_correct};
-    pub use crate::nn::{mse, squared_error};
+    pub use crate::nn::{binary_cross_entropy, binary_cross_entropy_each};
+    pub use crate::nn::{binary_cross_entropy_with_logits, binary_cross_entropy_with_logits_each};
     pub use crate::tensor::DType::{self, *};
+    #[cfg(feature = "csv")]
+    pub use crate::tensor::Table;
     pub use crate::tensor::{Tensor, TensorView};
 }
 
+// Has the tests compile and run the snippets of each page of the manual.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/training.md")]
-struct TrainingGuide;
+macro_rules! manual {
+    ($($name:ident $path:literal),* $(,)?) => {$(
+        #[doc = include_str!(concat!("../../../", $path))]
+        struct $name;
+    )*};
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/operations.md")]
-struct OperationsGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/layers.md")]
-struct LayersGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/optimizers.md")]
-struct OptimizersGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/data.md")]
-struct DataGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/derivatives.md")]
-struct DerivativesGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/define-by-run.md")]
-struct DefineByRunGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/debugging.md")]
-struct DebuggingGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/fine-tuning.md")]
-struct FineTuningGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/graphs.md")]
-struct GraphGuide;
-
-#[cfg(all(doctest, feature = "onnx"))]
-#[doc = include_str!("../../../docs/onnx.md")]
-struct OnnxGuide;
-
-#[cfg(all(doctest, feature = "tflite"))]
-#[doc = include_str!("../../../docs/tflite.md")]
-struct TfliteGuide;
-
-#[cfg(all(doctest, feature = "onnx"))]
-#[doc = include_str!("../../../docs/quantization.md")]
-struct QuantizationGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;
+#[cfg(all(doctest, feature = "csv", feature = "onnx", feature = "tflite"))]
+manual! {
+    Data "docs/data.md",
+    Debugging "docs/debugging.md",
+    DefineByRun "docs/define-by-run.md",
+    Derivatives "docs/derivatives.md",
+    FineTuning "docs/fine-tuning.md",
+    Graphs "docs/graphs.md",
+    Layers "docs/layers.md",
+    Onnx "docs/onnx.md",
+    Operations "docs/operations.md",
+    Optimizers "docs/optimizers.md",
+    Quantization "docs/quantization.md",
+    Tflite "docs/tflite.md",
+    Training "docs/training.md",
+    Readme "README.md",
+}

@@ -5,6 +5,7 @@
 //! is kept when it is read, or when a new node turns out to need it. A loop that reads something in
 //! each round then computes each round twice, and never starts from the beginning.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -108,11 +109,11 @@ impl Values {
             self.known.insert(value, tensor.clone());
         } else if let Some(Stream(state)) = node.op.get() {
             // All of a graph's draws belong to one step.
-            if !self.known.contains_key(&value) {
+            if let Entry::Vacant(place) = self.known.entry(value) {
                 let now = state.get()?;
                 let [seed, step] = [0, 1].map(|index| now.to_vec::<u64>()[index]);
                 state.set(Tensor::new([2], [seed, step.wrapping_add(1)])?)?;
-                self.known.insert(value, now);
+                place.insert(now);
             }
         } else if let Some(Read(state)) = node.op.get() {
             let version = state.version();

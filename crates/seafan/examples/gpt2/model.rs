@@ -1,6 +1,5 @@
 //! GPT-2 at the size of DistilGPT2, with the names that `transformers` gives its tensors.
 
-use seafan::nn::{KvCache, Loading};
 use seafan::prelude::*;
 
 const VOCABULARY: usize = 50257;

@@ -1,4 +1,3 @@
-use seafan::nn::{Ctc, ctc, ctc_each};
 use seafan::prelude::*;
 
 use crate::{assert_close, assert_fails, on_each_device, wave};

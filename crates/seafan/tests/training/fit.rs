@@ -1,8 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use seafan::nn::{EarlyStopping, Fit, History, Objective, Plateau, Progress, Schedule};
-use seafan::nn::{absolute_error, mae};
+use seafan::nn::{History, Progress};
 use seafan::prelude::*;
 use seafan::tensor::files::read_safetensors;
 

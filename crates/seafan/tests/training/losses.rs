@@ -1,4 +1,3 @@
-use seafan::nn::{self, absolute_error, huber, huber_each, mae};
 use seafan::prelude::*;
 
 use crate::{assert_close, assert_fails, evaluate, on_each_device, snapshot};

@@ -1,4 +1,3 @@
-use seafan::nn::{AdaGrad, BarzilaiBorwein, RmsProp, Schedule};
 use seafan::prelude::*;
 
 use crate::{assert_close, assert_fails, on_each_device};

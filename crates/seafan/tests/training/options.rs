@@ -1,6 +1,6 @@
 //! The options that all optimizers have.
 
-use seafan::nn::{Configured, Schedule, Selection};
+use seafan::nn::Configured;
 use seafan::prelude::*;
 
 use crate::optimizers::{agree_with_pytorch, bumpy, descend, ones};

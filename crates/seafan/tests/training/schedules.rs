@@ -1,4 +1,3 @@
-use seafan::nn::{Plateau, Schedule};
 use seafan::prelude::*;
 
 use crate::optimizers::{descend, ones};

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use seafan::nn::{Loading, Sequential};
 use seafan::prelude::*;
 use seafan::tensor::files::read_safetensors;
 

@@ -1,4 +1,3 @@
-use seafan::nn::MultiHeadAttention;
 use seafan::prelude::*;
 
 use super::pytorch::{agrees, listing, noise};

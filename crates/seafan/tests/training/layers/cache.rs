@@ -1,4 +1,3 @@
-use seafan::nn::{KvCache, MultiHeadAttention};
 use seafan::prelude::*;
 
 use super::pytorch::{assert_near, fill, noise};

@@ -1,4 +1,3 @@
-use seafan::nn::{GroupNorm, RmsNorm};
 use seafan::prelude::*;
 
 use super::pytorch::agrees;

@@ -1,4 +1,3 @@
-use seafan::nn::{Gru, Lstm, Recurrence, Rnn};
 use seafan::prelude::*;
 
 use super::pytorch::{agrees, listing, noise};

@@ -1,4 +1,3 @@
-use seafan::nn::{Gru, Sequential};
 use seafan::prelude::*;
 
 use super::pytorch::{agrees, listing};
