@@ -122,8 +122,8 @@ fn binary_cross_entropy_agrees_with_pytorch() -> Result<()> {
 }
 
 const FROM_LOGITS: [Pair; 2] =
-    [nn::binary_cross_entropy_with_logits_each, nn::binary_cross_entropy_with_logits];
-const FROM_PROBABILITIES: [Pair; 2] = [nn::binary_cross_entropy_each, nn::binary_cross_entropy];
+    [binary_cross_entropy_with_logits_each, binary_cross_entropy_with_logits];
+const FROM_PROBABILITIES: [Pair; 2] = [binary_cross_entropy_each, binary_cross_entropy];
 
 #[test]
 fn binary_cross_entropy_is_finite_and_accurate_at_the_extremes() -> Result<()> {
@@ -135,9 +135,9 @@ fn binary_cross_entropy_is_finite_and_accurate_at_the_extremes() -> Result<()> {
     on_each_device(|device| {
         let g = Graph::new();
         let x = g.state(&State::new("x", Tensor::new([2], [-0.5f32, 1.5])?));
-        let outside = nn::binary_cross_entropy_each(x, x.greater(0).cast(F32));
+        let outside = binary_cross_entropy_each(x, x.greater(0).cast(F32));
         let zero = g.state(&State::new("zero", Tensor::scalar(0f32)));
-        let [first] = nn::binary_cross_entropy_with_logits(zero, zero.full_like(1)).grad([zero]);
+        let [first] = binary_cross_entropy_with_logits(zero, zero.full_like(1)).grad([zero]);
         let [outside, second] = evaluate(device, [outside, first.grad([zero])[0]])?;
         assert!(outside.to_vec::<f32>().iter().all(|own| own.is_nan()));
         assert_close(&second, &[0.25], 1e-6);
