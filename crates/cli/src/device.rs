@@ -20,7 +20,7 @@ pub struct DeviceOptions {
     #[arg(long)]
     watch_nan: bool,
     /// Prints the least, mean and greatest element of each value of each step
-    #[arg(long)]
+    #[arg(long, conflicts_with = "watch_nan")]
     trace: bool,
 }
 
@@ -36,11 +36,16 @@ enum Kind {
 
 impl DeviceOptions {
     pub fn open(&self) -> Result<Box<dyn Device>> {
+        self.open_with(Cpu::default())
+    }
+
+    /// `cpu` has the usual number of threads.
+    pub fn open_with(&self, cpu: Cpu) -> Result<Box<dyn Device>> {
         let mut device: Box<dyn Device> = match (self.device, self.threads) {
             (Kind::Cuda, _) => Box::new(Cuda::new(0)?.tf32(self.tf32)),
             _ if self.tf32 => bail!("--tf32 is for --device cuda"),
-            (Kind::Cpu, None) => Box::new(Cpu::default()),
-            (Kind::Cpu, Some(count)) => Box::new(Cpu::default().threads(count.into())),
+            (Kind::Cpu, None) => Box::new(cpu),
+            (Kind::Cpu, Some(count)) => Box::new(cpu.threads(count.into())),
             (Kind::Interpreter, _) => Box::new(Interpreter),
         };
         if self.watch_nan {

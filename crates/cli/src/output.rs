@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
 
@@ -9,9 +10,18 @@ use crate::inputs::has_extension;
 use crate::model::Model;
 use crate::terminal;
 
+static SILENT: AtomicBool = AtomicBool::new(false);
+
 /// Prints lines on standard error. The work goes on if nobody reads them.
 pub fn say(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", terminal::printable_lines(text));
+    if !SILENT.load(Ordering::Relaxed) {
+        let _ = writeln!(io::stderr(), "{}", terminal::printable_lines(text));
+    }
+}
+
+/// Has [`say`] print nothing, in a rank that another speaks for.
+pub fn silence() {
+    SILENT.store(true, Ordering::Relaxed);
 }
 
 /// Parses the name of a file for tensors, so that a wrong one is refused before any work.

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use rustc_hash::FxHashMap;
 use seafan_graph::primitives::Read;
-use seafan_graph::{Function, State, Value};
+use seafan_graph::{Function, Routine, State, Value};
 
 use crate::Demands;
 use crate::fuse::Unit;
@@ -33,8 +33,11 @@ pub(crate) fn order(
     let mut links = link(function, &units, demands);
     // One more entry stands for the moment when nothing can fail any more.
     let checked = units.len();
-    let priority =
-        |unit: usize| Reverse((unit != checked && demands[units[unit][0]].is_some(), unit));
+    let is_heavy = |node: usize| {
+        let routine = function.nodes()[node].op.as_routine();
+        demands[node].is_some() && !routine.is_some_and(Routine::is_urgent)
+    };
+    let priority = |unit: usize| Reverse((unit != checked && is_heavy(units[unit][0]), unit));
     let (mut ready, mut reluctant) = (BinaryHeap::new(), BTreeSet::new());
     for (unit, links) in links.iter().enumerate().filter(|(_, links)| links.needs == 0) {
         if links.prefers == 0 { ready.push(priority(unit)) } else { reluctant.extend([unit]) }

@@ -4,7 +4,7 @@ use std::array::from_fn;
 use std::fmt::{self, Debug};
 use std::hash::Hash;
 
-use seafan_tensor::{Tensor, TensorView, TensorViewMut};
+use seafan_tensor::{TensorView, TensorViewMut};
 
 use crate::operation::exactly;
 use crate::{Backward, Check, Graph, Operation, Problem, Type, Var};
@@ -55,6 +55,11 @@ pub trait CustomOp<const N: usize, const M: usize = 1>:
 pub trait Routine {
     /// Writes each result. Its memory may hold anything before.
     fn run(&self, operands: &[TensorView<'_>], results: &mut [TensorViewMut<'_>]) -> Check<()>;
+
+    /// Whether it should run as soon as its operands exist, ahead of other work.
+    fn is_urgent(&self) -> bool {
+        false
+    }
 }
 
 #[derive(PartialEq, Hash)]
@@ -84,14 +89,6 @@ impl<T: CustomOp<N, M>, const N: usize, const M: usize> Operation for Custom<T, 
 
     fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
         self.0.types(exactly(operands)?).map(Vec::from)
-    }
-
-    fn evaluate(&self, operands: &[&Tensor], types: &[Type]) -> Check<Vec<Tensor>> {
-        let zeros = |ty: &Type| Ok(Tensor::zeros(ty.dtype, ty.sizes()?)?);
-        let mut results = types.iter().map(zeros).collect::<Check<Vec<_>>>()?;
-        let operands: Vec<_> = operands.iter().map(|operand| operand.view()).collect();
-        self.run(&operands, &mut results.iter_mut().map(Tensor::view_mut).collect::<Vec<_>>())?;
-        Ok(results)
     }
 
     fn as_routine(&self) -> Option<&dyn Routine> {

@@ -32,6 +32,8 @@ pub struct Graph {
     pub(crate) draws: Cell<u64>,
     /// Whether each new node is offered to the algebraic rewrites first.
     pub(crate) simplifying: Cell<bool>,
+    /// How many bodies of branches and loops are being built.
+    pub(crate) open_bodies: Cell<usize>,
     /// The watch list.
     pub(crate) watched: RefCell<Vec<(String, Value)>>,
     /// What it has computed, if an [`Eager`](crate::Eager) made it.
@@ -239,8 +241,10 @@ impl Graph {
     /// Builds the body of a branch or a loop. No later expression shares its nodes, for that would
     /// run them outside the condition that guards them.
     pub(crate) fn enclose<R>(&self, build: impl FnOnce() -> R) -> R {
-        let start = self.node_count();
+        let (start, outer) =
+            (self.node_count(), self.open_bodies.replace(self.open_bodies.get() + 1));
         let built = build();
+        self.open_bodies.set(outer);
         for (index, node) in self.nodes.borrow().iter().enumerate().skip(start) {
             if !node.operands.is_empty()
                 && let Some(bucket) =

@@ -32,8 +32,16 @@ pub trait Operation: Any + Debug + Send + Sync + Identity {
     }
 
     /// The reference evaluation: plain scalar code that sums in `f64`.
-    fn evaluate(&self, operands: &[&Tensor], _results: &[Type]) -> Check<Vec<Tensor>> {
-        body::evaluate(self.as_operation(), operands)
+    fn evaluate(&self, operands: &[&Tensor], types: &[Type]) -> Check<Vec<Tensor>> {
+        let Some(routine) = self.as_routine() else {
+            return body::evaluate(self.as_operation(), operands);
+        };
+        let zeros = |ty: &Type| Ok(Tensor::zeros(ty.dtype, ty.sizes()?)?);
+        let mut results = types.iter().map(zeros).collect::<Check<Vec<_>>>()?;
+        let operands: Vec<_> = operands.iter().map(|operand| operand.view()).collect();
+        routine
+            .run(&operands, &mut results.iter_mut().map(Tensor::view_mut).collect::<Vec<_>>())?;
+        Ok(results)
     }
 
     /// An evaluation that writes into a device's own memory, if it has one.

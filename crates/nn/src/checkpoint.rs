@@ -20,9 +20,12 @@ pub(crate) type Tensors = BTreeMap<String, Tensor>;
 
 impl Weights {
     /// Writes a checkpoint: the whole store, whatever this handle's path, as it is at one moment
-    /// between steps. The file is safetensors, and appears whole or not at all.
+    /// between steps. The file is safetensors, and appears whole or not at all. Only rank 0 writes.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.check()?;
+        if !self.ranks().is_first() {
+            return Ok(());
+        }
         let store = self.lock();
         let states: Vec<_> = store.entries.values().map(|entry| entry.state.clone()).collect();
         let tensors = store.entries.keys().cloned().zip(State::get_all(&states)?).collect();
@@ -40,10 +43,15 @@ impl Weights {
     ///
     /// Make the layers first: their names and types must be exactly the file's. The state of
     /// training may be made before or after. What only the file has is kept, for whoever asks for
-    /// it later and for the next [`Weights::save`]. What the file lacks starts afresh.
+    /// it later and for the next [`Weights::save`]. What the file lacks starts afresh. Every rank
+    /// reads the file.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
         self.check()?;
+        // Rank 0 may be writing it, and must not replace it until all have read it.
+        self.ranks().agree("loads a checkpoint")?;
         let (tensors, metadata) = read_safetensors(&path)?;
+        let sum = metadata.get(CHECKSUM_KEY).map_or("none", String::as_str);
+        self.ranks().agree(&format!("has read a checkpoint with the checksum {sum}"))?;
         let mut store = self.lock();
         let checked = check_format(&tensors, &metadata)
             .and_then(|()| self.check_names(&store.entries, &tensors));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use seafan_graph::{Error, Result, State};
+use seafan_graph::{Error, Exchange, Ranks, Result, State, Type};
 use seafan_tensor::{DType, Tensor};
 
 use crate::Weights;
@@ -56,7 +56,15 @@ impl<T: Tensors> Dataset<T> {
 
     /// The examples in their own order, `size` at a time. The last batch may be short.
     pub fn batches(&self, size: usize) -> Result<Batches<T>> {
-        self.batches_from(0, size)
+        self.shares(size, &Ranks::default())
+    }
+
+    /// This rank's share of each of [`Dataset::batches`]. A share may be empty.
+    pub fn shares(&self, size: usize, ranks: &Ranks) -> Result<Batches<T>> {
+        let shapes = self.tensors.as_ref().iter().map(|own| Type::of(own).to_string());
+        let shapes = shapes.collect::<Vec<_>>().join(", ");
+        ranks.agree(&format!("takes batches of {size} from the data {shapes}"))?;
+        self.batches_from(0, size, ranks)
     }
 
     /// The examples in a new order for each epoch, `size` at a time.
@@ -70,12 +78,12 @@ impl<T: Tensors> Dataset<T> {
     }
 
     /// The batches that are left once `taken` examples have gone.
-    fn batches_from(&self, taken: usize, size: usize) -> Result<Batches<T>> {
+    fn batches_from(&self, taken: usize, size: usize, ranks: &Ranks) -> Result<Batches<T>> {
         if size == 0 {
             return Err(Error::Invalid("the batch size must be at least 1".into()));
         }
         let room = |rows: usize| -> Result<T> {
-            let mut batch = self.tensors.clone();
+            let (mut batch, rows) = (self.tensors.clone(), ranks.share(rows).len());
             for tensor in batch.as_mut() {
                 *tensor = Tensor::zeros(tensor.dtype(), [&[rows], &tensor.shape()[1..]].concat())?;
             }
@@ -84,7 +92,17 @@ impl<T: Tensors> Dataset<T> {
         let left = self.len - taken;
         let (full, short) = (room(size.min(left))?, room(left % size)?);
         let (data, order) = (self.clone(), (0..self.len).collect());
-        Ok(Batches { data, order, taken, size, full, short, epoch: 0, position: None })
+        Ok(Batches {
+            data,
+            order,
+            ranks: ranks.clone(),
+            taken,
+            size,
+            full,
+            short,
+            epoch: 0,
+            position: None,
+        })
     }
 }
 
@@ -102,10 +120,18 @@ impl<T: Tensors> Shuffled<T> {
     /// The position in the data is state among the `weights`, which moves as each batch is handed
     /// out. So a checkpoint that is saved after a step resumes with the very next batch, and a
     /// finished run has no epochs left. Each path of the weights has a position of its own, for
-    /// runs that use several data sets.
+    /// runs that use several data sets. Where several ranks train the weights, each gets its share
+    /// of each batch.
     pub fn epochs(&self, count: usize, weights: &Weights) -> Result<Epochs<T>> {
         let position = weights.training_state("position", DType::U64, &[3], 0)?;
-        let saved = position.get()?.to_vec::<u64>();
+        let ranks = weights.ranks();
+        let whole = self.data.shares(self.size, ranks)?;
+        let first = |state: &State| -> Result<Vec<u64>> {
+            Ok(ranks
+                .exchange(Exchange::Broadcast, &format!("starts {count} epochs"), state.get()?)?
+                .to_vec())
+        };
+        let saved = first(&position)?;
         let [epoch, taken, len] = [0, 1, 2].map(|index| saved[index] as usize);
         if (epoch, taken) != (0, 0) && (len != self.data.len || taken >= len) {
             return Err(Error::Invalid(format!(
@@ -116,10 +142,10 @@ impl<T: Tensors> Shuffled<T> {
             )));
         }
         Ok(Epochs {
-            resumed: Some(self.data.batches_from(taken, self.size)?),
-            whole: self.data.batches(self.size)?,
+            resumed: Some(self.data.batches_from(taken, self.size, ranks)?),
+            whole,
             numbers: epoch..count,
-            seed: weights.random().state().get()?.as_slice::<u64>()?[0],
+            seed: first(weights.random().state())?[0],
             position,
         })
     }
@@ -170,6 +196,7 @@ impl<T: Tensors> ExactSizeIterator for Epochs<T> {}
 pub struct Batches<T> {
     data: Dataset<T>,
     order: Vec<usize>,
+    ranks: Ranks,
     taken: usize,
     size: usize,
     /// Room for a full batch, and for the last one.
@@ -209,6 +236,7 @@ impl<T: Tensors> Iterator for Batches<T> {
             self.record(position).expect("`epochs` checked the position's type");
         }
         let batch = if rows.len() == self.size { &mut self.full } else { &mut self.short };
+        let rows = &rows[self.ranks.share(rows.len())];
         for (target, source) in batch.as_mut().iter_mut().zip(self.data.tensors.as_ref()) {
             let width = source.bytes().len() / self.data.len;
             for (slot, row) in target.bytes_mut().chunks_exact_mut(width.max(1)).zip(rows) {

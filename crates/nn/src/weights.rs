@@ -7,7 +7,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use seafan_graph::{Check, Error, Origin, Problem, Random, Result, State, Type, Var};
+use seafan_graph::{Check, Error, Origin, Problem, Random, Ranks, Result, State, Type, Var};
 use seafan_graph::{ensure, refuse};
 use seafan_tensor::{DType, Scalar, Tensor};
 
@@ -25,6 +25,7 @@ pub(crate) const TRAINING: &str = "training/";
 pub struct Weights {
     store: Arc<Mutex<Store>>,
     random: Random,
+    ranks: Ranks,
     path: String,
     pub(crate) seed: u64,
     pub(crate) dtype: DType,
@@ -77,11 +78,26 @@ impl Weights {
     /// An empty store of `f32` parameters. The seed decides their initial values, the masks of
     /// dropout and the order of shuffled data.
     pub fn seeded(seed: u64) -> Weights {
-        let random = Random::seeded(&format!("{TRAINING}random"), seed);
+        Weights::across(&Ranks::default(), seed)
+    }
+
+    /// [`Weights::seeded`] for a model that several ranks train together. They start from the
+    /// values of rank 0. Gradients are then means over all of them, each takes its share of a
+    /// shuffled batch and draws its own random numbers, and only rank 0 saves.
+    pub fn across(ranks: &Ranks, seed: u64) -> Weights {
+        let random = Random::seeded(&format!("{TRAINING}random"), seed).on_each(ranks);
         let entry = Entry::new(random.state().name(), random.state().clone(), Role::Training);
         let store = Store { entries: [(entry.name.clone(), entry)].into(), error: None };
         let store = Arc::new(Mutex::new(store));
-        Weights { store, random, path: String::new(), seed, dtype: DType::F32, init: None }
+        Weights {
+            store,
+            random,
+            ranks: ranks.clone(),
+            path: String::new(),
+            seed,
+            dtype: DType::F32,
+            init: None,
+        }
     }
 
     /// The part of the store under `name`: `weights.at("blocks").at(0)` has the path `blocks.0`.
@@ -111,6 +127,11 @@ impl Weights {
     /// The source of dropout's masks, and of any other draws that should resume with a run.
     pub fn random(&self) -> &Random {
         &self.random
+    }
+
+    /// The ranks that train these weights.
+    pub fn ranks(&self) -> &Ranks {
+        &self.ranks
     }
 
     /// Everything under this path, in order of name. Training state is under the empty path.
@@ -193,11 +214,21 @@ impl Weights {
     /// Change them, and hand them to [`Optimizer::apply`](crate::Optimizer::apply).
     #[track_caller]
     pub fn gradients<'g>(&self, loss: Var<'g>) -> Result<Vec<(State, Var<'g>)>> {
+        self.gradients_of_mean(loss, None)
+    }
+
+    /// The same for a loss that is a mean of `count` things, by which ranks are weighted.
+    #[track_caller]
+    pub(crate) fn gradients_of_mean<'g>(
+        &self,
+        loss: Var<'g>,
+        count: Option<Var<'g>>,
+    ) -> Result<Vec<(State, Var<'g>)>> {
         self.check()?;
         let trainable = self.entries().into_iter().filter(|entry| entry.role == Role::Trainable);
         let states: Vec<State> = trainable.map(|entry| entry.state).collect();
         let values: Vec<_> = states.iter().map(|state| loss.graph().state(state)).collect();
-        let gradients = states.into_iter().zip(loss.check()?.grads_if_any(&values));
+        let gradients = states.into_iter().zip(self.ranks.gradients(loss.check()?, count, &values));
         gradients
             .filter_map(|(state, gradient)| Some(gradient?.check().map(|var| (state, var))))
             .collect()

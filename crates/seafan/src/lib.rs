@@ -43,8 +43,14 @@
 //! | `npy` | NumPy's formats, in [`tensor::files`] |
 //! | `ndarray` | Conversions to and from its arrays |
 //! | `cuda` | NVIDIA GPUs |
+//! | `mpi` | Training under `mpirun` or Slurm |
 #![forbid(unsafe_code)]
 
+mod launcher;
+#[cfg(feature = "mpi")]
+pub mod mpi;
+
+pub use launcher::launched_ranks;
 pub use seafan_cpu::Cpu;
 #[cfg(feature = "cuda")]
 #[doc(inline)]
@@ -68,7 +74,7 @@ pub mod prelude {
     #[cfg(feature = "cuda")]
     pub use crate::cuda::Cuda;
     pub use crate::graph::{Attention, Convolution, Keep, Padding, Pooling, Sampling, Suppression};
-    pub use crate::graph::{Device, Eager, GradientCheck, Interpreter, NanWatch, Trace};
+    pub use crate::graph::{Device, Eager, GradientCheck, Interpreter, NanWatch, Ranks, Trace};
     pub use crate::graph::{Graph, Program, Random, Result, State, Updates, Var, shape};
     pub use crate::nn::{AdaGrad, Adam, AdamW, BarzilaiBorwein, Optimizer, RmsProp, Sgd};
     pub use crate::nn::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
@@ -102,6 +108,7 @@ manual! {
     Debugging "docs/debugging.md",
     DefineByRun "docs/define-by-run.md",
     Derivatives "docs/derivatives.md",
+    Distributed "docs/distributed.md",
     FineTuning "docs/fine-tuning.md",
     Graphs "docs/graphs.md",
     Layers "docs/layers.md",

@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use crc32fast::Hasher;
-use seafan::onnx::{Model, Score, Task};
-use seafan::prelude::{F64, State, Tensor, U32, Weights};
+use seafan::onnx::{Model, Task};
+use seafan::prelude::{State, Tensor, U32, U64, Weights};
+
+use super::Train;
+use crate::output::say;
 
 /// A checksum for each of [`PARTS`].
 pub type Identity = [u32; 3];
@@ -47,62 +50,57 @@ fn hash_file(path: &Path, hasher: &mut Hasher) -> io::Result<()> {
 
 pub struct Checkpoint {
     pub path: PathBuf,
-    /// Whether the file holds a state of this run.
-    pub exists: bool,
-    weights: Weights,
-    /// The total and the count of the losses so far in this epoch.
-    score: State,
 }
 
 impl Checkpoint {
-    /// Sets `weights` to the checkpoint for `output`, if there is one. One that is damaged or
-    /// belongs to another run is an error, unless this is a restart.
-    pub fn open(
-        output: &Path,
-        weights: &Weights,
-        identity: Identity,
-        restart: bool,
-    ) -> Result<Self> {
-        let mut path = output.to_owned();
+    /// Makes sure that the file beside the output, if there is one, can go on as this run. One that
+    /// is damaged or belongs to another run is an error, and a restart removes it.
+    pub fn open(options: &Train, weights: &Weights, identity: Identity) -> Result<Self> {
+        let (mut path, ranks) = (options.output.clone(), weights.ranks());
         path.as_mut_os_string().push(".checkpoint");
-        super::check_writable(&path)?;
-        let exists = !restart && path.exists();
-        let advice = format!(
-            "cannot resume from {}. Choose another --output, or pass --restart to replace it",
-            path.display()
-        );
+        let checkpoint = Checkpoint { path };
+        if ranks.is_first() {
+            super::check_writable(&checkpoint.path)?;
+            options.restart.then(|| checkpoint.remove()).transpose()?;
+        }
         let own = weights.training_state("run/identity", U32, &[PARTS.len()], 0)?;
-        if exists {
-            weights.load(&path).context(advice.clone())?;
-            let same = own.get()?.to_vec::<u32>().into_iter().zip(identity).map(|(a, b)| a == b);
-            let differing: Vec<_> = PARTS
-                .into_iter()
-                .zip(same)
-                .filter(|(_, same)| !same)
-                .map(|(part, _)| part)
-                .collect();
-            ensure!(differing.is_empty(), "{advice}: it was made with {}", differing.join(" and "));
+        if ranks.any("opens its checkpoint", !options.restart && checkpoint.path.exists())? {
+            checkpoint.resume(options.epochs, weights, &own, identity)?;
         }
         own.set(Tensor::new([PARTS.len()], identity)?)?;
-        let score = weights.training_state("run/score", F64, &[2], 0)?;
-        Ok(Checkpoint { path, exists, weights: weights.clone(), score })
+        Ok(checkpoint)
     }
 
-    /// The score of the epoch that it was saved in, so far.
-    pub fn score(&self) -> Result<Score> {
-        let numbers = self.score.get()?.to_vec::<f64>();
-        Ok(Score { total: numbers[0], count: numbers[1] as u64, correct: None })
-    }
+    fn resume(
+        &self,
+        epochs: usize,
+        weights: &Weights,
+        saved: &State,
+        identity: Identity,
+    ) -> Result<()> {
+        let path = self.path.display();
+        let advice = format!(
+            "cannot resume from {path}. Choose another --output, or pass --restart to replace it"
+        );
+        weights.load(&self.path).context(advice.clone())?;
+        let same = saved.get()?.to_vec::<u32>().into_iter().zip(identity).map(|(a, b)| a == b);
+        let differing: Vec<_> =
+            PARTS.into_iter().zip(same).filter(|(_, same)| !same).map(|(part, _)| part).collect();
+        ensure!(differing.is_empty(), "{advice}: it was made with {}", differing.join(" and "));
 
-    pub fn save(&mut self, score: Score) -> Result<()> {
-        self.score.set(Tensor::new([2], [score.total, score.count as f64])?)?;
-        self.weights.save(&self.path)?;
-        self.exists = true;
+        let position = weights.training_state("position", U64, &[3], 0)?.get()?.to_vec::<u64>();
+        let (done, taken) = (position[0], position[1]);
+        ensure!(
+            (done, taken) <= (epochs as u64, 0),
+            "{path} is in epoch {}, past --epochs: ask for more, or pass --restart to replace it",
+            done + 1
+        );
+        say(&format!("Resuming from {path}, at example {taken} of epoch {}", done + 1));
         Ok(())
     }
 
     /// Removes the file once the run is done, so that the next one starts afresh.
-    pub fn remove(self) -> Result<()> {
+    pub fn remove(&self) -> Result<()> {
         match fs::remove_file(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             other => other.with_context(|| format!("cannot remove {}", self.path.display())),

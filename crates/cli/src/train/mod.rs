@@ -1,6 +1,7 @@
 //! `seafan train`.
 
 mod checkpoint;
+mod job;
 mod options;
 mod report;
 mod run;
@@ -17,7 +18,7 @@ pub use options::LossKind;
 use options::Recipe;
 use run::Run;
 use seafan::onnx::{self, Loss, Task, Trainer};
-use seafan::prelude::{Graph, Weights};
+use seafan::prelude::{Cpu, Graph, Ranks, Weights};
 use seafan::tensor::files::write_atomically;
 use seafan::tflite;
 
@@ -35,6 +36,9 @@ const USUAL_HOLDOUT: f64 = 0.05;
 ///
 /// It keeps a checkpoint beside the output until it is done. After Ctrl-C or a kill, run the same
 /// command again: it resumes, and ends with the same weights as an unbroken run.
+///
+/// A build with the feature `mpi` trains on all the ranks that mpirun or srun starts, and --batch
+/// is then the examples of all of them together.
 #[derive(Args)]
 pub struct Train {
     /// An ONNX file, or a TFLite file with float weights
@@ -82,18 +86,24 @@ pub struct Train {
 
 impl Train {
     pub fn execute(self) -> Result<()> {
+        job::run(|ranks, cpu| self.execute_on(ranks, cpu))
+    }
+
+    fn execute_on(&self, ranks: &Ranks, cpu: Cpu) -> Result<()> {
         let (loss, optimizer) = (self.recipe.loss()?, self.recipe.optimizer()?);
         let source = Model::load(&self.model)?;
         let model = source.to_trainable()?;
         let files = || self.data.iter().chain(&self.validation);
         output::protect(&self.output, &source, files().map(|file| &*file.path))?;
-        check_writable(&self.output)?;
+        if ranks.is_first() {
+            check_writable(&self.output)?;
+        }
         if is_tflite(&self.output) {
             // What the format can't express should be refused before the training.
             as_tflite(&model, &source)?;
         }
 
-        let weights = Weights::seeded(self.recipe.seed);
+        let weights = Weights::across(ranks, self.recipe.seed);
         let trainer = model.trainer(&weights)?;
         let mut frozen = BTreeSet::new();
         for pattern in &self.freeze {
@@ -108,7 +118,7 @@ impl Train {
             files => Some(self.task(&mut reader, &trainer, files, loss)?),
         };
 
-        let device = self.device.open()?;
+        let device = self.device.open_with(cpu)?;
         let step = training.step(&*optimizer, &*device).context("cannot train the model")?;
         let mut json = report::plan(&model, &frozen, &step, &training, validation.as_ref());
         json["classes"] = classes.into();
@@ -116,18 +126,27 @@ impl Train {
             let settings = format!("{:?} {frozen:?}", self.recipe.settled(training.batch_size()));
             let tasks = [&training].into_iter().chain(&validation);
             let identity = checkpoint::identify(&self.model, &model, tasks, &settings)?;
-            let checkpoint = Checkpoint::open(&self.output, &weights, identity, self.restart)?;
-            let validation =
-                validation.map(|task| task.evaluation(&*device).map(|own| (task, own)));
-            let validation = validation.transpose()?;
-            let (epochs, interval) = (self.epochs, self.checkpoint_every);
-            let mut run = Run { training, step, validation, checkpoint, epochs, interval };
-            json["epochs"] = run.train(&weights)?.into();
-            save(&model, &source, &self.output)?;
-            run.checkpoint.remove()?;
+            let [of_model, of_data, of_settings] = identity;
+            ranks.agree(&format!(
+                "has {} examples, and the checksums {of_model:08x} of the model, {of_data:08x} of \
+                 the data and {of_settings:08x} of the settings",
+                training.data().len()
+            ))?;
+            let checkpoint = Checkpoint::open(self, &weights, identity)?;
+            let run = Run {
+                training: &training,
+                step,
+                validation: validation.as_ref(),
+                checkpoint: &checkpoint,
+            };
+            json["epochs"] = run.train(self, &*optimizer, &weights, &*device)?.into();
+            if ranks.is_first() {
+                save(&model, &source, &self.output)?;
+                checkpoint.remove()?;
+            }
             output::say(&format!("Wrote {}", self.output.display()));
         }
-        if self.json { terminal::print_json(&json) } else { Ok(()) }
+        if self.json && ranks.is_first() { terminal::print_json(&json) } else { Ok(()) }
     }
 
     fn task(

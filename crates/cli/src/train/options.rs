@@ -43,6 +43,10 @@ pub enum LossKind {
 }
 
 impl LossKind {
+    pub fn is_for_classes(self) -> bool {
+        matches!(self, LossKind::CrossEntropy)
+    }
+
     pub fn with_classes_on(self, axis: Option<isize>) -> Loss {
         match self {
             LossKind::CrossEntropy => axis.map_or(Loss::CrossEntropy, Loss::CrossEntropyOver),

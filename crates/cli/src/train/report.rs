@@ -4,11 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use seafan::onnx::{Model, Role, Score, Step, Task, Weight};
+use seafan::nn::{Epoch, Progress, Scores};
+use seafan::onnx::{Model, Role, Step, Task, Weight};
 use serde_json::{Value, json};
 
 use crate::output::say;
 use crate::terminal;
+
+pub const ACCURACY: &str = "accuracy";
 
 /// Lists what will become of each weight, and how the data is used.
 pub fn plan(
@@ -58,47 +61,58 @@ pub fn plan(
     })
 }
 
-/// One epoch's progress. The bar shows only on a terminal.
-pub struct Progress {
-    bar: ProgressBar,
-    number: usize,
+/// The progress of each epoch. Its bar shows only on a terminal.
+pub struct Report {
+    /// How each went.
+    pub epochs: Vec<Value>,
+    count: usize,
+    shows_bar: bool,
+    bar: Option<ProgressBar>,
     start: Instant,
 }
 
-impl Progress {
-    pub fn start(number: usize, epochs: usize, done: usize, steps: usize) -> Progress {
-        let style =
-            ProgressStyle::with_template("{prefix}  {bar:30} {pos}/{len}  {msg}  {eta} left");
-        let bar = ProgressBar::new(steps as u64)
-            .with_style(style.expect("the template is valid"))
-            .with_prefix(format!("epoch {number}/{epochs}"))
-            .with_position(done as u64)
-            .with_finish(ProgressFinish::AndClear);
-        Progress { bar, number, start: Instant::now() }
+impl Report {
+    pub fn new(count: usize, shows_bar: bool) -> Report {
+        Report { epochs: Vec::new(), count, shows_bar, bar: None, start: Instant::now() }
     }
 
-    pub fn step(&self, score: Score) {
-        self.bar.inc(1);
-        if !self.bar.is_hidden() {
-            self.bar.set_message(format!("loss {:.4}", score.loss()));
+    pub fn show(&mut self, progress: Progress<'_>) {
+        match progress {
+            Progress::Start { .. } => self.start = Instant::now(),
+            Progress::Step { epoch, step, steps, scores } if self.shows_bar => {
+                let bar = self.bar.get_or_insert_with(|| {
+                    let template = "{prefix}  {bar:30} {pos}/{len}  {msg}  {eta} left";
+                    ProgressBar::new(steps as u64)
+                        .with_style(ProgressStyle::with_template(template).expect("it is valid"))
+                        .with_prefix(format!("epoch {epoch}/{}", self.count))
+                        .with_position(step as u64 - 1)
+                        .with_finish(ProgressFinish::AndClear)
+                });
+                bar.inc(1);
+                if !bar.is_hidden() {
+                    bar.set_message(format!("loss {:.4}", scores.loss()));
+                }
+            }
+            Progress::Epoch(epoch) => self.finish(epoch),
+            _ => {}
         }
     }
 
-    pub fn finish(self, training: Score, validation: Option<Score>) -> Value {
-        self.bar.finish_and_clear();
-        let (loss, accuracy) =
-            (validation.map(|own| own.loss()), validation.and_then(|own| own.accuracy()));
-        let seconds = self.start.elapsed().as_secs_f64();
-        let mut line = format!("{}  loss {:.5}", self.bar.prefix(), training.loss());
+    fn finish(&mut self, Epoch { number, training, validation, .. }: &Epoch) {
+        self.bar = None;
+        let loss = validation.as_ref().map(Scores::loss);
+        let accuracy = validation.as_ref().and_then(|scores| scores.get(ACCURACY));
+        let seconds = std::mem::replace(&mut self.start, Instant::now()).elapsed().as_secs_f64();
+        let mut line = format!("epoch {number}/{}  loss {:.5}", self.count, training.loss());
         line.extend(loss.map(|loss| format!("  validation loss {loss:.5}")));
         line.extend(accuracy.map(|share| format!("  accuracy {:.2}%", 100.0 * share)));
         say(&format!("{line}  {seconds:.1} s"));
-        json!({
-            "epoch": self.number,
+        self.epochs.push(json!({
+            "epoch": number,
             "loss": training.loss(),
             "validation_loss": loss,
             "validation_accuracy": accuracy,
             "seconds": seconds,
-        })
+        }));
     }
 }

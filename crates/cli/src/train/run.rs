@@ -1,130 +1,94 @@
-//! The loop over epochs and batches.
+//! A run of the library's loop, with the command's progress and its answer to Ctrl-C.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
-use seafan::onnx::{Score, Step, Task};
-use seafan::prelude::Weights;
+use anyhow::{Context, Result, ensure};
+use seafan::nn::{Fit, Learner};
+use seafan::onnx::{Step, Task};
+use seafan::prelude::{Device, Optimizer, State, Tensor, Weights};
 use serde_json::Value;
 
+use super::Train;
 use super::checkpoint::Checkpoint;
-use super::report::Progress;
-use crate::output::say;
-
-/// Epochs that are shorter than this don't each end with a checkpoint.
-const SHORT_EPOCH: Duration = Duration::from_secs(1);
+use super::report::{ACCURACY, Report};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-pub struct Run {
-    pub training: Task,
+pub struct Run<'a> {
+    pub training: &'a Task,
     pub step: Step,
-    pub validation: Option<(Task, Step)>,
-    pub checkpoint: Checkpoint,
-    pub epochs: usize,
-    /// The longest time between checkpoints.
-    pub interval: Duration,
+    pub validation: Option<&'a Task>,
+    pub checkpoint: &'a Checkpoint,
 }
 
-impl Run {
+impl Run<'_> {
     /// Goes through what is left of the epochs, and gives the report of each.
-    pub fn train(&mut self, weights: &Weights) -> Result<Vec<Value>> {
-        let batches = self.training.data().shuffled(self.training.batch_size());
-        let epochs = batches.epochs(self.epochs, weights)?;
-        self.announce_resuming(weights)?;
+    pub fn train(
+        self,
+        options: &Train,
+        optimizer: &dyn Optimizer,
+        weights: &Weights,
+        device: &dyn Device,
+    ) -> Result<Vec<Value>> {
         // The first signal stops it after a step, and the second at once.
         ctrlc::set_handler(|| {
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
                 std::process::exit(1);
             }
         })?;
-        let (mut score, mut saved, mut reports) =
-            (self.checkpoint.score()?, Instant::now(), vec![]);
-        for mut epoch in epochs {
-            let number = epoch.epoch() + 1;
-            let all = self.training.data().len().div_ceil(self.training.batch_size());
-            let progress = Progress::start(number, self.epochs, all - epoch.len(), all);
-            while let Some(batch) = epoch.next() {
-                let own = self.step.run(&batch)?;
-                if !own.total.is_finite() {
-                    let step = all - epoch.len();
-                    let what =
-                        format!("the loss is {} in step {step} of epoch {number}", own.loss());
-                    return Err(self.diverged(&what));
-                }
-                score += own;
-                progress.step(score);
-                // After the last step comes the epoch's own checkpoint.
-                if epoch.len() > 0 {
-                    self.pause(score, &mut saved, self.interval)?;
-                }
-            }
-            reports.push(progress.finish(std::mem::take(&mut score), self.validate()?));
-            if number < self.epochs {
-                let first = if self.checkpoint.exists { SHORT_EPOCH } else { Duration::ZERO };
-                self.pause(score, &mut saved, self.interval.min(first))?;
-            }
-        }
-        self.check_finite()?;
-        Ok(reports)
-    }
-
-    fn announce_resuming(&self, weights: &Weights) -> Result<()> {
-        if self.checkpoint.exists {
-            let position = weights.get("training/position")?.get()?.to_vec::<u64>();
-            let (done, taken, path) = (position[0], position[1], self.checkpoint.path.display());
-            ensure!(
-                (done, taken) <= (self.epochs as u64, 0),
-                "{path} is in epoch {}, past --epochs: ask for more, or pass --restart to replace it",
-                done + 1
-            );
-            say(&format!("Resuming from {path}, at example {taken} of epoch {}", done + 1));
-        }
-        Ok(())
-    }
-
-    fn validate(&mut self) -> Result<Option<Score>> {
-        let Some((task, step)) = &mut self.validation else { return Ok(None) };
-        let mut score = Score::default();
-        for batch in task.data().batches(task.batch_size())? {
-            score += step.run(&batch)?;
-        }
-        Ok(Some(score))
-    }
-
-    /// Saves a checkpoint if the last is `age` old, or saves one and stops if it was told to.
-    fn pause(&mut self, score: Score, saved: &mut Instant, age: Duration) -> Result<()> {
-        let interrupted = INTERRUPTED.load(Ordering::Relaxed);
-        if interrupted || saved.elapsed() >= age {
-            self.check_finite()?;
-            self.checkpoint.save(score)?;
-            *saved = Instant::now();
-        }
+        let evaluation = self.validation.map(|task| task.evaluation(device)).transpose()?;
+        let has_accuracy = options.recipe.loss.is_for_classes();
+        let mut steps = Steps { training: self.step, evaluation, has_accuracy };
+        let mut report = Report::new(options.epochs, weights.ranks().is_first());
+        let fit = Fit::new(self.training.data())
+            .batch_size(self.training.batch_size())
+            .epochs(options.epochs)
+            .checkpoint(&self.checkpoint.path)
+            .checkpoint_every(options.checkpoint_every)
+            .quiet()
+            .on_progress(|progress| report.show(progress))
+            .stop_when(|_| INTERRUPTED.load(Ordering::Relaxed));
+        let fit = self.validation.iter().fold(fit, |fit, task| fit.validation(task.data()));
+        let history =
+            fit.run_with(&mut steps, optimizer, weights).context("no model was written")?;
         let path = self.checkpoint.path.display();
-        ensure!(!interrupted, "interrupted. Run the same command again to resume from {path}");
-        Ok(())
+        ensure!(
+            !history.interrupted,
+            "interrupted. Run the same command again to resume from {path}"
+        );
+        Ok(report.epochs)
+    }
+}
+
+struct Steps {
+    training: Step,
+    evaluation: Option<Step>,
+    has_accuracy: bool,
+}
+
+/// Only an evaluation counts the right answers, and only its accuracy is shown.
+fn numbers(step: &mut Step, batch: &[Tensor], has_accuracy: bool) -> seafan::Result<Vec<f64>> {
+    let score = step.run(batch)?;
+    let accuracy = has_accuracy.then(|| score.accuracy().unwrap_or(0.0));
+    Ok([score.count as f64, score.loss()].into_iter().chain(accuracy).collect())
+}
+
+impl Learner for Steps {
+    fn metrics(&self) -> Vec<String> {
+        self.has_accuracy.then(|| ACCURACY.into()).into_iter().collect()
     }
 
-    /// A step with a finite loss can still have an infinite gradient.
-    fn check_finite(&self) -> Result<()> {
-        for (state, _) in self.step.program().function().updates() {
-            if !state.get()?.scalars().all(|value| value.to_f64().is_finite()) {
-                bail!(self.diverged(&format!("`{}` has become NaN or infinite", state.name())));
-            }
-        }
-        Ok(())
+    fn train(&mut self, batch: &[Tensor]) -> seafan::Result<Vec<f64>> {
+        numbers(&mut self.training, batch, self.has_accuracy)
     }
 
-    fn diverged(&self, what: &str) -> Error {
-        let advice = "Check the data for NaN and for its scale, or try a lower --lr";
-        match self.checkpoint.exists {
-            true => anyhow!(
-                "{what}, so no model was written. The last good checkpoint stays in {}.\n\
-                 {advice} with --restart",
-                self.checkpoint.path.display()
-            ),
-            false => anyhow!("{what}, so no model was written.\n{advice}"),
-        }
+    fn evaluate(&mut self, batch: &[Tensor]) -> seafan::Result<Vec<f64>> {
+        let step = self.evaluation.as_mut().expect("validation data comes with its step");
+        numbers(step, batch, self.has_accuracy)
+    }
+
+    fn updated(&self) -> Vec<State> {
+        let updates = self.training.program().function().updates();
+        updates.iter().map(|(state, _)| state.clone()).collect()
     }
 }

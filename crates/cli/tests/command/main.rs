@@ -6,6 +6,7 @@ mod convert;
 mod encode;
 mod inspect;
 mod quantize;
+mod ranks;
 mod run;
 mod support;
 mod tables;

@@ -31,7 +31,7 @@ fn train(folder: &Folder, options: &str) -> (Value, String) {
     (serde_json::from_str(&out).unwrap(), error)
 }
 
-fn weights(folder: &Folder) -> Vec<Vec<f32>> {
+pub fn weights(folder: &Folder) -> Vec<Vec<f32>> {
     let model = Model::load(folder.path("out.onnx")).unwrap();
     model.weights().iter().map(|weight| weight.state.get().unwrap().to_vec()).collect()
 }
@@ -118,7 +118,7 @@ fn a_run_that_diverges_leaves_its_last_good_checkpoint() {
     folder.save("data.npz", [("x", x()), ("target", floats(&[2, 3], &[0.; 6]))]);
     let line =
         format!("{TRAIN} --loss mse --optimizer sgd --lr 1e6 --epochs 99 --checkpoint-every 0");
-    folder.fails(&line, 1, "The last good checkpoint stays");
+    folder.fails(&line, 1, "the last good checkpoint stays");
     let (saved, _) =
         seafan::tensor::files::read_safetensors(folder.path("out.onnx.checkpoint")).unwrap();
     assert!(saved["w"].to_vec::<f32>().iter().all(|own| own.is_finite()));

@@ -4,6 +4,7 @@ use seafan_tensor::DType;
 
 use super::body;
 use crate::operation::exactly;
+use crate::ranks::Pooled;
 use crate::{Axes, Backward, Check, Dim, Keep, Operand, Operation, Real, State, Type, Var};
 
 /// Takes `x`, a scale and a bias, which broadcast to `x`. Gives
@@ -244,12 +245,14 @@ impl<'g> Var<'g> {
             let fixed = || [self.batch_norm_with(scale, bias, running[0], running[1], epsilon)];
             let training = || {
                 let [y, mean, variance] = self.batch_norm_by_batch(scale, bias, epsilon);
-                let count: Dim = self.shape().with(1, 1).count();
+                let pooled =
+                    g.apply(Pooled, &[mean, variance, g.size(self.shape().with(1, 1).count())]);
+                let [mean, variance, count] = [0, 1, 2].map(|index| pooled.get(index));
                 // The ratio comes first, since a 16-bit float may not hold the count.
-                let ratio = g.size(&count).cast(DType::F64) / (&count - 1).greatest(1);
+                let ratio = count.cast(DType::F64) / (count - 1).maximum(1).cast(DType::F64);
                 let unbiased = variance * ratio.cast(self.dtype());
                 let blend = |old: Var<'g>, new: Var<'g>| {
-                    g.size(&count).equal(0).select(old, old + (new - old) * statistics.momentum)
+                    count.equal(0).select(old, old + (new - old) * statistics.momentum)
                 };
                 [y.updating(&statistics.mean, blend(running[0], mean))
                     .updating(&statistics.variance, blend(running[1], unbiased))]

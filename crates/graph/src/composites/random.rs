@@ -6,7 +6,7 @@ use seafan_tensor::{DType, Tensor};
 
 use crate::operation::exactly;
 use crate::primitives::{Elementwise, Stream};
-use crate::{Dim, Graph, Op, Operand, Operation, Shape, State, Type, Var};
+use crate::{Dim, Graph, Op, Operand, Operation, Ranks, Shape, State, Type, Var};
 
 /// A source of random numbers: a seed and a step count, kept as state.
 ///
@@ -18,18 +18,25 @@ pub struct Random {
     state: State,
     /// Stands in for the state's seed.
     own_seed: Option<u64>,
+    /// The rank, where each is to draw numbers of its own.
+    rank: Option<State>,
 }
 
 impl Random {
     /// A source at step 0, whose state is called `name`.
     pub fn seeded(name: &str, seed: u64) -> Random {
         let start = Tensor::new([2], [seed, 0]).expect("two elements fill the shape");
-        Random { state: State::new(name, start), own_seed: None }
+        Random { state: State::new(name, start), own_seed: None, rank: None }
     }
 
     /// A source that shares this one's step, but has a fixed seed of its own.
     pub fn with_seed(&self, seed: u64) -> Random {
-        Random { state: self.state.clone(), own_seed: Some(seed) }
+        Random { own_seed: Some(seed), ..self.clone() }
+    }
+
+    /// A source that shares this one's state, but draws other numbers on each rank.
+    pub fn on_each(&self, ranks: &Ranks) -> Random {
+        Random { rank: ranks.rank_state().cloned(), ..self.clone() }
     }
 
     /// The seed and the step, as `u64[2]`.
@@ -45,7 +52,10 @@ impl Random {
         let draw = g.scalar(DType::U64, g.draws.replace(g.draws.get() + 1));
         let iterations: Vec<_> =
             g.iterations.borrow().iter().map(|&value| Var::new(g, value)).collect();
-        let counters = [step, draw].into_iter().chain(iterations);
+        let counters = [step, draw]
+            .into_iter()
+            .chain(iterations)
+            .chain(self.rank.iter().map(|rank| g.state(rank)));
         counters.fold(seed, |key, counter| Elementwise::Hash.of(&[key, counter.cast(DType::U64)]))
     }
 

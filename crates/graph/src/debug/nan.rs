@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use seafan_tensor::{DType, Tensor};
+use rustc_hash::FxHashSet;
+use seafan_tensor::Tensor;
 
 use super::{Instrumenting, Reader, visible};
 use crate::primitives::{Constant, Control, Flow, Input, Read};
@@ -15,7 +16,7 @@ use crate::{Compiler, Device, Error, Function, Graph, Node, Problem, Result, Val
 /// state. The error names the operation, its layer and its source line.
 ///
 /// An infinite constant is taken to be a mask, and so is the infinity of an operation whose operand
-/// holds one. A NaN always counts.
+/// holds one. A NaN always counts. In a batch of no examples, only the updates are checked.
 #[derive(Clone, Debug)]
 pub struct NanWatch<D> {
     device: D,
@@ -54,14 +55,23 @@ struct Watch {
 #[derive(Clone, Copy)]
 struct Watched<'g> {
     var: Var<'g>,
-    infinite: Var<'g>,
+    infinite: Option<Var<'g>>,
 }
 
 impl Watch {
     fn all(mut self, function: &Function) -> Result<(Function, Reader)> {
         let g = Graph::new();
         let inputs = function.inputs_in(&g, function.input_types());
-        let (mut roots, fault) = self.replay(function, &inputs, g.size(0), true)?;
+        let mut checked = visible(function);
+        // The mean of no examples is NaN, and one rank's share of a batch may be empty.
+        if function
+            .inputs()
+            .next()
+            .is_some_and(|first| first.ty.shape.first().is_some_and(|rows| rows.is(0)))
+        {
+            checked = function.updates().iter().map(|(_, next)| *next).collect();
+        }
+        let (mut roots, fault) = self.replay(function, &inputs, g.size(0), &checked)?;
         let next = roots.split_off(function.outputs().len());
         let guarded = function
             .updates()
@@ -83,58 +93,56 @@ impl Watch {
         function: &Function,
         arguments: &[Var<'g>],
         mut fault: Var<'g>,
-        is_outermost: bool,
+        checked: &FxHashSet<Value>,
     ) -> Result<(Vec<Var<'g>>, Var<'g>)> {
-        let (g, visible) = (fault.graph(), visible(function));
-        let never = g.scalar(DType::Bool, false);
-        let mut values: Vec<Vec<Watched<'g>>> = Vec::new();
+        let (g, mut values) = (fault.graph(), Vec::<Vec<Watched<'g>>>::new());
         for (index, node) in function.nodes().iter().enumerate() {
-            let (operands, mut excused) =
-                (node.operands.iter()).fold((Vec::new(), never), |(mut vars, any), operand| {
-                    let Watched { var, infinite } = values[operand.node()][operand.result()];
-                    vars.push(var);
-                    (vars, either(any, infinite, never))
-                });
-            let mut watched = Vec::new();
-            g.with_origin(&node.origin, &operands, || -> Result<()> {
-                let results = match (arguments.get(index), node.op.get::<Control>()) {
-                    (Some(&argument), _) => vec![argument],
-                    (_, Some(control)) => self.control(control, &operands, &mut fault)?,
-                    _ => g.apply(node.op.clone(), &operands).take(node.types.len()),
-                };
-                // These were checked elsewhere, or are meant.
-                let is_trusted = node.op.is::<Constant>()
-                    || node.op.is::<Control>()
-                    || index < arguments.len() && !is_outermost;
-                if !self.infinity {
-                    excused = !never;
+            let given =
+                || node.operands.iter().map(|operand| values[operand.node()][operand.result()]);
+            let operands: Vec<_> = given().map(|operand| operand.var).collect();
+            let excuse = given().filter_map(|operand| operand.infinite).reduce(|a, b| a | b);
+            let results = g.with_origin(&node.origin, &operands, || {
+                match (arguments.get(index), node.op.get::<Control>()) {
+                    (Some(&argument), _) => Ok(vec![argument]),
+                    (_, Some(control)) => self.control(control, &operands, &mut fault),
+                    _ => Ok(g.apply(node.op.clone(), &operands).take(node.types.len())),
                 }
-                for (result, var) in results.into_iter().enumerate() {
-                    let value = Value::new(index, result);
-                    if !var.dtype().is_float() || !is_trusted && !visible.contains(&value) {
-                        let infinite = if var.dtype().is_float() { excused } else { never };
-                        watched.push(Watched { var, infinite });
-                        continue;
-                    }
-                    // The greatest is NaN if any element is.
-                    let peak = var.abs().max(..);
-                    let infinite = peak.equal(f64::INFINITY);
-                    if !is_trusted {
-                        for (found, what) in
-                            [(peak.is_nan(), "NaN"), (infinite & !excused, "infinity")]
-                        {
-                            self.errors.push(blame(function, node, value, what));
-                            fault =
-                                (found & fault.equal(0)).select(self.errors.len() as i64, fault);
-                        }
-                    }
-                    watched.push(Watched { var, infinite });
-                }
-                Ok(())
             })?;
-            values.push(watched);
+            let watch = |(result, var): (usize, Var<'g>)| {
+                let value = Value::new(index, result);
+                let is_checked = checked.contains(&value);
+                if !var.dtype().is_float()
+                    || !(is_checked || may_be_infinite(node) || index < arguments.len())
+                {
+                    return Watched { var, infinite: excuse.filter(|_| var.dtype().is_float()) };
+                }
+                // The greatest is NaN if any element is.
+                let peak = var.abs().max(..);
+                let infinite = peak.equal(f64::INFINITY);
+                let overflow = (self.infinity && !may_be_infinite(node))
+                    .then(|| (excuse.map_or(infinite, |excuse| infinite & !excuse), "infinity"));
+                let tests = [(peak.is_nan(), "NaN")].into_iter().chain(overflow);
+                for (found, what) in tests.filter(|_| is_checked) {
+                    self.errors.push(blame(function, node, value, what));
+                    fault = (found & fault.equal(0)).select(self.errors.len() as i64, fault);
+                }
+                Watched { var, infinite: Some(infinite) }
+            };
+            values.push(results.into_iter().enumerate().map(watch).collect());
         }
         Ok((function.roots().map(|root| values[root.node()][root.result()].var).collect(), fault))
+    }
+
+    /// [`Watch::replay`] for the body of a branch or a loop.
+    fn body<'g>(
+        &mut self,
+        body: &Function,
+        arguments: &[Var<'g>],
+        fault: Var<'g>,
+    ) -> Result<(Vec<Var<'g>>, Var<'g>)> {
+        let mut checked = visible(body);
+        checked.retain(|value| value.node() >= arguments.len());
+        self.replay(body, arguments, fault, &checked)
     }
 
     /// A branch or a loop whose bodies take the fault as their first input, and pass it on.
@@ -153,11 +161,18 @@ impl Watch {
                 // A loop that waits for a NaN to become small would never end.
                 vec![body.inline(&g, &inputs)[0] & before.equal(0)]
             } else {
-                let (outputs, after) = self.replay(body, &inputs, before, false)?;
+                // A condition can pass nothing on, so it is checked in the body and after the loop.
+                let tested = if control.flow == Flow::While {
+                    self.body(&control.bodies[0], &inputs, before)?.1
+                } else {
+                    before
+                };
+                let (outputs, after) = self.body(body, &inputs, tested)?;
                 [vec![after], outputs].concat()
             };
             bodies.push(Arc::new(g.inner_function(&[vec![before], inputs].concat(), &outputs)?));
         }
+        let captured = control.split(operands).1;
         let (mut watched, mut operands) =
             (Control { bodies, ..control.clone() }, operands.to_vec());
         operands.insert(usize::from(control.flow == Flow::Cond), *fault);
@@ -168,21 +183,24 @@ impl Watch {
         }
         let mut results = fault.graph().apply(watched, &operands).all();
         *fault = results.remove(0).check()?;
+        if control.flow == Flow::While {
+            *fault = self.body(&control.bodies[0], &[&results, captured].concat(), *fault)?.1;
+        }
         Ok(results)
     }
 }
 
-fn either<'g>(a: Var<'g>, b: Var<'g>, never: Var<'g>) -> Var<'g> {
-    match (a == never, b == never || a == b) {
-        (true, _) => b,
-        (_, true) => a,
-        _ => a | b,
-    }
+/// Whether a node's infinities are meant, or were judged where they arose: those of a constant, of
+/// a branch or a loop, and of a value that an earlier program made.
+fn may_be_infinite(node: &Node) -> bool {
+    node.op.is::<Constant>()
+        || node.op.is::<Control>()
+        || node.op.get().is_some_and(Input::is_inner)
 }
 
 fn blame(function: &Function, node: &Node, value: Value, what: &str) -> Error {
     let updated = || function.updates().iter().find(|(_, next)| *next == value);
-    let problem = match (node.op.get::<Input>(), node.op.get()) {
+    let problem = match (node.op.get::<Input>().filter(|input| !input.is_inner()), node.op.get()) {
         (Some(Input { name, .. }), _) => {
             return Error::Invalid(format!("input `{name}` holds {what}"));
         }

@@ -11,7 +11,7 @@ use super::{Instrumenting, Reader, printable, visible};
 use crate::primitives::{Constant, Input, Read};
 use crate::{Compiler, Device, Error, Function, Graph, Origin, Result, Value};
 
-/// A device that writes, after each step, a line for each value: the operation, the type, the
+/// A device that writes, after each step that succeeds, a line for each value: the operation, the type, the
 /// least, mean and greatest element, the layer and the source line. A loop counts as one operation.
 #[derive(Clone)]
 pub struct Trace<D> {

@@ -87,14 +87,13 @@ impl GradientCheck {
         let is_plain = self.order == 1 && output.rank() == 0;
         let mut terms = if is_plain { output.cast(DType::F64) } else { mixed(output) };
         for order in 1..=self.order {
-            let value = terms.sum(..);
-            let gradients = value.grads(sources);
+            let gradients = terms.sum(..).grads(sources);
             let compile = |outputs: &[Var<'g>]| {
                 let builder = output.graph().compile(sources.to_vec(), outputs.to_vec());
                 builder.training(self.training).on(Interpreter)
             };
             let symbolic = evaluate(&mut compile(&gradients)?, &point)?;
-            let mut forward = compile(&[value, terms.abs().sum(..)])?;
+            let mut forward = compile(&[terms])?;
             for (source, gradient) in symbolic.iter().enumerate() {
                 let wrong = self.compare(&mut forward, &point, source, gradient, &precision)?;
                 if let Some(complaint) = wrong {
@@ -103,7 +102,7 @@ impl GradientCheck {
                         None => format!("source {source}"),
                     };
                     return Err(Error::Invalid(format!(
-                        "the derivative of order {order} by {name} is wrong at {complaint}"
+                        "the derivative of order {order} by {name} {complaint}"
                     )));
                 }
             }
@@ -123,33 +122,41 @@ impl GradientCheck {
         Precision { step, relative, epsilon }: &Precision,
     ) -> Result<Option<String>> {
         let (own, gradient) = (&point[source], gradient.to_vec::<f64>());
-        let (elements, middle) = (own.to_vec::<f64>(), evaluate(forward, point)?);
-        let (value, magnitude) = (middle[0].item::<f64>()?, middle[1].item::<f64>()?);
-        let count = self.elements.min(own.len());
+        let (elements, middle) =
+            (own.to_vec::<f64>(), evaluate(forward, point)?[0].to_vec::<f64>());
+        let (count, mut scale, mut worst_noise) = (self.elements.min(own.len()), 1f64, 0f64);
         for position in (0..count).map(|index| index * own.len() / count) {
             let (x, symbolic) = (elements[position], gradient[position]);
             let step = step * x.abs().max(1.0);
-            let mut slope = |step: f64| -> Result<f64> {
+            // A difference, and its rounding, to which only the terms that moved add.
+            let mut slope = |step: f64| -> Result<[f64; 2]> {
                 let mut moved = point.to_vec();
                 moved[source] = Tensor::from_scalars(own.dtype(), own.shape(), |at| {
                     (if at == position { x + step } else { elements[at] }).into()
                 })?;
-                Ok((evaluate(forward, &moved)?[0].item::<f64>()? - value) / step)
+                let terms = evaluate(forward, &moved)?[0].to_vec::<f64>();
+                let changed = terms.iter().zip(&middle).filter(|(new, old)| new != old);
+                let (change, size) = changed.fold((0.0, 1f64), |(change, size), (new, old)| {
+                    (change + (new - old), size.hypot(1.0 + old.abs()))
+                });
+                Ok([change / step, 8.0 * epsilon * size / step.abs()])
             };
-            let (above, below) = (slope(step)?, slope(-step)?);
-            let (central, noise) =
-                ((above + below) / 2.0, 8.0 * epsilon * (1.0 + magnitude) / step);
+            let ([above, first], [below, second]) = (slope(step)?, slope(-step)?);
+            let (central, noise) = ((above + below) / 2.0, first.max(second));
             let agrees = |numeric: &f64| {
                 numeric.is_finite()
                     && (symbolic - numeric).abs() <= relative * numeric.abs() + noise
             };
             if ![central, above, below].iter().any(agrees) {
                 return Ok(Some(format!(
-                    "element {position}: it is {symbolic:.6e}, and finite differences give {central:.6e}"
+                    "is wrong at element {position}: it is {symbolic:.6e}, and finite differences give {central:.6e}"
                 )));
             }
+            (scale, worst_noise) = (scale.max(symbolic.abs()), worst_noise.max(noise));
         }
-        Ok(None)
+        let advice =
+            "is lost in the rounding of so large a result: check it in f64, or on less data";
+        Ok((worst_noise > 0.1 * scale).then(|| advice.into()))
     }
 }
 

@@ -13,6 +13,7 @@ use seafan_tensor::Tensor;
 
 use super::programs::{Key, Programs};
 use crate::primitives::{Broadcast, Constant, Read, Reshape, Slice, Stream, Transpose};
+use crate::ranks::SumOverRanks;
 use crate::{Error, Graph, Node, Result, State, Updates, Value, Var};
 
 pub(crate) struct Values {
@@ -49,7 +50,7 @@ impl Values {
             |var: &Var<'g>| is_old(var) && var.ty().count().is_some() && !var.operands().is_empty();
         let mut seen = FxHashSet::default();
         let outputs: Vec<_> =
-            (vars.iter().copied().chain(reused.map(viewed).filter(worth_keeping)))
+            (vars.iter().copied().chain(reused.map(|var| self.viewed(var)).filter(worth_keeping)))
                 .filter(|var| !self.known.contains_key(&var.value()) && seen.insert(var.value()))
                 .collect();
 
@@ -88,6 +89,11 @@ impl Values {
                 continue;
             }
             let node = var.node();
+            if node.op.is::<SumOverRanks>() {
+                let problem =
+                    "define-by-run can't span ranks, whose graphs could differ: compile it";
+                return Err(Error::Invalid(problem.into()));
+            }
             self.visit_leaf(var.value(), &node)?;
             match self.known.get(&var.value()) {
                 Some(tensor) if node.operands.is_empty() || reuse && var.ty().count().is_some() => {
@@ -126,15 +132,16 @@ impl Values {
         }
         Ok(())
     }
-}
 
-/// The value that `var` is a view of, which is cheaper to keep than a copy.
-fn viewed(mut var: Var<'_>) -> Var<'_> {
-    let is_view = |Node { op, .. }: &Node| {
-        op.is::<Broadcast>() || op.is::<Reshape>() || op.is::<Slice>() || op.is::<Transpose>()
-    };
-    while var.peek(is_view) {
-        var = var.operands()[0];
+    /// The value that `var` is a view of, which is cheaper to keep than a copy. It looks no further
+    /// than what is known, where the program starts.
+    fn viewed<'g>(&self, mut var: Var<'g>) -> Var<'g> {
+        let is_view = |Node { op, .. }: &Node| {
+            op.is::<Broadcast>() || op.is::<Reshape>() || op.is::<Slice>() || op.is::<Transpose>()
+        };
+        while var.peek(is_view) && !self.known.contains_key(&var.value()) {
+            var = var.operands()[0];
+        }
+        var
     }
-    var
 }

@@ -77,6 +77,13 @@ supplied_from_outside! {
     Poison, "error", |_own| Poison::ty();
 }
 
+impl Input {
+    /// Whether it stands where a larger graph was cut, and so is named by its place there.
+    pub(crate) fn is_inner(&self) -> bool {
+        self.name.starts_with('%')
+    }
+}
+
 impl fmt::Debug for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Input({:?})", self.name)

@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::{Device, Error, Function, Graph, Program, Result, State, Var};
+use crate::ranks::SumOverRanks;
+use crate::{Device, Error, Function, Graph, Program, Result, State, Value, Var};
 
 /// The next values of some states. All are computed from the values that the step began with.
 #[derive(Clone, Debug, Default)]
@@ -77,8 +78,12 @@ impl<'g> ProgramBuilder<'g> {
 
     /// The function that it computes: simplified, in its mode, and with every update declared.
     pub fn function(self) -> Result<Function> {
-        let updates = self.updates.into_list()?;
-        let function = self.graph.function(&self.inputs, &self.outputs, &updates)?;
+        self.returning(&self.outputs)?.fill_buckets()
+    }
+
+    fn returning(&self, outputs: &[Var<'g>]) -> Result<Function> {
+        let updates = self.updates.clone().into_list()?;
+        let function = self.graph.function(&self.inputs, outputs, &updates)?;
         let (mut names, mut states) = (FxHashSet::default(), FxHashSet::default());
         if let Some(input) = function.inputs().find(|input| !names.insert(&input.name)) {
             return Err(Error::Invalid(format!("two inputs are called `{}`", input.name)));
@@ -92,30 +97,48 @@ impl<'g> ProgramBuilder<'g> {
     }
 
     /// Compiles it for a device. This returns the first error made while building.
-    pub fn on(mut self, device: impl Device) -> Result<Program> {
-        let (g, mut names) = (self.graph, Vec::new());
+    pub fn on(self, device: impl Device) -> Result<Program> {
+        let (function, watched) = self.with_watch_list(self.returning(&self.outputs)?)?;
+        Program::new(function.fill_buckets()?, watched, &device)
+    }
+
+    /// The `plain` function with the watched values as further outputs, and their names. The list
+    /// is the graph's, so it may have values that need other inputs, or ranks that aren't here.
+    fn with_watch_list(&self, plain: Function) -> Result<(Function, Vec<String>)> {
+        let (g, mut names, mut outputs) = (self.graph, Vec::new(), self.outputs.clone());
+        let spans_ranks =
+            |function: &Function| function.any_node(&|node| node.op.is::<SumOverRanks>());
         for (name, value) in g.watched.borrow().iter() {
             let var = Var::new(g, *value).check()?;
-            // The list is the graph's, and its other programs may have other inputs.
-            if g.function(&self.inputs, &[var], &[]).is_ok() {
+            if g.function(&self.inputs, &[var], &[])
+                .is_ok_and(|own| !spans_ranks(&own) || spans_ranks(&plain))
+            {
                 names.push(name.clone());
-                self.outputs.push(var);
+                outputs.push(var);
             }
         }
-        Program::new(self.function()?, names, &device)
+        if names.is_empty() {
+            return Ok((plain, names));
+        }
+        // Watching a layer's result must not make that layer's updates.
+        let (all, changed): (_, FxHashSet<_>) =
+            (self.returning(&outputs)?, plain.updates().iter().map(|(state, _)| state).collect());
+        let updates = all.updates().iter().filter(|(state, _)| changed.contains(state));
+        let inputs: Vec<_> = (0..self.inputs.len()).map(|input| Value::new(input, 0)).collect();
+        Ok((all.cut(&inputs, all.outputs(), updates.cloned().collect()), names))
     }
 }
 
 impl<'g> Var<'g> {
     /// Puts this value on the graph's watch list, and returns it. Each program whose inputs decide
-    /// it then keeps it for [`Program::watched`]. It is an error inside a loop, where it has many.
+    /// it then keeps it for [`Program::watched`]. It is an error inside a branch or a loop.
     #[track_caller]
     pub fn watch(self, name: &str) -> Var<'g> {
         let g = self.graph();
         let listed = self.try_call("watch", || {
             ensure!(
-                g.iterations.borrow().is_empty(),
-                "return it from the loop, and watch it there"
+                g.open_bodies.get() == 0,
+                "return it from the loop or the branch, and watch it there"
             );
             Ok(self)
         });

@@ -15,7 +15,9 @@ pub use builder::{ProgramBuilder, Updates};
 use stages::Stage;
 
 use crate::primitives::Input;
-use crate::{Bindings, Compiler, Device, Error, Function, LockedStates, Report, Result, Type};
+use crate::{
+    Bindings, Compiler, Device, Error, Function, LockedStates, Ranks, Report, Result, Type,
+};
 
 /// Views of a step's inputs or outputs. Up to this many need no allocation.
 type Few<T> = SmallVec<[T; 8]>;
@@ -40,6 +42,9 @@ pub struct Program {
     outputs: Vec<Tensor>,
     /// The names of the function's last outputs, which are watched and not returned.
     watched: Vec<String>,
+    /// The ranks that it spans, and whether they have yet to share its state.
+    ranks: Ranks,
+    is_new: bool,
 }
 
 impl Program {
@@ -51,6 +56,7 @@ impl Program {
     ) -> Result<Program> {
         let written = function.updates().iter().map(|(state, _)| state.clone());
         let staged = vec![None; function.inputs().len()];
+        let ranks = function.ranks();
         let mut program = Program {
             places: function.inputs().map(|input| input.name.clone()).zip(0..).collect(),
             stages: Stage::split(&function)?,
@@ -60,6 +66,8 @@ impl Program {
             staged,
             outputs: Vec::new(),
             watched,
+            is_new: ranks.is_some(),
+            ranks: ranks.unwrap_or_default(),
             function,
         };
         let fixed: Option<Vec<Sizes>> = program.inputs().map(|(_, ty)| ty.shape.sizes()).collect();
@@ -193,6 +201,19 @@ impl Program {
 
     /// The first outputs go into `buffers`, and the rest into its own tensors.
     fn step(&mut self, inputs: &[TensorView<'_>], buffers: &mut [TensorViewMut<'_>]) -> Result<()> {
+        if self.is_new {
+            self.ranks.start_together(&self.function)?;
+            self.is_new = false;
+        }
+        // The other ranks would wait for this one, or go on a step ahead of it.
+        self.run_stages(inputs, buffers).inspect_err(|error| self.ranks.fail(&error.to_string()))
+    }
+
+    fn run_stages(
+        &mut self,
+        inputs: &[TensorView<'_>],
+        buffers: &mut [TensorViewMut<'_>],
+    ) -> Result<()> {
         self.expect_inputs(inputs.len())?;
         if let Some((input, given)) = self
             .function

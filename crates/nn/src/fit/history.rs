@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
-use seafan_graph::{Error, Result, State};
+use seafan_graph::{Error, Exchange, Ranks, Result, State};
 use seafan_tensor::{DType, Tensor};
 
 use crate::Weights;
@@ -36,18 +36,20 @@ impl Scores {
         &self.sums
     }
 
-    /// These and one more batch, whose numbers are as a [`Learner`](super::Learner) gives them.
-    pub(super) fn with(&self, batch: &[f64]) -> Result<Scores> {
+    /// These and one more batch. Each rank has the numbers of its share, as a
+    /// [`Learner`](super::Learner) gives them.
+    pub(super) fn with(&self, batch: &[f64], ranks: &Ranks) -> Result<Scores> {
         if batch.len() != self.sums.len() {
             let names = &self.names;
             return Err(Error::Invalid(format!("{batch:?} is not a count and each of {names:?}")));
         }
-        let (count, mut sums) = (batch[0], self.sums.clone());
         // The mean over no examples is NaN, and must add nothing.
-        if count != 0.0 {
-            sums[0] += count;
-            sums[1..].iter_mut().zip(&batch[1..]).for_each(|(sum, mean)| *sum += mean * count);
-        }
+        let own = Tensor::from_fn([batch.len()], |index| match (index, batch[0]) {
+            (0, count) | (_, count @ 0.0) => count,
+            (_, count) => batch[index] * count,
+        })?;
+        let all = ranks.exchange(Exchange::Sum, "sums the scores of a batch", own)?.to_vec::<f64>();
+        let sums: Vec<f64> = self.sums.iter().zip(all).map(|(old, new)| old + new).collect();
         Ok(Scores::from_sums(&self.names, &sums))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seafan_graph::{Result, State};
+use seafan_graph::{Ranks, Result, State};
 use seafan_tensor::Tensor;
 
 use super::Scores;
@@ -12,6 +12,7 @@ use crate::{Dataset, Tensors};
 /// [`Objective`](super::Objective) makes the usual ones.
 ///
 /// A step gives the number of examples that counted, their mean loss, and then each metric's mean.
+/// Among ranks, those are of its own share of the batch.
 pub trait Learner {
     /// The names of the metrics, without the loss.
     fn metrics(&self) -> Vec<String>;
@@ -31,8 +32,10 @@ pub(super) fn score_all(
     names: &Arc<[String]>,
     data: &Dataset<impl Tensors>,
     batch_size: usize,
+    ranks: &Ranks,
     mut step: impl FnMut(&[Tensor]) -> Result<Vec<f64>>,
 ) -> Result<Scores> {
-    let mut batches = data.batches(batch_size)?;
-    batches.try_fold(Scores::none(names), |scores, batch| scores.with(&step(batch.as_ref())?))
+    let mut batches = data.shares(batch_size, ranks)?;
+    batches
+        .try_fold(Scores::none(names), |scores, batch| scores.with(&step(batch.as_ref())?, ranks))
 }

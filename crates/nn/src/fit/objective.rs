@@ -1,6 +1,6 @@
 //! A loss and its metrics, and the programs that compute them.
 
-use seafan_graph::{Device, Error, Program, ProgramBuilder, Result, State, Var};
+use seafan_graph::{Device, Error, Program, ProgramBuilder, Ranks, Result, State, Var};
 use seafan_tensor::{DType, Tensor};
 
 use super::history::LOSS;
@@ -48,7 +48,7 @@ impl<'g> Objective<'g> {
     ) -> Result<Scores> {
         let mut program = self.program()?.on(device)?;
         let names = [vec![LOSS.into()], self.names()].concat().into();
-        score_all(&names, data, batch_size, |batch| numbers(&mut program, batch))
+        score_all(&names, data, batch_size, &Ranks::default(), |batch| numbers(&mut program, batch))
     }
 
     /// Compiles its steps of training and of evaluation.

@@ -46,7 +46,7 @@ impl<'a, 'f> Run<'a, 'f> {
         let watched = format!("{}{metric}", if *sign < 0.0 { "-" } else { "" });
         let open = |rule| Stopper::open(rule, &watched, learner.updated(), weights, &place);
         let stopper = fit.early_stopping.map(open).transpose()?;
-        if !fit.quiet {
+        if !fit.quiet && weights.ranks().is_first() {
             let print = printer(fit.epochs);
             fit = fit.on_progress(print);
         }
@@ -107,13 +107,14 @@ impl<'a, 'f> Run<'a, 'f> {
         let (epoch, steps) =
             (batches.epoch() + 1, self.fit.data.len().div_ceil(self.fit.batch_size));
         let mut scores = Scores::from_sums(&self.names, &self.sums.get()?.to_vec());
-        while !self.asked_to_stop
+        let ranks = self.weights.ranks();
+        while !ranks.any("asks whether to stop", self.asked_to_stop)?
             && let Some(batch) = batches.next()
         {
             let (own, step) = (self.learner.train(&batch)?, steps - batches.len());
-            scores = scores.with(&own)?;
-            if own[0] != 0.0 && !scores.loss().is_finite() {
-                let loss = own[1];
+            scores = scores.with(&own, ranks)?;
+            if scores.count() != 0.0 && !scores.loss().is_finite() {
+                let loss = scores.loss();
                 return Err(
                     self.diverged(format!("the loss is {loss} in step {step} of epoch {epoch}"))
                 );
@@ -133,7 +134,9 @@ impl<'a, 'f> Run<'a, 'f> {
     fn finish_epoch(&mut self, number: usize, training: Scores) -> Result<Epoch> {
         self.keep(&Scores::none(&self.names))?;
         let validation = self.fit.validation.as_ref().map(|data| {
-            score_all(&self.names, data, self.fit.batch_size, |batch| self.learner.evaluate(batch))
+            score_all(&self.names, data, self.fit.batch_size, self.weights.ranks(), |batch| {
+                self.learner.evaluate(batch)
+            })
         });
         let (validation, rate) =
             (validation.transpose()?, self.optimizer.scheduled_rate(self.weights)?);

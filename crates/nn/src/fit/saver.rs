@@ -28,7 +28,7 @@ impl Saver {
         optimizer: &dyn Optimizer,
         weights: &Weights,
     ) -> Result<Saver> {
-        let exists = path.exists();
+        let exists = weights.ranks().any("looks for a checkpoint", path.exists())?;
         if exists {
             weights.load(&path)?;
         }

@@ -28,8 +28,11 @@ impl Weights {
     }
 
     /// Writes [`Weights::model_tensors`] as a safetensors file that PyTorch loads. The file appears
-    /// whole or not at all.
+    /// whole or not at all. Only rank 0 writes.
     pub fn save_model(&self, path: impl AsRef<Path>) -> Result<()> {
+        if !self.ranks().is_first() {
+            return Ok(());
+        }
         let metadata = [("format".into(), "pt".into())].into();
         Ok(write_safetensors(path, &self.model_tensors()?, &metadata)?)
     }

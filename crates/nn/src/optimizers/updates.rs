@@ -17,7 +17,7 @@ pub(super) fn minimize<'g>(
     examples: Option<Var<'g>>,
     weights: &Weights,
 ) -> Updates<'g> {
-    match weights.gradients(loss) {
+    match weights.gradients_of_mean(loss, examples) {
         Ok(gradients) => build(optimizer, &gradients, examples, weights),
         Err(error) => Updates::failed(error),
     }
@@ -92,7 +92,7 @@ fn updates<'g>(
     let (mut updates, due) = match settings.iter().find_map(Setting::batches) {
         None | Some(1) => (Updates::new(), None),
         Some(batches) => {
-            let examples = examples.unwrap_or_else(|| g.size(1));
+            let examples = examples.map_or_else(|| g.size(1), |own| weights.ranks().sum(own));
             let (sums, due) = accumulate(batches, examples, &mut steps, name, weights)?;
             (sums, Some(due))
         }

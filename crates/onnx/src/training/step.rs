@@ -11,6 +11,9 @@ pub struct Step {
     pub(super) program: Program,
     /// The only batch size that the program takes, if so. It then takes the true size last.
     pub(super) padded_to: Option<usize>,
+    /// A fair sample of the data, which stands in for an empty share of a batch and counts for
+    /// nothing in the loss.
+    pub(super) filler: Vec<Tensor>,
 }
 
 /// How a model did on some examples. Scores add up.
@@ -28,7 +31,7 @@ impl Step {
     /// Runs one batch of a task's [data](super::Task::data). In training, the score is from
     /// before the update.
     pub fn run(&mut self, batch: &[Tensor]) -> Result<Score> {
-        let padded = self.padded_to.map(|size| padded(batch, size)).transpose()?;
+        let padded = self.padded_to.map(|size| padded(batch, size, &self.filler)).transpose()?;
         let views: Vec<_> = padded.as_deref().unwrap_or(batch).iter().map(Tensor::view).collect();
         let outputs = self.program.run_all(&views)?;
         let number = |index: usize| Some(outputs.get(index)?.get(0)?.to_f64());
@@ -47,12 +50,16 @@ impl Step {
 }
 
 /// Fills a batch up with its own rows, so that batch norm sees nothing but real examples.
-fn padded(batch: &[Tensor], size: usize) -> Result<Vec<Tensor>> {
+fn padded(batch: &[Tensor], size: usize, filler: &[Tensor]) -> Result<Vec<Tensor>> {
     let real = batch.first().and_then(|column| column.shape().first().copied()).unwrap_or(0);
-    if !(1..=size).contains(&real) {
-        return Err(Error::Invalid(format!("a batch must have 1 to {size} examples, not {real}")));
+    if real > size {
+        return Err(Error::Invalid(format!(
+            "a batch can have at most {size} examples, not {real}"
+        )));
     }
-    let rows: Vec<usize> = (0..real).cycle().take(size).collect();
+    let batch = if real == 0 { filler } else { batch };
+    let rows: Vec<usize> =
+        (0..batch.first().map_or(0, |column| column.shape()[0])).cycle().take(size).collect();
     let filled =
         |column: &Tensor| Ok(if real == size { column.clone() } else { column.rows(&rows)? });
     batch.iter().map(filled).chain([Ok(Tensor::scalar(real as i64))]).collect()

@@ -29,8 +29,8 @@ pub struct Task {
     loss: Loss,
     data: Dataset<Vec<Tensor>>,
     batch: usize,
-    /// Why the model runs only at that size, if so.
-    fixed_by: Option<String>,
+    /// The only size that the model runs at, if so, and why.
+    fixed_by: Option<(usize, String)>,
     /// Where the first output has the examples.
     place: Place,
     ignores_labels: bool,
@@ -109,7 +109,10 @@ impl Task {
             trail.verify(&model.0, &fixed, &freed.build(&g, &free_size())?.0)?;
             Ok(freed)
         });
-        match (freed, wanted.filter(|&wanted| wanted != size)) {
+        // Ranks take a share each, which is padded like any short batch.
+        let ranks = self.trainer.weights.ranks().count();
+        let fits = |wanted: usize| (size..=size.saturating_mul(ranks)).contains(&wanted);
+        match (freed, wanted.filter(|&wanted| !fits(wanted))) {
             (Ok(freed), _) => *self = freed,
             (Err(reason), Some(wanted)) => refuse!(
                 "the model was exported for batches of {size}, and can't take {wanted}: {reason}.\n\
@@ -117,7 +120,8 @@ impl Task {
             ),
             (Err(reason), None) => {
                 expect_rows(fixed.outputs()[0], size, &reason.0)?;
-                (self.batch, self.fixed_by) = (size, Some(reason.0));
+                (self.batch, self.fixed_by) =
+                    (wanted.unwrap_or(size.saturating_mul(ranks)), Some((size, reason.0)));
             }
         }
         Ok(())
@@ -151,7 +155,7 @@ impl Task {
 
     /// The prediction and the target for one batch, and the inputs that take the data.
     fn pair<'g>(&self, g: &'g Graph) -> Check<(Pair<'g>, Vec<Var<'g>>)> {
-        let size = if self.fixed_by.is_some() { self.batch.into() } else { free_size() };
+        let size = self.fixed_by.as_ref().map_or_else(free_size, |(size, _)| (*size).into());
         let (built, mut inputs) = self.build(g, &size)?;
         let target = input(g, TARGET, &self.data.tensors()[inputs.len()], &size);
         inputs.push(target);
@@ -172,7 +176,7 @@ impl Task {
     /// If the model runs only at the file's batch size, the reason. A short batch is then filled
     /// up with copies of its own examples, which don't count in the loss.
     pub fn fixed_by(&self) -> Option<&str> {
-        self.fixed_by.as_deref()
+        self.fixed_by.as_ref().map(|(_, reason)| &**reason)
     }
 
     /// Moves `count` examples, which the seed picks, to a task of their own.
@@ -218,11 +222,14 @@ impl Task {
         let count = sum(terms.full_like(1).cast(DType::I64));
         let loss = sum(terms) / count.maximum(1).cast(terms.dtype());
         let hits = pair.hits().filter(|_| optimizer.is_none()).map(|own| sum(own.cast(DType::I64)));
-        let updates =
-            optimizer.map_or(Updates::new(), |own| own.minimize(loss, &self.trainer.weights));
+        let updates = optimizer
+            .map_or(Updates::new(), |own| own.minimize_mean(loss, count, &self.trainer.weights));
         let outputs = [loss, count].into_iter().chain(hits);
         let program = g.compile(inputs, outputs).with(updates).on(device)?;
-        Ok(Step { program, padded_to: self.fixed_by.as_ref().map(|_| self.batch) })
+        let padded_to = self.fixed_by.as_ref().map(|(size, _)| *size);
+        let filler =
+            self.data.shuffled(padded_to.unwrap_or(1)).epoch(0, 0)?.next().unwrap_or_default();
+        Ok(Step { program, padded_to, filler })
     }
 }
 

@@ -117,3 +117,35 @@ fn a_drawing_groups_by_layer_and_keeps_names_as_text() -> Result<()> {
     assert_eq!(g.compile([x], [y]).function()?.dot().to_string(), expected);
     Ok(())
 }
+
+#[test]
+fn the_watch_sees_conditions_and_constants_and_spares_empty_batches() -> Result<()> {
+    let g = Graph::new();
+    let x = g.input("x", F64, shape!["batch"]);
+    let run = |y, elements: &[f64]| {
+        let mut program = g.compile([x], [y]).on(NanWatch::new(Cpu::default()))?;
+        program.run::<1, 1>([&Tensor::new([elements.len()], elements)?])
+    };
+    let end = g.while_loop(&[x.sum(..)], |own| own[0].sqrt().greater(0.5), |own| vec![own[0] - 1]);
+    assert_fails(run(end[0], &[1.5]), "sqrt(f64[]): it gave NaN");
+    run(end[0], &[2.0])?;
+    assert_fails(run(x + constant(&g, &[1], &[-1.0]).sqrt(), &[1.0]), "sqrt(");
+    run(x.mean(..), &[])?;
+    Ok(())
+}
+
+#[test]
+fn watching_changes_nothing() -> Result<()> {
+    let (weights, g) = (Weights::seeded(0), Graph::new());
+    let x = g.input("x", F32, [2, 1]);
+    BatchNorm::new(&weights, 1).forward(x).watch("unused");
+    let mut program = g.compile([x], [x]).training(true).on(Cpu::default())?;
+    let [_] = program.run([&Tensor::new([2, 1], [1f32, 3.0])?])?;
+    assert_eq!(
+        (program.watched().count(), weights.get("running_mean")?.get()?.item::<f32>()?),
+        (1, 0.0)
+    );
+    g.cond(x.sum(..).less(0), || [x.exp().watch("guarded")], || [x]);
+    assert_fails(g.compile([x], [x]).on(Interpreter), "or the branch");
+    Ok(())
+}

@@ -99,3 +99,20 @@ fn misuse_is_an_error() -> Result<()> {
     assert_fails(table.take(0, bad).eval(), &format!("{}:{}", file!(), line!()));
     Ok(())
 }
+
+#[test]
+fn a_draw_behind_a_view_stays_the_same() -> Result<()> {
+    let eager = Eager::new(NanWatch::new(Cpu::default()));
+    let g = eager.graph();
+    let drawn = Random::seeded("random", 1).normal(&g, F64, [4]);
+    let square = drawn.reshape([2, 2]);
+    let first = square.eval()?;
+    (square + 1).eval()?;
+    assert_eq!(drawn.eval()?.reshape([2, 2])?, first);
+
+    // The watch takes a mask for what it is, though it comes in as an input.
+    let masked = constant(&g, &[2], &[0.0, f64::NEG_INFINITY]) + 1;
+    masked.eval()?;
+    assert_eq!(masked.softmax(0).eval()?.to_vec::<f64>(), [1.0, 0.0]);
+    Ok(())
+}
