@@ -132,7 +132,7 @@ fn masks_differ_and_statistics_cover_all() -> Result<()> {
     let mask = Dropout::new(&weights, 0.5).forward(g.full(F64, [200], 0.5));
     // The gradient of a sum over ranks reaches every rank.
     let total = ranks.sum((x * &weights.parameter("gain", [], Init::Constant(0.0))).sum(..));
-    let updates = Sgd::new(1.0).minimize(total + y.sum(..) * 0, &weights);
+    let updates = Sgd::new(1.0).minimize(total + y.sum(..) * 0.0, &weights);
     let outputs = [ranks.mean(x.mean(..)), ranks.sum(mask)];
     let mut step = g.compile([x], outputs).with(updates).on(cpu)?;
 

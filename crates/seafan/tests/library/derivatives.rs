@@ -145,7 +145,7 @@ fn a_large_result_hides_no_wrong_rule() -> Result<()> {
     let g = Graph::new();
     let x = g.constant(Tensor::from_fn([128, 128], |at| (at as f32).sin())?);
     let (check, wrong) =
-        (GradientCheck::new().elements(3), x.cos().with_gradient([x], |_, d| [d * 0]));
+        (GradientCheck::new().elements(3), x.cos().with_gradient([x], |_, d| [d.full_like(0)]));
     check.run(x.cos(), &[x])?;
     assert_fails(check.run(wrong, &[x]), "is wrong at element");
     assert_fails(check.run(wrong.sum(..), &[x]), "lost in the rounding");
