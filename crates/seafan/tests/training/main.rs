@@ -10,6 +10,7 @@ mod losses;
 mod optimizers;
 mod options;
 mod schedules;
+mod stored;
 mod weights;
 #[path = "../../examples/workload/mod.rs"]
 mod workload;
