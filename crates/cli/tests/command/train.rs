@@ -101,6 +101,62 @@ fn a_killed_run_resumes_to_the_same_bits_and_no_other_run_takes_its_checkpoint()
     train(&folder, &format!("{options} --restart"));
 }
 
+#[test]
+fn fifty_kills_at_random_moments_change_no_bit() {
+    let (folder, options) = (circle(), "--loss cross-entropy --batch 7");
+    let (path, mut moment) = (folder.path("out.onnx.checkpoint"), 1u64);
+    let saved = || std::fs::read(&path).unwrap();
+    let mut child = start(&folder, options);
+    for kill in 1..=50 {
+        // Each run has resumed and moved on before its turn comes.
+        let resumed = saved();
+        while saved() == resumed {
+            assert_eq!(child.try_wait().unwrap(), None);
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        moment = moment * 48_271 % 0x7FFF_FFFF;
+        std::thread::sleep(Duration::from_micros(moment % 5000));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        if kill < 50 {
+            child = start(&folder, options);
+        }
+    }
+    let (saved, _) = seafan::tensor::files::read_safetensors(&path).unwrap();
+    let epochs = saved["training/position"].to_vec::<u64>()[0] + 1;
+    let [resumed, unbroken] = [(); 2].map(|()| {
+        train(&folder, &format!("{options} --epochs {epochs}"));
+        weights(&folder)
+    });
+    assert_eq!(resumed, unbroken);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_disk_loses_no_checkpoint() {
+    let folder = circle();
+    let mut child = start(&folder, "--loss cross-entropy");
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let files = || folder.path("").read_dir().unwrap().count();
+    let before = (std::fs::read(folder.path("out.onnx.checkpoint")).unwrap(), files());
+    // A limit on the size of files fails a write midway, as a full disk does.
+    let line =
+        format!("trap '' XFSZ; ulimit -f 1; exec \"$0\" {TRAIN} --loss cross-entropy --epochs 999");
+    let mut shell = std::process::Command::new("sh");
+    let done = shell
+        .args(["-c", &line, env!("CARGO_BIN_EXE_seafan")])
+        .current_dir(folder.path(""))
+        .output()
+        .unwrap();
+    let said = String::from_utf8(done.stderr).unwrap();
+    assert!(
+        done.status.code() == Some(1) && said.contains("cannot write out.onnx.checkpoint"),
+        "{said}"
+    );
+    assert_eq!((std::fs::read(folder.path("out.onnx.checkpoint")).unwrap(), files()), before);
+}
+
 #[cfg(unix)]
 #[test]
 fn an_interrupt_ends_it_with_a_checkpoint() {
