@@ -16,13 +16,18 @@ impl<P> Default for Prologues<P> {
 }
 
 impl<P> Prologues<P> {
+    /// Drops the functions whose prologues no plan has any more.
+    pub fn forget_unused(&mut self) {
+        self.0.retain(|_, prologue| prologue.strong_count() > 0);
+    }
+
     /// The prologue for each function. Those that no plan has yet are compiled.
     pub fn share(
         &mut self,
         functions: Vec<Function>,
         mut compile: impl FnMut(&Function) -> Result<P>,
     ) -> Result<Vec<Arc<Mutex<P>>>> {
-        self.0.retain(|_, prologue| prologue.strong_count() > 0);
+        self.forget_unused();
         let shared = |function: Function| {
             if let Some(existing) = self.0.get(&function).and_then(Weak::upgrade) {
                 return Ok(existing);

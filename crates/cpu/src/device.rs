@@ -1,13 +1,16 @@
 //! The device and its settings.
 
+use std::fmt;
 use std::num::NonZero;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use seafan_compile::Prologues;
 use seafan_graph::{Compiler, Device, Error, Result};
 use seafan_kernels::{Level, Threads};
 
 use crate::plan::CpuCompiler;
+use crate::prologue::Prologue;
 
 /// The variable that forces an instruction set.
 const LEVEL_VARIABLE: &str = "SEAFAN_LEVEL";
@@ -20,23 +23,32 @@ const MOST_THREADS: usize = 1024;
 /// By default it uses all the cores that the process may, and the best instruction set that they
 /// have. The variable `SEAFAN_LEVEL` forces one: `avx512`, `avx2` or `portable`. On one
 /// instruction set, any number of threads gives the same bits.
-#[derive(Clone, Debug, Default)]
+///
+/// Programs that are compiled on one `Cpu`, or on its clones, share the weights that they pack.
+#[derive(Clone, Default)]
 pub struct Cpu {
     threads: Option<usize>,
     level: Option<Level>,
+    prologues: Arc<Mutex<Prologues<Prologue>>>,
+}
+
+impl fmt::Debug for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cpu").field("threads", &self.threads).field("level", &self.level).finish()
+    }
 }
 
 impl Cpu {
     /// Uses this many threads, the caller's included.
     #[must_use]
     pub fn threads(self, count: usize) -> Cpu {
-        Cpu { threads: Some(count), ..self }
+        Cpu { threads: Some(count), level: self.level, ..Cpu::default() }
     }
 
     /// Uses this instruction set.
     #[must_use]
     pub fn level(self, level: Level) -> Cpu {
-        Cpu { level: Some(level), ..self }
+        Cpu { level: Some(level), threads: self.threads, ..Cpu::default() }
     }
 
     fn machine(&self) -> Result<Machine> {
@@ -60,7 +72,7 @@ impl Cpu {
 
 impl Device for Cpu {
     fn compiler(&self) -> Result<Box<dyn Compiler>> {
-        Ok(Box::new(CpuCompiler::new(self.machine()?)))
+        Ok(Box::new(CpuCompiler::new(self.machine()?, self.prologues.clone())))
     }
 }
 

@@ -21,12 +21,20 @@ pub(crate) struct CpuCompiler {
     machine: Machine,
     /// As large as the largest plan that has run needs.
     arena: Arc<Mutex<Option<Tensor>>>,
-    prologues: Prologues<Prologue>,
+    /// Those of all the device's programs.
+    prologues: Arc<Mutex<Prologues<Prologue>>>,
 }
 
 impl CpuCompiler {
-    pub fn new(machine: Machine) -> CpuCompiler {
-        CpuCompiler { machine, arena: Arc::default(), prologues: Prologues::default() }
+    pub fn new(machine: Machine, prologues: Arc<Mutex<Prologues<Prologue>>>) -> CpuCompiler {
+        CpuCompiler { machine, arena: Arc::default(), prologues }
+    }
+}
+
+impl Drop for CpuCompiler {
+    fn drop(&mut self) {
+        // The list would keep a dropped model's weights alive.
+        self.prologues.lock().forget_unused();
     }
 }
 
@@ -38,10 +46,13 @@ impl Compiler for CpuCompiler {
         let Hoisted { prologues, main } = hoist(&pack_weights(&plain, self.machine.level)?);
         let tape = Tape::compile(&main, &self.machine)?;
         let (shelf, mut used) = (Arc::new(Mutex::new(Tensor::zeros(DType::U8, [0])?)), 0);
-        let prologues = self.prologues.share(prologues, |function| {
+        // No other program may find a new prologue before its shelf is there.
+        let mut known = self.prologues.lock();
+        let prologues = known.share(prologues, |function| {
             Prologue::compile(function, &self.machine, (&shelf, &mut used))
         })?;
         *shelf.lock() = Tensor::zeros(DType::U8, [used])?;
+        drop(known);
         let (mut shelves, mut derived) = (Vec::<Shelf>::new(), Vec::new());
         for prologue in prologues.iter().map(|prologue| prologue.lock()) {
             let known = shelves.iter().position(|shelf| Arc::ptr_eq(shelf, &prologue.shelf));

@@ -16,7 +16,54 @@ fn steps_leave_memory_alone() -> Result<()> {
     a_warm_step_allocates_nothing()?;
     many_steps_keep_memory_flat(Cpu::default())?;
     many_steps_keep_memory_flat(Interpreter)?;
-    defining_by_running_keeps_memory_flat()
+    defining_by_running_keeps_memory_flat()?;
+    many_sizes_keep_memory_flat()?;
+    threads_serve_one_copy_of_the_weights()
+}
+
+fn many_sizes_keep_memory_flat() -> Result<()> {
+    let (weights, g) = (Weights::seeded(0), Graph::new());
+    let x = g.input("x", F32, shape!["batch", "steps", 2]);
+    let y = Linear::new(&weights, 2, 2).forward(x).mean(..);
+    let (mut program, mut held) =
+        (g.compile([x], [y]).on(Cpu::default())?, Vec::with_capacity(100));
+    for batch in (1..=100).rev() {
+        for steps in 1..=100 {
+            let [_] = program.run([&Tensor::zeros(F32, [batch, steps, 2])?])?;
+        }
+        held.push(held_bytes());
+    }
+    // The plans that it keeps differ a little in size.
+    assert!(held.iter().all(|&bytes| bytes < held[0] + (64 << 10)), "{held:?}");
+    Ok(())
+}
+
+fn threads_serve_one_copy_of_the_weights() -> Result<()> {
+    const BYTES: usize = 4 * 512 * 512;
+    let (cpu, given) = (Cpu::default().threads(1), Tensor::from_fn([1, 512], |_| 1f32)?);
+    let before = held_bytes();
+    {
+        let (weights, g) = (Weights::seeded(0), Graph::new());
+        let x = g.input("x", F32, shape!["batch", 512]);
+        let y = Linear::new(&weights, 512, 512).forward(x);
+        let programs = (0..4).map(|_| g.compile([x], [y]).on(&cpu));
+        let mut programs = programs.collect::<Result<Vec<_>>>()?;
+        for weight in [1f32, 2.0] {
+            weights.get("weight")?.set(Tensor::from_fn([512, 512], |_| weight)?)?;
+            std::thread::scope(|scope| {
+                for program in &mut programs {
+                    scope.spawn(|| {
+                        let [y] = program.run([&given]).unwrap();
+                        assert_eq!(y.to_vec::<f32>(), [512.0 * weight; 512]);
+                    });
+                }
+            });
+        }
+        // The weight itself, and one packed form of it.
+        assert!(held_bytes() - before < 3 * BYTES, "{}", held_bytes() - before);
+    }
+    assert!(held_bytes().saturating_sub(before) < BYTES / 4);
+    Ok(())
 }
 
 fn held_bytes() -> usize {
