@@ -118,5 +118,6 @@ manual! {
     Quantization "docs/quantization.md",
     Tflite "docs/tflite.md",
     Training "docs/training.md",
+    Contributing "CONTRIBUTING.md",
     Readme "README.md",
 }
