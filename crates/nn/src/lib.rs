@@ -5,12 +5,14 @@ mod checkpoint;
 mod data;
 mod fit;
 mod generator;
+mod hold_out;
 mod init;
 mod layers;
 mod loading;
 mod losses;
 mod optimizers;
 mod parameter;
+mod variables;
 mod weights;
 
 pub use data::{Batches, Dataset, Epochs, Shuffled, Tensors};

@@ -10,6 +10,7 @@ mod linear;
 mod norm;
 mod recurrent;
 mod sequential;
+mod standardize;
 mod summary;
 
 pub use attention::MultiHeadAttention;
@@ -23,6 +24,7 @@ pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use recurrent::{Gru, Lstm, Recurrence, Recurrent, Rnn};
 use seafan_graph::{Check, Shape, Var, ensure};
 pub use sequential::Sequential;
+pub use standardize::Standardize;
 pub use summary::{Summary, SummaryRow};
 
 use crate::parameter::{Form, plain_form};

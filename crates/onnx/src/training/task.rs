@@ -181,16 +181,9 @@ impl Task {
 
     /// Moves `count` examples, which the seed picks, to a task of their own.
     pub fn hold_out(&mut self, count: usize, seed: u64) -> Result<Task> {
-        let len = self.data.len();
-        if !(1..len).contains(&count) {
-            return Err(Error::Invalid(format!("can't hold out {count} of {len} examples")));
-        }
-        let shuffled = self.data.shuffled(count.max(len - count));
-        // Training never reaches this epoch, so it has no part in the order of any other.
-        let mut parts: Vec<_> = shuffled.epoch(seed, usize::MAX)?.collect();
-        parts.sort_by_key(|part| part[0].shape()[0] != count);
-        self.data = Dataset::new(parts.remove(1))?;
-        Ok(Task { data: Dataset::new(parts.remove(0))?, ..self.clone() })
+        let data;
+        (self.data, data) = self.data.hold_out(count, seed)?;
+        Ok(Task { data, ..self.clone() })
     }
 
     /// Compiles one step of training: the mean loss of a batch, its gradients and the update.

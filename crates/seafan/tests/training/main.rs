@@ -9,6 +9,7 @@ mod layers;
 mod losses;
 mod optimizers;
 mod options;
+mod preparation;
 mod schedules;
 mod stored;
 mod weights;
