@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use seafan::graph::Shape;
 use seafan::{Var, onnx, tflite};
 
 use crate::inputs::has_extension;
 use crate::model::{Model, is_tflite};
+use crate::output::say;
 
 #[derive(Args)]
 pub struct Destination {
@@ -53,12 +55,33 @@ impl Destination {
     ) -> Result<()> {
         let outputs = source.named(outputs);
         if has_extension(&self.output, "onnx") {
-            return Ok(onnx::save(&self.output, inputs, outputs)?);
+            return Ok(onnx::save_with_metadata(
+                &self.output,
+                inputs,
+                outputs,
+                &source.metadata(),
+            )?);
         }
+        let source = if self.channels_last { &without_image_columns(source)? } else { source };
         let options = source
             .tflite_options()
             .channels_last(self.channels_last)
             .integer_ports(self.integer_ports);
         Ok(tflite::save(&self.output, inputs, outputs, &options)?)
     }
+}
+
+/// Moving an image's channels changes the order of its elements, unless there is only one.
+fn without_image_columns(model: &Model) -> Result<Model> {
+    let mut layout = model.layout()?;
+    for port in model.inputs() {
+        let may_move = |shape: &Shape| shape.len() > 2 && shape[1].size() != Some(1);
+        if port.shape.as_ref().is_none_or(may_move) && layout.inputs.remove(&port.name).is_some() {
+            say(&format!(
+                "warning: --channels-last may reorder `{}`, so the file doesn't record its columns",
+                port.name
+            ));
+        }
+    }
+    Ok(model.with_layout(&layout))
 }

@@ -112,7 +112,7 @@ impl<'a> Reader<'a> {
                 || loss.is_none_or(|loss| has_table && matches!(loss, LossKind::CrossEntropy)),
             "--classes is for cross-entropy, on a .csv file"
         );
-        Ok(Reader { model, tables: TableReader::new(model, options, loss) })
+        Ok(Reader { model, tables: TableReader::new(model, options, loss)? })
     }
 
     /// Every tensor of the files, by name. Tables come last, and give what the others don't.

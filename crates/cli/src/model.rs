@@ -3,41 +3,50 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use seafan::graph::quantized::Rounding;
 use seafan::onnx::{self, FileNode, Port, Role, Weight};
 use seafan::prelude::{Graph, Var, Weights};
 use seafan::{nn, tflite};
 
 use crate::inputs::{Tensors, has_extension};
+use crate::table::Layout;
 
 /// Whether a file's name says that it is a TFLite file. Any other is taken for ONNX.
 pub fn is_tflite(path: &Path) -> bool {
     ["tflite", "lite", "tfl"].iter().any(|extension| has_extension(path, extension))
 }
 
+#[derive(Clone)]
 enum Format {
     Onnx(onnx::Model),
     Tflite(tflite::Model),
 }
 
 /// Both formats are described in the terms of the ONNX crate.
+#[derive(Clone)]
 pub struct Model {
     format: Format,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     weights: Vec<Weight>,
+    /// Its [`Layout`], as the file has it.
+    layout: Option<String>,
 }
 
 impl From<onnx::Model> for Model {
     fn from(model: onnx::Model) -> Model {
         let (inputs, outputs) = (model.inputs().into(), model.outputs().into());
-        Model { inputs, outputs, weights: model.weights().into(), format: Format::Onnx(model) }
+        let (weights, layout) =
+            (model.weights().into(), model.metadata(Layout::KEY).map(String::from));
+        Model { inputs, outputs, weights, layout, format: Format::Onnx(model) }
     }
 }
 
-impl From<tflite::Model> for Model {
-    fn from(model: tflite::Model) -> Model {
+impl TryFrom<tflite::Model> for Model {
+    type Error = seafan::Error;
+
+    fn try_from(model: tflite::Model) -> seafan::Result<Model> {
         let port = |tflite::Port { name, ty, .. }: &tflite::Port| Port {
             name: name.clone(),
             dtype: Some(ty.dtype),
@@ -46,7 +55,14 @@ impl From<tflite::Model> for Model {
         let [inputs, outputs] =
             [model.inputs(), model.outputs()].map(|ports| ports.iter().map(port).collect());
         let weights = model.weights().cloned().map(|state| Weight { state, role: Role::Trainable });
-        Model { inputs, outputs, weights: weights.collect(), format: Format::Tflite(model) }
+        let layout = model.metadata(Layout::KEY)?.map(|text| String::from_utf8_lossy(text).into());
+        Ok(Model {
+            inputs,
+            outputs,
+            weights: weights.collect(),
+            layout,
+            format: Format::Tflite(model),
+        })
     }
 }
 
@@ -58,7 +74,9 @@ impl Model {
     /// A rounding is for a TFLite file only.
     pub fn load_with(path: &Path, rounding: Option<Rounding>) -> Result<Model> {
         if is_tflite(path) {
-            return Ok(tflite::Model::load(path)?.rounding(rounding.unwrap_or_default()).into());
+            let model = tflite::Model::load(path)?.rounding(rounding.unwrap_or_default());
+            return Model::try_from(model)
+                .with_context(|| format!("cannot read {}", path.display()));
         }
         ensure!(rounding.is_none(), "--rounding is for .tflite files");
         Ok(onnx::Model::load(path)?.into())
@@ -84,13 +102,32 @@ impl Model {
         &self.outputs
     }
 
+    /// The columns and classes that it was trained on.
+    pub fn layout(&self) -> Result<Layout> {
+        let layout = self.layout.as_deref().map(Layout::from_json).transpose();
+        let damaged = || format!("the model's metadata `{}` is damaged", Layout::KEY);
+        Ok(layout.with_context(damaged)?.unwrap_or_default())
+    }
+
+    pub fn with_layout(&self, layout: &Layout) -> Model {
+        Model { layout: layout.to_json(), ..self.clone() }
+    }
+
+    /// The metadata that goes into each file that is made from this one.
+    pub fn metadata(&self) -> Vec<(&str, &str)> {
+        Vec::from_iter(self.layout.as_deref().map(|text| (Layout::KEY, text)))
+    }
+
     /// The options for a TFLite file that applications can call as they do this model.
     pub fn tflite_options(&self) -> tflite::Options {
         let signature = match &self.format {
             Format::Onnx(_) => None,
             Format::Tflite(model) => model.signature().cloned(),
         };
-        tflite::Options::new().signature(signature.unwrap_or_default())
+        let options = tflite::Options::new().signature(signature.unwrap_or_default());
+        self.metadata()
+            .into_iter()
+            .fold(options, |options, (key, text)| options.metadata(key, text))
     }
 
     pub fn weights(&self) -> &[Weight] {

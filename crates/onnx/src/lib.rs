@@ -16,7 +16,7 @@ mod tensors;
 mod training;
 mod weights;
 
-pub use export::{save, to_bytes};
+pub use export::{save, save_with_metadata, to_bytes};
 pub use import::Imported;
 pub use model::{Model, Port};
 pub use operators::supported_operators;

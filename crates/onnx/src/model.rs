@@ -127,6 +127,11 @@ impl Model {
         &self.0.outputs
     }
 
+    /// The value of one of the file's `metadata_props`.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.0.proto.metadata.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+    }
+
     /// Its weights and running statistics, in the file's order.
     pub fn weights(&self) -> &[Weight] {
         &self.0.initializers.weights

@@ -28,6 +28,16 @@ pub struct Model {
     pub functions: Vec<Function>,
 }
 
+impl Model {
+    /// Adds entries to the metadata, in place of any with the same keys.
+    pub fn set_metadata(&mut self, entries: &[(&str, &str)]) {
+        for &(key, value) in entries {
+            self.metadata.retain(|entry| entry.key != key);
+            self.metadata.push(Entry { key: key.into(), value: value.into() });
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Opset {
     #[prost(string, tag = 1)]

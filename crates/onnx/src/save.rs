@@ -16,9 +16,20 @@ impl Model {
     ///
     /// The file appears whole or not at all, and may replace the one that was loaded.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_with_metadata(path, &[])
+    }
+
+    /// Like [`Model::save`], with these keys and values added to the file's `metadata_props`, in
+    /// place of any with the same keys.
+    pub fn save_with_metadata(
+        &self,
+        path: impl AsRef<Path>,
+        metadata: &[(&str, &str)],
+    ) -> Result<()> {
         let states: Vec<State> = self.weights().iter().map(|own| own.state.clone()).collect();
         let values = states.iter().map(State::name).zip(State::get_all(&states)?).collect();
-        let model = self.for_inference(&values).map_err(|problem| Error::Invalid(problem.0))?;
+        let mut model = self.for_inference(&values).map_err(|problem| Error::Invalid(problem.0))?;
+        model.set_metadata(metadata);
         write(path.as_ref(), model, MOST_BYTES)
     }
 

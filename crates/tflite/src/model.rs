@@ -178,6 +178,12 @@ impl Model {
         &self.loaded.file.description
     }
 
+    /// The bytes of the file's metadata with this name.
+    pub fn metadata(&self, name: &str) -> Result<Option<&[u8]>> {
+        let damaged = |problem| Error::Invalid(format!("cannot read the metadata: {problem}"));
+        self.loaded.file.metadata(name).map_err(damaged)
+    }
+
     /// The operators of the main graph, in the file's order.
     pub fn operators(&self) -> impl DoubleEndedIterator<Item = FileOperator<'_>> {
         let file = &self.loaded.file;

@@ -164,8 +164,9 @@ macro_rules! tables {
 tables! {
     model {
         VERSION @ 0: u32 = 0, OPERATOR_CODES @ 1, SUBGRAPHS @ 2, DESCRIPTION @ 3, BUFFERS @ 4,
-        SIGNATURES @ 7
+        METADATA @ 6, SIGNATURES @ 7
     }
+    metadata { NAME @ 0, BUFFER @ 1: u32 = 0 }
     // The code is the greater of the two. The short one stops at 127.
     operator_code {
         SHORT_CODE @ 0: i8 = 0, CUSTOM_NAME @ 1, VERSION @ 2: i32 = 1, CODE @ 3: i32 = 0

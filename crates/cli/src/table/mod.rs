@@ -1,14 +1,15 @@
 //! A CSV table as a model's inputs and target, with a row for each example.
 
 mod columns;
+mod layout;
 mod options;
 mod target;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use columns::{example_shape, example_size, listed, named_after};
+pub use layout::Layout;
 pub use options::TableOptions;
 use seafan::onnx::Port;
 use seafan::prelude::F32;
@@ -23,15 +24,15 @@ pub fn is_table(path: &Path) -> bool {
     ["csv", "tsv", "txt"].iter().any(|extension| has_extension(path, extension))
 }
 
-/// Reads tables for one model. A later table, such as one for validation, is read by the names of
-/// the columns and classes that the first had.
+/// Reads tables for one model. Each is read by the names of the columns and classes that an earlier
+/// one had, or that the model's file records.
 pub struct TableReader<'a> {
     model: &'a Model,
     options: &'a TableOptions,
     /// Without one, the target is only kept out of the inputs.
     loss: Option<LossKind>,
-    /// The columns that have filled each input.
-    chosen: BTreeMap<String, Vec<String>>,
+    /// The columns that have filled each input, and the target.
+    known: Layout,
     /// The names of the classes, once they are known. It is empty if labels are numbers.
     pub classes: Option<Vec<String>>,
 }
@@ -56,9 +57,21 @@ pub enum Need {
 }
 
 impl<'a> TableReader<'a> {
-    pub fn new(model: &'a Model, options: &'a TableOptions, loss: Option<LossKind>) -> Self {
-        let classes = Some(options.classes.clone()).filter(|names| !names.is_empty());
-        TableReader { model, options, loss, chosen: BTreeMap::new(), classes }
+    pub fn new(
+        model: &'a Model,
+        options: &'a TableOptions,
+        loss: Option<LossKind>,
+    ) -> Result<Self> {
+        let known = model.layout()?;
+        let classes = [&options.classes, &known.classes].into_iter().find(|own| !own.is_empty());
+        // After training towards numbers, the outputs are no longer the classes' scores.
+        let classes = classes.filter(|_| !matches!(loss, Some(LossKind::Mse))).cloned();
+        Ok(TableReader { model, options, loss, known, classes })
+    }
+
+    /// What a model that is trained on these tables should record.
+    pub fn layout(&self) -> Layout {
+        Layout { classes: self.classes.clone().unwrap_or_default(), ..self.known.clone() }
     }
 
     /// Says on standard error what it left out, and which columns became what.
@@ -82,8 +95,7 @@ impl<'a> TableReader<'a> {
             tensors
                 .insert(port.name.clone(), numbers.reshape([vec![table.len()], shape].concat())?);
             if table.has_header() {
-                self.chosen
-                    .insert(port.name.clone(), columns.into_iter().map(String::from).collect());
+                self.known.inputs.insert(port.name.clone(), owned(&columns));
             }
         }
         match self.loss.filter(|_| wanted.target != Need::No && !targets.is_empty()) {
@@ -97,6 +109,9 @@ impl<'a> TableReader<'a> {
                     LossKind::Mse => target::values(&table, &targets, &output),
                 };
                 tensors.insert(TARGET.into(), target?);
+                if table.has_header() {
+                    self.known.target = owned(&targets);
+                }
             }
             None => left.extend(targets),
         }
@@ -110,20 +125,27 @@ impl<'a> TableReader<'a> {
         let must_have =
             wanted.target == Need::Whole || wanted.target == Need::ByName && wanted.is_last;
         let is_input = self.model.inputs().iter().any(|port| port.name == TARGET);
+        // Unless it is needed, a column that the user lists may share the old target's name.
+        let may_be_input = self.loss.is_none() && !self.options.columns.is_empty();
+        let known = find_all(table, &self.known.target);
+        let present = known.as_ref().cloned().unwrap_or_default();
         let columns = match &self.options.target {
             Some(list) if must_have => listed(table, list)?,
             Some(list) => listed(table, list).unwrap_or_default(),
+            None if !may_be_input && !present.is_empty() => present,
             None if is_input => Vec::new(),
             None => named_after(&table.names(), |name| name.eq_ignore_ascii_case(TARGET)),
         };
         if columns.is_empty() && wanted.target == Need::Whole {
             return Ok(table.names());
         }
-        ensure!(
-            !(columns.is_empty() && must_have && self.loss.is_some()),
-            "no column is called `{TARGET}`: name the target with --target. {}",
-            table.summary()
-        );
+        if columns.is_empty() && must_have && self.loss.is_some() {
+            known.context("the target of training is missing: name another with --target")?;
+            bail!(
+                "no column is called `{TARGET}`: name the target with --target. {}",
+                table.summary()
+            );
+        }
         Ok(columns)
     }
 
@@ -136,9 +158,19 @@ impl<'a> TableReader<'a> {
     ) -> Result<Vec<(&'p Port, Vec<&'t str>)>> {
         let (mut fed, mut unfed) = (Vec::new(), Vec::new());
         for &port in &wanted.inputs {
-            let columns = match self.stated(table, port)? {
-                Some(stated) => stated,
-                None => self.by_name(port, left, wanted.inputs.len() == 1),
+            let known = self.known.inputs.get(&port.name).filter(|_| table.has_header());
+            let is_absent = |name: &String| table.name(name).is_err();
+            let columns = match (self.stated(table, port)?, known) {
+                (Some(stated), _) => stated,
+                (None, Some(known)) if !wanted.is_last && known.iter().all(is_absent) => continue,
+                (None, Some(known)) => find_all(table, known).with_context(|| {
+                    format!(
+                        "the input `{}` takes the columns of training, {}, unless --columns lists others",
+                        port.name,
+                        Table::list(known)
+                    )
+                })?,
+                (None, None) => self.by_name(port, left, wanted.inputs.len() == 1),
             };
             left.retain(|name| !columns.contains(name));
             if columns.is_empty() { unfed.push(port) } else { fed.push((port, columns)) }
@@ -159,7 +191,7 @@ impl<'a> TableReader<'a> {
         Ok(fed)
     }
 
-    /// The columns that `--columns` gives an input, or else those that an earlier table did.
+    /// The columns that `--columns` gives an input.
     fn stated<'t>(&self, table: &'t Table, port: &Port) -> Result<Option<Vec<&'t str>>> {
         let mut columns = Vec::new();
         for text in &self.options.columns {
@@ -167,11 +199,6 @@ impl<'a> TableReader<'a> {
             if input == port.name {
                 columns.extend(listed(table, list)?);
             }
-        }
-        if let Some(earlier) =
-            self.chosen.get(&port.name).filter(|_| columns.is_empty() && table.has_header())
-        {
-            columns = earlier.iter().map(|name| table.name(name)).collect::<Result<_, _>>()?;
         }
         Ok(Some(columns).filter(|columns| !columns.is_empty()))
     }
@@ -201,6 +228,15 @@ impl<'a> TableReader<'a> {
         let fills = example_size(port).map_or(named.len() > 1, |size| size == named.len());
         if fills || !is_only { named } else { Vec::new() }
     }
+}
+
+/// The table's own spellings of these names.
+fn find_all<'t>(table: &'t Table, names: &[String]) -> Result<Vec<&'t str>> {
+    names.iter().map(|name| Ok(table.name(name)?)).collect()
+}
+
+fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.into()).collect()
 }
 
 /// Takes all the columns that are left, or those with numbers if just they fill the input.

@@ -11,15 +11,16 @@ const HEADING: &str = "Tables";
 // No doc comment: it would replace that of each subcommand.
 #[derive(Args, Default, PartialEq)]
 pub struct TableOptions {
-    /// The columns that are the target, and so no inputs [default: target]
+    /// The columns that are the target, and so no inputs [default: as in training, or `target`]
     #[arg(long, value_name = "NAMES", help_heading = HEADING)]
     pub target: Option<String>,
     /// The columns that fill an input, in order, as in `a,b,first..last`. May be repeated
     ///
-    /// The default is those named after the input, such as x or x_0, x_1, or else all that are left.
+    /// The default is those that the model was trained on, or those named after the input, such as
+    /// x or x_0, x_1, or else all that are left.
     #[arg(long, value_name = "[INPUT=]NAMES", help_heading = HEADING)]
     pub columns: Vec<String>,
-    /// The classes' names, in the order of the model's scores [default: the target's, sorted]
+    /// The classes' names, in the order of the model's scores [default: as in training, or sorted]
     ///
     /// `run` then adds the likeliest class to a .csv output.
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = HEADING)]

@@ -1,6 +1,6 @@
 //! A table's target, as a loss takes it.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use seafan::onnx::Port;
 use seafan::prelude::{F32, Graph, I64, Tensor};
 use seafan::tensor::Table;
@@ -36,7 +36,7 @@ pub fn labels(
     classes: &mut Option<Vec<String>>,
 ) -> Result<Tensor> {
     let &[column] = columns else {
-        ensure!(classes.iter().all(Vec::is_empty), "--classes is for a target of one column");
+        ensure!(classes.iter().all(Vec::is_empty), "named classes need a target of one column");
         return Ok(table.tensor(I64, columns)?);
     };
     let count = example_size(output);
@@ -60,7 +60,8 @@ pub fn labels(
         }
         return Ok(labels);
     }
-    let labels = table.labels(column, names)?;
+    let hint = |error| anyhow!("{error}. To train on other classes, list them with --classes");
+    let labels = table.labels(column, names).map_err(hint)?;
     if let Some(count) = count.filter(|&count| count < names.len()) {
         let (len, list) = (names.len(), Table::list(names));
         let cause = format!("is the rarest of {len} classes, but the model scores {count}: {list}");

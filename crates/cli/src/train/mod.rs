@@ -141,7 +141,7 @@ impl Train {
             };
             json["epochs"] = run.train(self, &*optimizer, &weights, &*device)?.into();
             if ranks.is_first() {
-                save(&model, &source, &self.output)?;
+                save(&model, &source.with_layout(&reader.tables.layout()), &self.output)?;
                 checkpoint.remove()?;
             }
             output::say(&format!("Wrote {}", self.output.display()));
@@ -177,7 +177,7 @@ fn as_tflite(model: &onnx::Model, source: &Model) -> Result<Vec<u8>> {
 
 fn save(model: &onnx::Model, source: &Model, path: &Path) -> Result<()> {
     if !is_tflite(path) {
-        return Ok(model.save(path)?);
+        return Ok(model.save_with_metadata(path, &source.metadata())?);
     }
     let bytes = as_tflite(model, source)?;
     Ok(write_atomically(path, |file| file.write_all(&bytes))?)

@@ -5,6 +5,7 @@ mod bench;
 mod convert;
 mod encode;
 mod inspect;
+mod layouts;
 mod quantize;
 mod ranks;
 mod run;

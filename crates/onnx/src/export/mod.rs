@@ -40,7 +40,18 @@ pub fn save<'g>(
     inputs: impl IntoIterator<Item = Var<'g>>,
     outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
 ) -> Result<()> {
-    let model = model(inputs.into_iter().collect(), owned(outputs))?;
+    save_with_metadata(path, inputs, outputs, &[])
+}
+
+/// Like [`save`], with these keys and values as the file's `metadata_props`.
+pub fn save_with_metadata<'g>(
+    path: impl AsRef<Path>,
+    inputs: impl IntoIterator<Item = Var<'g>>,
+    outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
+    metadata: &[(&str, &str)],
+) -> Result<()> {
+    let mut model = model(inputs.into_iter().collect(), owned(outputs))?;
+    model.set_metadata(metadata);
     write::write(path.as_ref(), model, write::MOST_BYTES)
 }
 

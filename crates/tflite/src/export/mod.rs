@@ -19,6 +19,7 @@ mod products;
 mod quantized;
 mod windows;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
@@ -34,6 +35,7 @@ pub struct Options {
     channels_last: bool,
     integer_ports: bool,
     signature: Signature,
+    metadata: BTreeMap<String, Vec<u8>>,
 }
 
 impl Options {
@@ -63,6 +65,13 @@ impl Options {
     #[must_use]
     pub fn signature(self, signature: Signature) -> Options {
         Options { signature, ..self }
+    }
+
+    /// Stores these bytes among the file's metadata, in place of any that had the name.
+    #[must_use]
+    pub fn metadata(mut self, name: &str, bytes: impl Into<Vec<u8>>) -> Options {
+        self.metadata.insert(name.into(), bytes.into());
+        self
     }
 }
 
@@ -116,7 +125,7 @@ fn bytes(mut function: Function, outputs: Vec<String>, options: &Options) -> Res
     function = in_rounds(function, |op, operands| {
         simplify(op, operands).or_else(|| Some(vec![lower(op, operands)?]))
     })?;
-    listing::Listing::of(&function, &ports, problems)?.fused().to_bytes(sizes, &options.signature)
+    listing::Listing::of(&function, &ports, problems)?.fused().to_bytes(sizes, options)
 }
 
 /// Folds constants and applies `rule`, until neither changes anything.

@@ -14,7 +14,7 @@ pub(crate) use tensor::Declared;
 
 use crate::model::Signature;
 use crate::operators;
-use crate::schema::{self, Code, model, operator, operator_code, signature, subgraph};
+use crate::schema::{self, Code, metadata, model, operator, operator_code, signature, subgraph};
 
 /// Tables may share vectors, so a small file could spell out far more than it holds. No real one
 /// comes near this many times its size.
@@ -98,6 +98,19 @@ impl File {
         file.read_signature(root, &mut allowance)?;
         file.check_order()?;
         Ok(file)
+    }
+
+    /// The bytes of the metadata with this name. Other entries are never looked into.
+    pub fn metadata(&self, name: &str) -> Check<Option<&[u8]>> {
+        let root = Table::root(&self.bytes)?;
+        for entry in root.tables(model::METADATA)? {
+            if self.bytes[entry.extent::<u8>(metadata::NAME)?] == *name.as_bytes() {
+                let buffers = root.tables(model::BUFFERS)?;
+                let number = index(entry.get(metadata::BUFFER)?.into(), buffers.len(), "buffer")?;
+                return Ok(Some(&self.bytes[tensor::extent(buffers[number], self.bytes.len())?]));
+            }
+        }
+        Ok(None)
     }
 
     /// Names may be missing or repeated. Inputs and outputs have the first claim to theirs.

@@ -148,7 +148,7 @@ impl Declared {
     }
 }
 
-fn extent(table: Table<'_>, file_len: usize) -> Check<Range<usize>> {
+pub(super) fn extent(table: Table<'_>, file_len: usize) -> Check<Range<usize>> {
     let (start, size) = (table.get(buffer::OFFSET)?, table.get(buffer::SIZE)?);
     if start <= 1 {
         return table.extent::<u8>(buffer::DATA);

@@ -9,8 +9,8 @@ use seafan_graph::{Bindings, Dim, Error, Result};
 use seafan_tensor::{DType, Quantization};
 
 use super::{Entry, Listing, Step};
+use crate::export::Options;
 use crate::export::operator::{Operator, Setting};
-use crate::model::Signature;
 use crate::schema::*;
 
 /// The longest flatbuffer.
@@ -184,11 +184,12 @@ fn index<T>(field: Field<T>, value: usize) -> (u16, Setting) {
 
 impl Listing {
     /// The file. Until a runtime sees an input, the free sizes have the numbers in `sizes`.
-    pub fn to_bytes(&self, sizes: Bindings, names: &Signature) -> Result<Vec<u8>> {
-        self.write(sizes, names, MOST_BYTES)
+    pub fn to_bytes(&self, sizes: Bindings, options: &Options) -> Result<Vec<u8>> {
+        self.write(sizes, options, MOST_BYTES)
     }
 
-    fn write(&self, mut sizes: Bindings, names: &Signature, most_bytes: usize) -> Result<Vec<u8>> {
+    fn write(&self, mut sizes: Bindings, options: &Options, most_bytes: usize) -> Result<Vec<u8>> {
+        let Options { signature: names, metadata: notes, .. } = options;
         let of_steps = self.steps.iter().flat_map(|step| step.inputs.iter().chain([&step.output]));
         let used = Vec::from_iter(BTreeSet::from_iter(of_steps.chain(&self.inputs).copied()));
         let number = |tensor: &usize| used.partition_point(|own| own < tensor) as i32;
@@ -213,6 +214,7 @@ impl Listing {
                 .chain(&names.outputs)
                 .map(|own| OVERHEAD + own.0.len())
                 .sum::<usize>()
+            + notes.iter().map(|(name, bytes)| OVERHEAD + name.len() + bytes.len()).sum::<usize>()
             + names.key.len()
             + 2 * OVERHEAD;
         if len > most_bytes {
@@ -228,6 +230,11 @@ impl Listing {
         let mut w = Writer(FlatBufferBuilder::with_capacity(len));
         let mut stored = vec![w.table(&[], &[])];
         stored.extend(contents.iter().map(|bytes| w.buffer(bytes)));
+        let notes = Vec::from_iter(notes.iter().map(|(name, bytes)| {
+            let (name, buffer) = ((metadata::NAME, w.text(name)), stored.len());
+            stored.push(w.buffer(bytes));
+            w.table(&[name], &[index(metadata::BUFFER, buffer)])
+        }));
         let tensors = entries().zip(buffers).map(|(own, buffer)| w.tensor(own, buffer, &mut sizes));
         let tensors: Vec<_> = tensors.collect();
         let code = |step: &Step| (step.operator.code, self.version(step));
@@ -251,13 +258,14 @@ impl Listing {
             (signature::KEY, w.text(&names.key)),
         ];
         let (main, ports) = (w.table(&main, &[]), w.table(&ports, &[]));
-        let parts = [
+        let mut parts = vec![
             (model::OPERATOR_CODES, w.vector(codes)),
             (model::SUBGRAPHS, w.vector([main])),
             (model::DESCRIPTION, w.text(concat!("seafan ", env!("CARGO_PKG_VERSION")))),
             (model::BUFFERS, w.vector(stored)),
             (model::SIGNATURES, w.vector([ports])),
         ];
+        parts.extend((!notes.is_empty()).then(|| (model::METADATA, w.vector(notes))));
         let root = w.table(&parts, &[index(model::VERSION, VERSION as usize)]);
         w.align(size_of::<u32>() + IDENTIFIER.len());
         w.0.finish(root, Some(IDENTIFIER));
@@ -290,7 +298,7 @@ mod tests {
 
     #[test]
     fn constants_are_aligned() {
-        let bytes = listing(17..40).to_bytes(Bindings::default(), &Signature::default()).unwrap();
+        let bytes = listing(17..40).to_bytes(Bindings::default(), &Options::new()).unwrap();
         for len in 17..40 {
             let start = bytes.windows(len).position(|own| own == vec![len as u8; len]);
             assert_eq!(start.unwrap() % 16, 0);
@@ -300,11 +308,9 @@ mod tests {
     #[test]
     fn a_file_never_passes_its_limit() {
         let listing = listing(900..910);
-        let len = listing.to_bytes(Bindings::default(), &Signature::default()).unwrap().len();
-        let error = listing
-            .write(Bindings::default(), &Signature::default(), len - 1)
-            .unwrap_err()
-            .to_string();
+        let len = listing.to_bytes(Bindings::default(), &Options::new()).unwrap().len();
+        let error =
+            listing.write(Bindings::default(), &Options::new(), len - 1).unwrap_err().to_string();
         assert!(error.ends_with(&format!("holds at most {}", len - 1)), "{error}");
     }
 }
