@@ -61,9 +61,10 @@ impl Contents {
     /// The value's bytes in host memory, to write.
     pub fn host_bytes_mut(&mut self) -> Result<&mut [u8]> {
         self.host()?;
+        let host = self.host.get_mut().expect("it was just fetched").unshare()?;
         self.version += 1;
         *self.remote.get_mut() = None;
-        Ok(self.host.get_mut().expect("it was just fetched").bytes_mut())
+        Ok(host.bytes_mut())
     }
 
     /// The copy outside host memory, if there is one.

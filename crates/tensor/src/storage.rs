@@ -39,12 +39,10 @@ impl Storage {
         storage.ok_or(TensorError::OutOfMemory(len))
     }
 
-    pub fn copy_of(bytes: &[u8]) -> Storage {
-        let mut storage = Storage::zeroed(bytes.len()).unwrap_or_else(|_| {
-            std::alloc::handle_alloc_error(std::alloc::Layout::for_value(bytes))
-        });
+    pub fn copy_of(bytes: &[u8]) -> Result<Storage, TensorError> {
+        let mut storage = Storage::zeroed(bytes.len())?;
         storage.bytes_mut().copy_from_slice(bytes);
-        storage
+        Ok(storage)
     }
 
     fn within(buffer: Vec<u8>) -> Storage {
@@ -79,11 +77,5 @@ impl Storage {
             Buffer::Heap(bytes) => &mut bytes[self.used.clone()],
             Buffer::Pages(bytes) => &mut bytes[self.used.clone()],
         }
-    }
-}
-
-impl Clone for Storage {
-    fn clone(&self) -> Storage {
-        Storage::copy_of(self.bytes())
     }
 }

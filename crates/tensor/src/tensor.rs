@@ -43,8 +43,8 @@ impl Tensor {
 
     /// A tensor of rank 0.
     pub fn scalar<T: Element>(value: T) -> Tensor {
-        let storage = Arc::new(Storage::copy_of(bytemuck::bytes_of(&value)));
-        Tensor { dtype: T::DTYPE, shape: Sizes::new(), storage }
+        let storage = Storage::copy_of(bytemuck::bytes_of(&value)).expect("one element fits");
+        Tensor { dtype: T::DTYPE, shape: Sizes::new(), storage: Arc::new(storage) }
     }
 
     /// A tensor whose element at each row-major position is `element(position)`.
@@ -123,9 +123,21 @@ impl Tensor {
         self.storage.bytes()
     }
 
+    /// Copies the elements if a clone shares them, so that writing them needs no more memory.
+    pub fn unshare(&mut self) -> Result<&mut Tensor, TensorError> {
+        if Arc::strong_count(&self.storage) > 1 {
+            self.storage = Arc::new(Storage::copy_of(self.bytes())?);
+        }
+        Ok(self)
+    }
+
     /// The elements' bytes, to write. Copies them first if a clone shares them.
+    ///
+    /// # Panics
+    /// If there is no memory for that copy. [`Tensor::unshare`] makes that an error.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        Arc::make_mut(&mut self.storage).bytes_mut()
+        let own = self.unshare().unwrap_or_else(|error| panic!("{error}"));
+        Arc::get_mut(&mut own.storage).expect("no clone shares it").bytes_mut()
     }
 
     /// The elements, if they have type `T`.
@@ -137,7 +149,8 @@ impl Tensor {
     /// The elements, to write, if they have type `T`.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T], TensorError> {
         expect_type::<T>(self.dtype)?;
-        bytemuck::checked::try_cast_slice_mut(self.bytes_mut()).map_err(|_| TensorError::Bool)
+        let bytes = self.unshare()?.bytes_mut();
+        bytemuck::checked::try_cast_slice_mut(bytes).map_err(|_| TensorError::Bool)
     }
 
     /// The value of a tensor with one element of type `T`.
@@ -213,7 +226,7 @@ impl Tensor {
         TensorView::checked(self.dtype, layout, self.bytes())
     }
 
-    /// Borrows the whole tensor, to write.
+    /// Borrows the whole tensor, to write. It copies and panics as [`Tensor::bytes_mut`] does.
     pub fn view_mut(&mut self) -> TensorViewMut<'_> {
         TensorViewMut::of_bytes(self.dtype, self.shape.clone(), self.bytes_mut())
     }

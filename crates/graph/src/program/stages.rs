@@ -216,7 +216,8 @@ impl SizedPlan {
                 None if own[index].shape() != &shape[..] => {
                     own[index] = Tensor::zeros(*dtype, shape)?
                 }
-                _ => {}
+                None => _ = own[index].unshare()?,
+                Some(_) => {}
             }
         }
         let rest = own[buffers.len()..].iter_mut().map(Tensor::view_mut);

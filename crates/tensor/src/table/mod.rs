@@ -12,6 +12,7 @@ mod records;
 mod totals;
 mod write;
 
+use std::collections::TryReserveError;
 use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
@@ -66,6 +67,13 @@ impl Column {
         self.ends.push(self.text.len());
     }
 
+    fn try_push(&mut self, cell: &str) -> Result<(), TryReserveError> {
+        self.text.try_reserve(cell.len())?;
+        self.ends.try_reserve(1)?;
+        self.push(cell);
+        Ok(())
+    }
+
     fn pop(&mut self) {
         self.ends.pop();
         self.text.truncate(self.ends.last().copied().unwrap_or(0));
@@ -78,6 +86,10 @@ impl Column {
     fn cells(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
         (0..self.ends.len()).map(|row| self.cell(row))
     }
+}
+
+fn too_large(_: TryReserveError) -> String {
+    "cannot allocate memory for the table".into()
 }
 
 impl Default for Table {

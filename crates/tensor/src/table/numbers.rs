@@ -114,11 +114,15 @@ impl Table {
             evidence.settle(cell).or(is_plain.then_some(Decimal::Point))
         };
         let mut digits = String::new();
-        let value = |(row, cell)| {
+        let mut values = Vec::new();
+        values
+            .try_reserve_exact(self.len())
+            .map_err(|error| self.error(super::too_large(error)))?;
+        for (row, cell) in column.cells().enumerate() {
             let value = self.number(cell, settle).and_then(|own| own.to_scalar(dtype, &mut digits));
-            value.map_err(|cause| self.error_at(row, column, cause))
-        };
-        column.cells().enumerate().map(value).collect()
+            values.push(value.map_err(|cause| self.error_at(row, column, cause))?);
+        }
+        Ok(values)
     }
 
     fn number<'a>(

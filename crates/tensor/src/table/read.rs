@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::cell::{self, Decimal};
 use super::records::{self, Record, Records, SAMPLE, commonest, line_breaks};
-use super::{Column, Table, header, write};
+use super::{Column, Table, header, too_large, write};
 use crate::files::FileError;
 
 const SAVE_AS_UTF8: &str = "is not UTF-8 text. Save the table as \"CSV UTF-8\"";
@@ -102,8 +102,9 @@ impl Table {
                 return Err(self.misfit(&row, pattern_line));
             }
             for (column, cell) in self.columns.iter_mut().zip(&row.cells) {
-                column.push(write::unguarded(cell));
+                column.try_push(write::unguarded(cell)).map_err(too_large)?;
             }
+            self.lines.try_reserve(1).map_err(too_large)?;
             self.lines.push(row.line);
             longer = longer.or((row.cells.len() > most_cells).then_some(row));
         }
@@ -140,8 +141,10 @@ impl Table {
         if !self.has_header {
             self.columns.iter_mut().zip(1..).for_each(|(own, place)| own.name = format!("{place}"));
         }
-        while self.columns.len() > 1 && is_index(&self.columns[0]) {
-            let first = cell::shown(self.columns.remove(0).cell(0));
+        // The last column stays in any case.
+        let indices = self.columns.windows(2).take_while(|pair| is_index(&pair[0])).count();
+        for index in self.columns.drain(..indices) {
+            let first = cell::shown(index.cell(0));
             self.notes.push(format!(
                 "the unnamed first column ({first}, …) is an index, and is left out"
             ));

@@ -5,8 +5,13 @@ use std::collections::BTreeMap;
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
+use super::too_large;
+
 /// How many records decide the separator and the header.
 pub(super) const SAMPLE: usize = 200;
+
+/// The most cells in a line. A spreadsheet has 2¹⁴.
+const MOST_CELLS: usize = 1 << 20;
 
 /// In order of preference: a comma is the likeliest to be part of a cell.
 const SEPARATORS: [u8; 4] = *b"\t;|,";
@@ -53,6 +58,10 @@ impl<'a> Records<'a> {
         let mut record = Record { line: self.line, cells: Vec::new() };
         loop {
             let (cell, is_last) = self.cell()?;
+            if record.cells.len() == MOST_CELLS {
+                return Err(format!("line {} has more than {MOST_CELLS} cells", record.line));
+            }
+            record.cells.try_reserve(1).map_err(too_large)?;
             record.cells.push(cell);
             if is_last {
                 return Ok(record);

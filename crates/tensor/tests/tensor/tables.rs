@@ -286,3 +286,10 @@ fn no_text_makes_the_reader_panic() {
         }
     }
 }
+
+#[test]
+fn a_line_has_a_limit_on_its_cells() {
+    let options = TableOptions { separator: Some(','), ..TableOptions::default() };
+    let error = Table::parse_with(&",".repeat(1 << 20), options).unwrap_err();
+    assert!(error.to_string().contains("line 1 has more than 1048576 cells"), "{error}");
+}
