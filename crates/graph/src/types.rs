@@ -7,6 +7,9 @@ use seafan_tensor::{DType, Quantization, Scalar, Sizes, Tensor, element_count};
 
 use crate::{Check, Dim, Problem, Shape};
 
+/// Four times NumPy's limit, since an operation may split each axis of its operand.
+const MOST_AXES: usize = 256;
+
 /// An element type and a shape, and for a quantized tensor what its codes stand for.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Type {
@@ -87,9 +90,13 @@ impl Type {
         Ok(Type { dtype: self.dtype, shape, quantization })
     }
 
-    /// Refuses negative sizes, more elements than could be addressed, and scales that don't fit.
+    /// Refuses shapes past the limits, negative sizes, more elements than could be addressed, and
+    /// scales that don't fit.
     pub(crate) fn validate(&self) -> Check<()> {
         let shape = &self.shape;
+        ensure!(shape.len() <= MOST_AXES, "a tensor may have at most {MOST_AXES} axes");
+        let is_shallow = shape.iter().all(|dim| dim.depth() <= Dim::MOST_DEPTH);
+        ensure!(is_shallow, "a size's formula may nest at most {} deep", Dim::MOST_DEPTH);
         ensure!(shape.iter().all(|dim| dim.bounds().1 >= 0), "shape {shape} has a negative size");
         let numbers: Sizes = shape.iter().filter_map(Dim::size).collect();
         ensure!(element_count(&numbers).is_some(), "the size of shape {shape} overflows");

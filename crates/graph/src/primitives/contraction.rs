@@ -49,7 +49,8 @@ fn multiply<T: Element>(
     let ([.., m, k], [.., n]) = (operands[0].shape(), operands[1].shape()) else {
         refuse!("it takes matrices")
     };
-    let (a, b) = (operands[0].to_vec::<T>(), operands[1].to_vec::<T>());
+    let (a, b) = (operands[0].cast(T::DTYPE)?, operands[1].cast(T::DTYPE)?);
+    let (a, b) = (a.as_slice::<T>()?, b.as_slice::<T>()?);
     let mut sums = Tensor::zeros(T::DTYPE, result.sizes()?)?;
     let sums = sums.as_mut_slice::<T>()?;
     for (row, sums) in sums.chunks_exact_mut((*n).max(1)).enumerate() {

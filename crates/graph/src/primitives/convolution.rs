@@ -200,9 +200,10 @@ impl Operation for Conv {
             self.arrange([operands[0], operands[1]], &sums).map(|tensor| tensor.shape().to_vec());
         let [x_plane, w_plane, y_plane] =
             [&x, &w, &y].map(|shape| shape[2..].iter().product::<usize>());
+        let (a, b) = (operands[0].cast(DType::F64)?, operands[1].cast(DType::F64)?);
         let (a, b, sums) =
-            (operands[0].to_vec::<f64>(), operands[1].to_vec::<f64>(), sums.as_mut_slice::<f64>()?);
-        let taps = Tap::all(&self.axes);
+            (a.as_slice::<f64>()?, b.as_slice::<f64>()?, sums.as_mut_slice::<f64>()?);
+        let taps = Tap::all(&self.axes)?;
         for (example, output) in
             (0..y[0]).flat_map(|example| (0..y[1]).map(move |output| (example, output)))
         {

@@ -48,12 +48,23 @@ pub(crate) fn tabulate(ty: &Type, element: impl FnMut(usize) -> Scalar) -> Check
     Ok(vec![Tensor::from_scalars(ty.dtype, ty.sizes()?, element)?])
 }
 
-/// `len` copies of `value`. An empty operand can ask for more than memory holds.
+/// An empty list with room for `len` items, which a file may put beyond what memory holds.
+fn with_room<T>(len: usize) -> Check<Vec<T>> {
+    let mut list = Vec::new();
+    ensure!(list.try_reserve_exact(len).is_ok(), "cannot allocate {len} elements");
+    Ok(list)
+}
+
+/// Like `collect`, but a lack of memory is an error.
+fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Check<Vec<T>> {
+    let mut list = with_room(items.len())?;
+    list.extend(items);
+    Ok(list)
+}
+
+/// `len` copies of `value`.
 fn repeated<T: Clone>(value: T, len: usize) -> Check<Vec<T>> {
-    let mut copies = Vec::new();
-    ensure!(copies.try_reserve_exact(len).is_ok(), "cannot allocate {len} elements");
-    copies.resize(len, value);
-    Ok(copies)
+    collected(std::iter::repeat_n(value, len))
 }
 
 /// Copies single elements between two tensors of one type, bit for bit.

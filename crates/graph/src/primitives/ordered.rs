@@ -1,22 +1,23 @@
 //! Operations that depend on the order of the elements along an axis.
 
 use std::cmp::Ordering;
+use std::iter::StepBy;
+use std::ops::Range;
 
-use seafan_tensor::{DType, Layout, Scalar, Tensor};
+use seafan_tensor::{DType, Scalar, Tensor};
 
-use super::{Combine, Span, tabulate};
+use super::{Combine, Span, collected, repeated, tabulate};
 use crate::operation::exactly;
 use crate::{Axes, Backward, Check, Dim, Operation, Type, Var};
 
 /// The row-major positions of each line of a tensor along `axis`.
-fn lines(shape: &[usize], axis: usize) -> Vec<Vec<usize>> {
-    let whole = Layout::contiguous(shape);
-    let (stride, starts) =
-        (whole.strides[axis] as usize, whole.sliced(axis, 0, shape[axis].min(1), 1));
-    starts
-        .positions()
-        .map(|start| (0..shape[axis]).map(|index| start + index * stride).collect())
-        .collect()
+fn lines(shape: &[usize], axis: usize) -> impl Iterator<Item = StepBy<Range<usize>>> {
+    let stride: usize = shape[axis + 1..].iter().product();
+    let (block, count) = (shape[axis] * stride, shape.iter().product());
+    let blocks = (0..count).step_by(block.max(1));
+    blocks.flat_map(move |first| {
+        (0..stride).map(move |at| (first + at..first + block).step_by(stride))
+    })
 }
 
 /// Combines each element with all before it along an axis.
@@ -41,9 +42,11 @@ impl Operation for Cumulative {
     }
 
     fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
-        let mut values: Vec<Scalar> = operands[0].scalars().collect();
-        for pair in lines(operands[0].shape(), self.axis).iter().flat_map(|line| line.windows(2)) {
-            values[pair[1]] = self.combine.apply(values[pair[0]], values[pair[1]]);
+        let mut values = collected(operands[0].scalars())?;
+        let pairs =
+            lines(operands[0].shape(), self.axis).flat_map(|line| line.clone().zip(line.skip(1)));
+        for (last, next) in pairs {
+            values[next] = self.combine.apply(values[last], values[next]);
         }
         tabulate(&results[0], |position| values[position])
     }
@@ -86,24 +89,20 @@ impl Operation for ArgSort {
     }
 
     fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
-        let values: Vec<Scalar> = operands[0].scalars().collect();
+        let values = collected(operands[0].scalars())?;
         let is_nan = |value: Scalar| value.to_f64().is_nan();
         let rising = |a: Scalar, b: Scalar| {
             is_nan(a).cmp(&is_nan(b)).then(a.partial_cmp(&b).unwrap_or(Ordering::Equal))
         };
-        let mut sorted = vec![0; values.len()];
+        let mut sorted = repeated(0, values.len())?;
         for line in lines(operands[0].shape(), self.axis) {
-            let mut order: Vec<usize> = (0..line.len()).collect();
-            order.sort_by(|&a, &b| {
-                if self.descending {
-                    rising(values[line[b]], values[line[a]])
-                } else {
-                    rising(values[line[a]], values[line[b]])
-                }
+            let mut order = collected(line.clone().enumerate())?;
+            // Ties keep their order, without the memory that a stable sort would take.
+            order.sort_unstable_by(|&(_, a), &(_, b)| {
+                let (low, high) = if self.descending { (b, a) } else { (a, b) };
+                rising(values[low], values[high]).then(a.cmp(&b))
             });
-            line.into_iter()
-                .zip(order)
-                .for_each(|(position, index)| sorted[position] = index as i64);
+            line.zip(order).for_each(|(position, (index, _))| sorted[position] = index as i64);
         }
         tabulate(&results[0], |position| sorted[position].into())
     }

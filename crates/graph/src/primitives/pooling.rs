@@ -1,9 +1,9 @@
 //! Pooling and its gradients.
 
-use seafan_tensor::{DType, Scalar, Tensor};
+use seafan_tensor::{DType, Tensor};
 
 use super::window::{Padding, PerAxis, Tap, Window, WindowAxis};
-use super::{Combine, repeated, tabulate};
+use super::{Combine, collected, repeated, tabulate};
 use crate::operation::exactly;
 use crate::{Backward, Check, Dim, Op, Operation, Type, Var};
 
@@ -124,7 +124,7 @@ impl Operation for Pool {
     }
 
     fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
-        let (x, shape): (Vec<Scalar>, _) = (operands[0].scalars().collect(), results[0].sizes()?);
+        let (x, shape) = (collected(operands[0].scalars())?, results[0].sizes()?);
         let chosen = operands.get(1).map(|taps| taps.as_slice::<i32>()).transpose()?;
         let plane = |size: fn(&WindowAxis) -> &Dim| {
             self.axes.iter().filter_map(|axis| size(axis).size()).product::<usize>()
@@ -136,7 +136,7 @@ impl Operation for Pool {
         let mut winners = repeated(None, values.len())?;
         let (planes, taps) = match x.is_empty() || values.is_empty() {
             true => (0, Vec::new()),
-            false => (shape[0] * shape[1], Tap::all(&self.axes)),
+            false => (shape[0] * shape[1], Tap::all(&self.axes)?),
         };
         for (plane, tap) in (0..planes).flat_map(|plane| taps.iter().map(move |tap| (plane, tap))) {
             let (input, output) = (plane * inputs + tap.input, plane * outputs + tap.output);

@@ -31,7 +31,8 @@ impl Operation for Svd {
     fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
         let &[.., m, n] = operands[0].shape() else { refuse!("it takes matrices") };
         let mut all = [(); 3].map(|()| Vec::new());
-        for matrix in operands[0].to_vec::<f64>().chunks_exact((m * n).max(1)) {
+        for matrix in operands[0].cast(DType::F64)?.as_slice::<f64>()?.chunks_exact((m * n).max(1))
+        {
             all.iter_mut().zip(decompose(matrix, m, n)).for_each(|(all, own)| all.extend(own));
         }
         let tensor =

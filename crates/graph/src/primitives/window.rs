@@ -2,6 +2,7 @@
 
 use seafan_tensor::element_count;
 
+use super::with_room;
 use crate::{Check, Dim, Shape};
 
 /// The greatest step, padding or number of taps.
@@ -207,28 +208,27 @@ pub(super) struct Tap {
 
 impl Tap {
     /// Every such tap. Those of one window come in rising order.
-    pub fn all(axes: &[WindowAxis]) -> Vec<Tap> {
-        axes.iter().fold(vec![Tap { input: 0, output: 0, tap: 0 }], |outer, axis| {
+    pub fn all(axes: &[WindowAxis]) -> Check<Vec<Tap>> {
+        axes.iter().try_fold(vec![Tap { input: 0, output: 0, tap: 0 }], |outer, axis| {
             let [inputs, outputs, taps, before] =
                 [&axis.input, &axis.output, &axis.taps, &axis.pad_before]
                     .map(|dim| dim.size().unwrap_or(0));
-            let mut inner = Vec::new();
-            for output in 0..outputs {
+            let window = |output: usize| {
                 let (start, step) = (output * axis.stride, axis.dilation);
                 let reaching = |position: usize| position.saturating_sub(start).div_ceil(step);
                 let inside = reaching(before)..reaching(before + inputs).min(taps);
-                inner.extend(inside.map(|tap| Tap {
-                    input: start + tap * step - before,
-                    output,
-                    tap,
-                }));
-            }
+                inside.map(move |tap| Tap { input: start + tap * step - before, output, tap })
+            };
+            let mut inner = with_room((0..outputs).map(|output| window(output).len()).sum())?;
+            inner.extend((0..outputs).flat_map(window));
             let join = |a: &Tap, b: &Tap| Tap {
                 input: a.input * inputs + b.input,
                 output: a.output * outputs + b.output,
                 tap: a.tap * taps + b.tap,
             };
-            outer.iter().flat_map(|a| inner.iter().map(move |b| join(a, b))).collect()
+            let mut all = with_room(outer.len().saturating_mul(inner.len()))?;
+            all.extend(outer.iter().flat_map(|a| inner.iter().map(move |b| join(a, b))));
+            Ok(all)
         })
     }
 }

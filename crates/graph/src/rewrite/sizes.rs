@@ -49,7 +49,7 @@ pub(super) fn fold<'g>(
 
     let known: Vec<Vec<Dim>> =
         operands.iter().map(|operand| operand.as_sizes()).collect::<Option<_>>()?;
-    let values = if let Some(&function) = op.get::<Elementwise>() {
+    let values: Vec<Dim> = if let Some(&function) = op.get::<Elementwise>() {
         let at = |position: usize| {
             arithmetic(function, &known.iter().map(|own| &own[position]).collect::<Vec<_>>())
         };
@@ -68,7 +68,8 @@ pub(super) fn fold<'g>(
     };
     // Other types would wrap, and an expression can't say so.
     let fits = matches!(ty.dtype, DType::I32 | DType::I64) || ty.dtype == DType::Bool;
-    fits.then(|| g.apply(SizeValues { values, ty: ty.clone() }, &[]).get(0))
+    let is_shallow = values.iter().all(|value| value.depth() <= Dim::MOST_DEPTH);
+    (fits && is_shallow).then(|| g.apply(SizeValues { values, ty: ty.clone() }, &[]).get(0))
 }
 
 fn arithmetic(function: Elementwise, operands: &[&Dim]) -> Option<Dim> {

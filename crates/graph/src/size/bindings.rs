@@ -72,6 +72,7 @@ impl Bindings {
                 let (a, b) = (self.apply(a), self.apply(b));
                 match operator {
                     Operator::Div => a / b,
+                    Operator::Mul => a * b,
                     Operator::Min => a.least(b),
                     Operator::Max => a.greatest(b),
                     // If they clash, the operand's own broadcast says so, and names its line.

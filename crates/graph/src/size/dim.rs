@@ -7,6 +7,10 @@ use std::sync::Arc;
 use super::expression::{Atom, Expression, Operator, Term};
 use crate::Check;
 
+/// A product is multiplied out only up to so many factors in all its terms, since each squaring
+/// would square their number.
+const MOST_FACTORS: usize = 1024;
+
 /// A size: a number, or an expression over names such as `"batch"`.
 ///
 /// Sizes add, subtract and multiply, and `/` rounds down. Equality compares normal forms, so
@@ -43,6 +47,16 @@ pub enum Formula<'a> {
 }
 
 impl Dim {
+    /// How deep a size in a graph may nest. Binding one recurses.
+    pub(crate) const MOST_DEPTH: usize = 1024;
+
+    pub(crate) fn depth(&self) -> usize {
+        match &self.0 {
+            Form::Number(_) => 0,
+            Form::Expression(expression) => expression.depth,
+        }
+    }
+
     /// One step of its computation, from which a file format can spell it out.
     pub fn formula(&self) -> Formula<'_> {
         let terms = match &self.0 {
@@ -53,6 +67,7 @@ impl Dim {
             (Some(Atom::Name(name)), _) => Formula::Name(name),
             (Some(Atom::Apply(operator, a, b)), _) => (match operator {
                 Operator::Div => Formula::Div,
+                Operator::Mul => Formula::Mul,
                 Operator::Min => Formula::Min,
                 Operator::Max => Formula::Max,
                 Operator::Broadcast => Formula::Broadcast,
@@ -283,10 +298,15 @@ impl Dim {
             atoms.sort();
             Term { atoms, coefficient: a.coefficient.saturating_mul(b.coefficient) }
         };
-        let others = other.terms();
-        Dim::sum(
-            self.terms().iter().flat_map(|a| others.iter().map(move |b| product(a, b))).collect(),
-        )
+        let (own, others) = (self.terms(), other.terms());
+        let factors = |terms: &[Term]| terms.iter().map(|term| term.atoms.len()).sum::<usize>();
+        let is_scaling = self.number().is_some() || other.number().is_some();
+        if !is_scaling && factors(&own) * others.len() + factors(&others) * own.len() > MOST_FACTORS
+        {
+            let (a, b) = if self.0 <= other.0 { (self, other) } else { (other, self) };
+            return Dim::of(Atom::Apply(Operator::Mul, a.clone(), b.clone()));
+        }
+        Dim::sum(own.iter().flat_map(|a| others.iter().map(move |b| product(a, b))).collect())
     }
 
     pub(super) fn write(&self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {

@@ -24,6 +24,8 @@ pub(super) enum Operator {
     Min,
     Max,
     Broadcast,
+    /// A product that is too large to multiply out.
+    Mul,
 }
 
 /// A coefficient times a sorted product of atoms.
@@ -40,6 +42,8 @@ pub(super) struct Expression {
     hash: u64,
     pub terms: Vec<Term>,
     pub bounds: (i64, i64),
+    /// How deep operators nest in it.
+    pub depth: usize,
 }
 
 impl Expression {
@@ -51,6 +55,7 @@ impl Expression {
         Expression {
             hash: FxBuildHasher.hash_one(&terms),
             bounds: (narrow(low), narrow(high)),
+            depth: terms.iter().flat_map(|term| &term.atoms).map(Atom::depth).max().unwrap_or(0),
             terms,
         }
     }
@@ -125,15 +130,18 @@ impl PartialOrd for Atom {
     }
 }
 
+fn product_bounds(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
+    let corners =
+        [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(|(x, y)| x.saturating_mul(y));
+    corners.into_iter().fold((i64::MAX, i64::MIN), |(low, high), x| (low.min(x), high.max(x)))
+}
+
 impl Term {
     fn bounds(&self) -> (i64, i64) {
-        self.atoms.iter().map(Atom::bounds).fold((self.coefficient, self.coefficient), |a, b| {
-            let corners =
-                [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(|(x, y)| x.saturating_mul(y));
-            corners
-                .into_iter()
-                .fold((i64::MAX, i64::MIN), |(low, high), x| (low.min(x), high.max(x)))
-        })
+        self.atoms
+            .iter()
+            .map(Atom::bounds)
+            .fold((self.coefficient, self.coefficient), product_bounds)
     }
 
     /// The quotient, if `divisor` is a factor.
@@ -148,6 +156,13 @@ impl Term {
 }
 
 impl Atom {
+    fn depth(&self) -> usize {
+        match self {
+            Atom::Name(_) => 0,
+            Atom::Apply(_, a, b) => 1 + a.depth().max(b.depth()),
+        }
+    }
+
     fn bounds(&self) -> (i64, i64) {
         let Atom::Apply(operator, a, b) = self else { return (0, GREATEST_NAME) };
         let ((a_low, a_high), (b_low, b_high)) = (a.bounds(), b.bounds());
@@ -164,6 +179,7 @@ impl Atom {
             }
             Operator::Div if b_low >= 0 => (a_low.min(0), a_high.max(0)),
             Operator::Div => (i64::MIN, i64::MAX),
+            Operator::Mul => product_bounds((a_low, a_high), (b_low, b_high)),
             Operator::Min => (a_low.min(b_low), a_high.min(b_high)),
             Operator::Max => (a_low.max(b_low), a_high.max(b_high)),
             Operator::Broadcast => (a_low.min(b_low).max(0), a_high.max(b_high)),
@@ -177,6 +193,7 @@ impl Atom {
             Atom::Apply(operator, a, b) => {
                 f.write_str(match operator {
                     Operator::Div => "div(",
+                    Operator::Mul => "mul(",
                     Operator::Min => "min(",
                     Operator::Max => "max(",
                     Operator::Broadcast => "broadcast(",
