@@ -1,5 +1,6 @@
 //! Reads a model's file, and finds the tensors that stay in it or beside it.
 
+mod footprint;
 mod open;
 
 use std::collections::HashMap;
@@ -56,6 +57,7 @@ pub(crate) struct Storage {
 
 /// Decodes a model. The error says what the bytes are instead, if it can tell.
 pub(crate) fn decode(bytes: Bytes) -> io::Result<proto::Model> {
+    footprint::check(&bytes).map_err(invalid)?;
     let problem = match proto::Model::decode(bytes.clone()) {
         Ok(model) if model.graph.is_some() && !model.opsets.is_empty() => return Ok(model),
         Ok(_) => {
@@ -88,7 +90,11 @@ pub(crate) fn read(path: &Path) -> io::Result<(proto::Model, Storage)> {
         }
     }
     // What remains still points into the mapping, and a round trip gives it memory of its own.
-    let model = decode(model.encode_to_vec().into())?;
+    let mut own = Vec::new();
+    own.try_reserve_exact(model.encoded_len())?;
+    model.encode(&mut own).map_err(invalid)?;
+    drop((model, bytes));
+    let model = decode(own.into())?;
     Ok((
         model,
         Storage { folder: path.parent().map(Path::to_owned), left_in_file, ..Storage::default() },
@@ -116,7 +122,7 @@ impl Storage {
     /// Whether `holds` is true of every element. It reads no further than the first piece in which
     /// that fails.
     pub fn all(&self, tensor: &proto::Tensor, mut holds: impl FnMut(f64) -> bool) -> Check<bool> {
-        let mut all = |piece: Tensor| piece.to_vec().into_iter().all(&mut holds);
+        let mut all = |piece: Tensor| piece.scalars().all(|value| holds(value.to_f64()));
         let Some(extent) = self.extent(tensor)? else { return Ok(all(tensors::decode(tensor)?)) };
         let (Extent { file, offset, dtype, shape }, step) = (&*extent, LAZY_BYTES);
         let count: usize = shape.iter().product();

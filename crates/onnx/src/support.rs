@@ -15,6 +15,15 @@ pub(crate) const OPSETS: RangeInclusive<i64> = 7..=29;
 const MOST_DEPTH: usize = 48;
 const MOST_NODES: usize = 2_000_000;
 
+pub(crate) fn check_limits(depth: usize, nodes: usize) -> Check<()> {
+    ensure!(
+        depth <= MOST_DEPTH,
+        "its functions and subgraphs nest more than {MOST_DEPTH} deep, or call themselves"
+    );
+    ensure!(nodes <= MOST_NODES, "it comes to more than {MOST_NODES} nodes");
+    Ok(())
+}
+
 /// A model's own functions, by domain, name and overload.
 pub(crate) struct Functions<'m>(FxHashMap<[&'m str; 3], &'m proto::Function>);
 
@@ -75,12 +84,8 @@ impl<'m> Survey<'m> {
     }
 
     fn nodes(&mut self, nodes: &'m [proto::Node], opset: Option<i64>, depth: usize) -> Check<()> {
-        ensure!(
-            depth <= MOST_DEPTH,
-            "its functions and subgraphs nest more than {MOST_DEPTH} deep, or call themselves"
-        );
         self.nodes += nodes.len() + 1;
-        ensure!(self.nodes <= MOST_NODES, "it comes to more than {MOST_NODES} nodes");
+        check_limits(depth, self.nodes)?;
         for node in nodes {
             if let Some(function) = self.functions.called_by(node) {
                 self.nodes(

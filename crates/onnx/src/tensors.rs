@@ -2,7 +2,7 @@
 
 use prost::bytes::Bytes;
 use seafan_graph::{Check, Problem, ensure, refuse};
-use seafan_tensor::{DType, Scalar, Sizes, Tensor, element_count};
+use seafan_tensor::{DType, Sizes, Tensor, element_count};
 
 use crate::proto;
 
@@ -125,17 +125,16 @@ pub(crate) fn densify(dims: &[i64], values: &Tensor, indices: &Tensor) -> Check<
         indices.len() == values.len() * sizes.len() && !sizes.is_empty(),
         "its indices don't match its values"
     );
-    let mut placed = std::collections::HashMap::new();
-    for (coordinates, value) in indices.to_vec::<u64>().chunks(sizes.len()).zip(values.scalars()) {
+    let (mut dense, width) = (Tensor::zeros(values.dtype(), &shape)?, values.dtype().size());
+    let (indices, values) = (indices.cast(DType::U64)?, values.bytes().chunks(width));
+    for (coordinates, value) in indices.as_slice::<u64>()?.chunks(sizes.len()).zip(values) {
         let step = |position: usize, (&index, &size): (&u64, &usize)| {
             (index < size as u64).then(|| position * size + index as usize)
         };
         let Some(position) = coordinates.iter().zip(sizes).try_fold(0, step) else {
             refuse!("its index {coordinates:?} is out of range")
         };
-        placed.insert(position, value);
+        dense.bytes_mut()[position * width..][..width].copy_from_slice(value);
     }
-    Ok(Tensor::from_scalars(values.dtype(), shape, |position| {
-        *placed.get(&position).unwrap_or(&Scalar::Int(0))
-    })?)
+    Ok(dense)
 }

@@ -189,3 +189,30 @@ fn a_file_replaced_after_loading_still_gives_its_own_weights() {
     assert_eq!(run(&model).unwrap(), wanted);
     assert_ne!(run(&load(&folder).unwrap()).unwrap(), wanted);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_lack_of_memory_is_an_error() {
+    let fails = |folder: &Folder, kilobytes: usize, line: &str| {
+        let script = format!("ulimit -v {kilobytes} && exec \"$0\" {line}");
+        let done = std::process::Command::new("sh")
+            .args(["-c", &script, env!("CARGO_BIN_EXE_seafan")])
+            .current_dir(folder.path(""))
+            .output()
+            .unwrap();
+        let message = String::from_utf8_lossy(&done.stderr);
+        assert!(done.status.code() == Some(1) && message.contains("cannot allocate"), "{message}");
+    };
+    // Vectors of 2¹² elements along three axes add up to 256 GB.
+    let mut cube = Model::default().input("x", &["2", "2"]);
+    for (name, shape) in [("a", &[4096][..]), ("b", &[4096, 1]), ("c", &[4096, 1, 1])] {
+        cube = cube.weight(name, shape, &[1.; 4096]);
+    }
+    let folder = Folder::with(&cube.node("", "Sum", &["a", "b", "c"], "y").output("y"));
+    fails(&folder, 4 << 20, "run model.onnx -i in.npz -o out.npz --threads 1");
+
+    // A million empty attributes in one node, which are within the limits.
+    let attributes = [5 << 3 | 2, 0].repeat(1 << 20);
+    folder.write("model.onnx", crate::encode::field(7, crate::encode::field(1, attributes)));
+    fails(&folder, 1 << 19, "inspect model.onnx");
+}

@@ -17,7 +17,7 @@ fn number(tag: u64, value: u64) -> Vec<u8> {
     [varint(tag << 3), varint(value)].concat()
 }
 
-fn field(tag: u64, contents: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn field(tag: u64, contents: impl AsRef<[u8]>) -> Vec<u8> {
     let contents = contents.as_ref();
     [&varint(tag << 3 | 2), &varint(contents.len() as u64), contents].concat()
 }

@@ -10,6 +10,9 @@ use super::Importer;
 /// An input with more elements is data, and never decides the graph's form.
 const MOST_DECIDING_ELEMENTS: usize = 1024;
 
+/// The most elements of a tensor that gives axes, sizes or a mode.
+const LONGEST_LIST: usize = 1 << 16;
+
 /// Sizes that come from data are clamped to this, which stands for "to the end" as well as any.
 const GREATEST_SIZE: i64 = 1 << 47;
 
@@ -41,6 +44,12 @@ impl Assumptions {
     }
 }
 
+fn check_length(count: Option<usize>) -> Check<()> {
+    let fits = count.is_none_or(|count| count <= LONGEST_LIST);
+    ensure!(fits, "a list of axes or sizes may have at most {LONGEST_LIST} entries");
+    Ok(())
+}
+
 impl<'g> Importer<'_, 'g> {
     fn input_vars(&self) -> Vec<Var<'g>> {
         self.inputs.iter().map(|(_, var)| *var).collect()
@@ -56,6 +65,13 @@ impl<'g> Importer<'_, 'g> {
     }
 
     pub(super) fn value(&self, var: Var<'g>) -> Check<Tensor> {
+        check_length(var.ty().count())?;
+        let value = self.evaluate(var)?;
+        check_length(Some(value.len()))?;
+        Ok(value)
+    }
+
+    fn evaluate(&self, var: Var<'g>) -> Check<Tensor> {
         if let Some(constant) = var.check()?.as_constant().or_else(|| var.eval().ok()) {
             return Ok(constant);
         }
@@ -82,6 +98,7 @@ impl<'g> Importer<'_, 'g> {
 
     pub(super) fn sizes(&self, var: Var<'g>) -> Check<Vec<Dim>> {
         ensure!(var.dtype().is_integer(), "sizes must be integers, not {}", var.dtype());
+        check_length(var.ty().count())?;
         if let Some(sizes) = var.as_sizes() {
             return Ok(sizes);
         }

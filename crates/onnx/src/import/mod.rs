@@ -4,11 +4,11 @@ mod known;
 mod node;
 mod scope;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use seafan_graph::{Error, Graph, Type, Var};
+use seafan_graph::{Check, Error, Graph, Type, Var};
 use seafan_tensor::Tensor;
 
 pub(crate) use known::Assumptions;
@@ -18,7 +18,7 @@ pub(crate) use scope::{Item, Outputs};
 
 use crate::model::{Loaded, Port};
 use crate::proto;
-use crate::support::Functions;
+use crate::support::{self, Functions};
 use crate::training::Adaptation;
 use crate::weights::Initializer;
 
@@ -61,6 +61,16 @@ pub(crate) struct Importer<'m, 'g> {
     known: Option<&'m BTreeMap<String, Tensor>>,
     assumptions: RefCell<Assumptions>,
     adaptation: Option<&'m Adaptation>,
+    /// How many nodes of functions and subgraphs have been built.
+    built: Cell<usize>,
+    /// How many nodes the graph had before.
+    earlier: usize,
+}
+
+impl Importer<'_, '_> {
+    fn check_limits(&self, depth: usize) -> Check<()> {
+        support::check_limits(depth, self.built.get().max(self.g.node_count() - self.earlier))
+    }
 }
 
 pub(crate) fn build<'g>(
@@ -99,6 +109,8 @@ pub(crate) fn build_adapted<'g>(
         known,
         assumptions: assumptions.into(),
         adaptation,
+        built: 0.into(),
+        earlier: g.node_count(),
     };
 
     let mut scope =

@@ -75,6 +75,8 @@ pub(crate) struct Scope<'a, 'g> {
     items: FxHashMap<&'a str, Item<'g>>,
     /// The graph around a subgraph.
     outer: Option<&'a Scope<'a, 'g>>,
+    /// How many functions and subgraphs lie around it.
+    depth: usize,
     /// In a function, the attributes of the call.
     pub arguments: FxHashMap<&'a str, &'a proto::Attribute>,
     /// The user's values for some names of the main graph.
@@ -92,9 +94,19 @@ impl<'a, 'g> Scope<'a, 'g> {
             opset,
             items: FxHashMap::default(),
             outer: None,
+            depth: 0,
             arguments: FxHashMap::default(),
             replaced,
         }
+    }
+
+    /// An empty scope for these nodes of a function or a subgraph. Loading can't count them all: a
+    /// loop's body may be built many times, and a graph that is a function's argument may use itself.
+    fn inner(&self, opset: i64, nodes: &[proto::Node]) -> Check<Self> {
+        self.importer.built.update(|built| built + nodes.len() + 1);
+        let depth = self.depth + 1;
+        self.importer.check_limits(depth)?;
+        Ok(Scope { depth, ..Scope::root(self.importer, opset, FxHashMap::default()) })
     }
 
     pub fn define(&mut self, name: &'a str, item: Item<'g>) {
@@ -159,18 +171,20 @@ impl<'a, 'g> Scope<'a, 'g> {
     }
 
     fn build(&self, proto: &'a proto::Node, inputs: Vec<Item<'g>>) -> Check<Vec<Item<'g>>> {
+        self.importer.check_limits(self.depth)?;
         let node = Node::new(self, proto, inputs);
         let results = match self.importer.functions.called_by(proto) {
             Some(function) => self.call(function, &node)?,
             None => {
-                let operator =
-                    operators::find(proto).expect("unknown operators are refused at load");
+                // Loading doesn't look into a graph that is the default of a function's attribute.
+                let Some(operator) = operators::find(proto) else { refuse!("it is not supported") };
                 match self.importer.adaptation {
                     Some(adaptation) => adaptation.import(operator, proto, node)?.0,
                     None => (operator.import)(&node)?.0,
                 }
             }
         };
+        self.importer.check_limits(self.depth)?;
         // A poisoned node may not know how many results it has.
         let poisoned = results.iter().flat_map(Item::tensors).find(|var| var.check().is_err());
         let named =
@@ -190,11 +204,8 @@ impl<'a, 'g> Scope<'a, 'g> {
             "it takes {} inputs",
             function.inputs.len()
         );
-        let mut scope = Scope::root(
-            self.importer,
-            proto::standard_opset(&function.opsets).unwrap_or(self.opset),
-            FxHashMap::default(),
-        );
+        let opset = proto::standard_opset(&function.opsets).unwrap_or(self.opset);
+        let mut scope = self.inner(opset, &function.nodes)?;
         scope.arguments = function
             .defaults
             .iter()
@@ -218,7 +229,7 @@ impl<'a, 'g> Scope<'a, 'g> {
         let mut scope = Scope {
             outer: Some(self),
             arguments: self.arguments.clone(),
-            ..Scope::root(self.importer, self.opset, FxHashMap::default())
+            ..self.inner(self.opset, &graph.nodes)?
         };
         for tensor in &graph.initializers {
             let value = model

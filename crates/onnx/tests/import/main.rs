@@ -2,6 +2,7 @@
 
 mod control;
 mod layers;
+mod limits;
 mod models;
 #[allow(dead_code)]
 #[path = "../../src/proto.rs"]

@@ -95,6 +95,10 @@ impl File {
         let mut file =
             File { bytes, description, tensors, operators, inputs, outputs, signature: None };
         file.make_names_unique();
+        for &output in &file.outputs {
+            let tensor = &file.tensors[output];
+            allowance.spend(tensor.name.len() + tensor.shape.len())?;
+        }
         file.read_signature(root, &mut allowance)?;
         file.check_order()?;
         Ok(file)

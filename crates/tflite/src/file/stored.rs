@@ -71,11 +71,14 @@ impl Remote for Stored {
                 Tensor::from_fn(&self.shape, |at| ((bytes[at / 2] as i8) << (4 - at % 2 * 4)) >> 4)?
             }
             Packing::Sparse(positions) => {
-                let mut dense = vec![0; self.shape.iter().product::<usize>() * size];
+                let mut dense = Tensor::zeros(self.dtype, &self.shape)?;
                 for (position, element) in positions.iter().zip(bytes.chunks(size)) {
-                    dense[position * size..][..size].copy_from_slice(element);
+                    dense.bytes_mut()[position * size..][..size].copy_from_slice(element);
                 }
-                Tensor::from_bytes(self.dtype, &self.shape, &dense)?
+                if self.dtype == DType::Bool {
+                    dense.as_slice::<bool>()?;
+                }
+                dense
             }
         };
         Ok(if self.read_as() == self.dtype { tensor } else { tensor.cast(self.read_as())? })
