@@ -103,10 +103,24 @@ impl Target for CpuTarget {
     }
 }
 
+/// The kernels of images keep tables with an entry for each line and column of their result, and
+/// would abort without the memory for those. This sees first that it is there.
+fn check_room_for_tables(call: &Call) -> Result<()> {
+    const ENTRY_BYTES: usize = 64;
+    const NEGLIGIBLE: usize = 1 << 20;
+    let results = call.results.iter().flatten().map(|view| &view.layout.shape);
+    let sizes = results.filter(|shape| shape.len() > 2).flat_map(|shape| &shape[1..]);
+    let bytes = sizes.max().map_or(0, |longest| longest.saturating_mul(ENTRY_BYTES));
+    if bytes > NEGLIGIBLE {
+        Tensor::zeros(DType::U8, [bytes])?;
+    }
+    Ok(())
+}
+
 pub(crate) fn choose(step: &Step, machine: &Machine) -> Result<Chosen> {
     let level = machine.level;
     let call = match &step.work {
-        Work::Call(call) => call,
+        Work::Call(call) => check_room_for_tables(call).map(|()| call)?,
         Work::Group(group) => {
             let (mut reads, mut writes) = (Vec::new(), Vec::new());
             let kernel = groups::translate(group, &mut reads, &mut writes).kernel(level);

@@ -96,3 +96,10 @@ fn a_graph_in_a_functions_attribute_is_checked_too() {
     assert_says(through_a_default(node("y = Levitate")), &["Levitate", "not supported"]);
     assert_says(through_a_default(run_the_attribute()), &["nest more than 48 deep"]);
 }
+
+#[test]
+fn a_pool_over_an_image_that_cannot_exist_is_an_error() {
+    let pool = node("y = MaxPool x").with("kernel_shape", vec![2]);
+    let model = graph(&format!("x:f32[1,1,{}] -> y", 1u64 << 50), [pool]).model();
+    assert_says(Compiled::new(&model), &["cannot allocate"]);
+}
