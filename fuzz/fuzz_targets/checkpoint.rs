@@ -52,7 +52,7 @@ fn train(resume: impl Fn(&Weights) -> Result<()>) -> Result<Weights> {
     let x = g.input("x", F32, shape!["n", 2]);
     let loss = mse(dropout.forward(norm.forward(linear.forward(x))), x);
     let updates = Adam::new(0.01).minimize(loss, &weights);
-    let mut step = g.compile([x], []).with(updates).on(&Cpu::default().threads(1))?;
+    let mut step = g.compile([x], []).with(updates).on(Cpu::default().threads(1))?;
     let data = Dataset::new([Tensor::from_fn([6, 2], |at| at as f32)?])?;
     for [x] in data.shuffled(2).epochs(3, &weights)?.flatten().take(2) {
         let [] = step.run([&x])?;

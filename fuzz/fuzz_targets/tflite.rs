@@ -10,7 +10,7 @@ fuzz_target!(|bytes: &[u8]| {
     let Ok(model) = Model::from_bytes(bytes.to_vec()) else { return };
     let g = Graph::new();
     let imported = model.build(&g);
-    let program = g.compile(imported.inputs(), imported.outputs()).on(&Cpu::default().threads(1));
+    let program = g.compile(imported.inputs(), imported.outputs()).on(Cpu::default().threads(1));
     let named = |port: &Port| Some((port.name.clone(), input(port.ty.dtype, &port.ty.shape)?));
     let inputs: Option<Inputs> = model.inputs().iter().map(named).collect();
     if let (Ok(mut program), Some(inputs)) = (program, inputs) {
