@@ -21,8 +21,8 @@ const MOST_THREADS: usize = 1024;
 /// This machine's processor.
 ///
 /// By default it uses all the cores that the process may, and the best instruction set that they
-/// have. The variable `SEAFAN_LEVEL` forces one: `avx512`, `avx2` or `portable`. On one
-/// instruction set, any number of threads gives the same bits.
+/// have. The variable `SEAFAN_LEVEL` forces one: `avx512`, `avx2`, ARM's `dotprod`, or `portable`.
+/// On one instruction set, any number of threads gives the same bits.
 ///
 /// Programs that are compiled on one `Cpu`, or on its clones, share the weights that they pack.
 #[derive(Clone, Default)]

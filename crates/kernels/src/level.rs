@@ -8,6 +8,8 @@ use std::str::FromStr;
 pub struct Level {
     name: &'static str,
     pub(crate) simd: fearless_simd::Level,
+    /// Whether it has ARM's dot product of bytes, for which `fearless_simd` has no level.
+    pub(crate) has_sdot: bool,
 }
 
 /// A level was asked for by a name that this processor doesn't have.
@@ -23,16 +25,20 @@ impl Level {
     /// The levels that this processor has, fastest first. The last is `portable`, which uses only
     /// what every processor of the target architecture has.
     pub fn available() -> Vec<Level> {
-        let mut levels = Vec::new();
+        let (mut levels, baseline) = (Vec::new(), fearless_simd::Level::baseline());
+        let level = |name, simd| Level { name, simd, has_sdot: false };
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
         {
             use fearless_simd::Level::{Avx2, Avx512};
             let best = fearless_simd::Level::new();
-            levels
-                .extend(best.as_avx512().map(|simd| Level { name: "avx512", simd: Avx512(simd) }));
-            levels.extend(best.as_avx2().map(|simd| Level { name: "avx2", simd: Avx2(simd) }));
+            levels.extend(best.as_avx512().map(|simd| level("avx512", Avx512(simd))));
+            levels.extend(best.as_avx2().map(|simd| level("avx2", Avx2(simd))));
         }
-        levels.push(Level { name: "portable", simd: fearless_simd::Level::baseline() });
+        #[cfg(target_arch = "aarch64")]
+        if std::arch::is_aarch64_feature_detected!("dotprod") {
+            levels.push(Level { has_sdot: true, ..level("dotprod", baseline) });
+        }
+        levels.push(level("portable", baseline));
         levels
     }
 

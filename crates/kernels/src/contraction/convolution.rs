@@ -23,7 +23,7 @@ use crate::{Kernel, Level, WindowAxis};
 /// each side may use Winograd's method, whose error is up to about 10⁻⁵ of the largest result nearby.
 ///
 /// Its methods panic if the type is not `F32` or `F64`, the groups don't divide the channels, or
-/// a filter has another shape.
+/// a filter or an epilogue has another shape.
 #[derive(Clone, Debug)]
 pub struct Convolution {
     /// The type of images and filters.
@@ -48,6 +48,9 @@ impl Convolution {
 
     /// Reads `[x, packed filter]` and writes `[y]`, each followed by the epilogue's buffers.
     pub fn forward(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
+        epilogue
+            .iter()
+            .for_each(|own| own.expect(self.dtype, [self.output_pixels(), self.outputs]));
         let role = self.role(level, Sorting::Outputs);
         if let Some(axis) = self.axes.last().filter(|_| self.multiplier().is_some())
             && let Some(slide) = slide_for(role.tiling.size, axis)
@@ -66,6 +69,7 @@ impl Convolution {
     /// Reads `[dy, packed filter]` and writes `[dx]`, each followed by the epilogue's buffers.
     /// This is also the transposed convolution.
     pub fn input_gradient(&self, level: Level, epilogue: Option<Epilogue>) -> Box<dyn Kernel> {
+        epilogue.iter().for_each(|own| own.expect(self.dtype, [self.input_pixels(), self.inputs]));
         let kernel = self.kernel(self.role(level, Sorting::Inputs), epilogue);
         let Some(copies) = self.multiplier().filter(|&copies| copies > 1) else { return kernel };
         // The terms of one input's sum come to lie in one lane of successive vectors.
@@ -162,11 +166,11 @@ impl Convolution {
     }
 
     pub(super) fn input_pixels(&self) -> usize {
-        self.batch * self.axes.iter().map(|axis| axis.input).product::<usize>()
+        self.axes.iter().map(|axis| axis.input).fold(self.batch, usize::saturating_mul)
     }
 
     pub(super) fn output_pixels(&self) -> usize {
-        self.batch * self.axes.iter().map(|axis| axis.output).product::<usize>()
+        self.axes.iter().map(|axis| axis.output).fold(self.batch, usize::saturating_mul)
     }
 
     pub(super) fn taps(&self) -> usize {

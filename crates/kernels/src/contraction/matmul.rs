@@ -7,6 +7,7 @@ use super::product::Product;
 use super::tile::Form;
 use super::tiling::Tiling;
 use crate::fused::Epilogue;
+use crate::movement::axes::is_one_to_one;
 use crate::{Kernel, Level};
 
 /// The product `c = a · b`, for each index of the leading axes. Any size may be 0.
@@ -90,7 +91,7 @@ impl Matmul {
         (!is_dot(self) && (one_row || (m < n && is_dot(&transposed)))).then_some(transposed)
     }
 
-    pub(super) fn check(&self, fused: bool) {
+    pub(super) fn check(&self, epilogue: Option<&Epilogue>) {
         let [a, b, c] = [&self.a, &self.b, &self.c].map(|layout| last_matrix(layout, self.dtype));
         let batch = |layout: &Layout| layout.shape[..layout.shape.len() - 2].to_vec();
         let agree = (a.rows, a.columns, b.columns) == (c.rows, b.rows, c.columns)
@@ -101,14 +102,11 @@ impl Matmul {
             return;
         }
         assert!(c.column_step == self.dtype.size() as isize, "a result's rows are strided");
-        assert!(!fused || (self.c.is_contiguous() && self.c.offset == 0), "a result is not dense");
-        let strides = self.c.strides.iter().map(|stride| stride.unsigned_abs());
-        let mut axes: Vec<_> = strides.zip(&self.c.shape).filter(|(_, len)| **len > 1).collect();
-        axes.sort();
-        let nested = axes.iter().try_fold(0, |reach, &(stride, len)| {
-            (stride > reach).then_some(reach + stride * (len - 1))
-        });
-        assert!(nested.is_some(), "a result overlaps itself");
+        assert!(is_one_to_one(&self.c), "a result overlaps itself");
+        if let Some(epilogue) = epilogue {
+            assert!(self.c.is_contiguous() && self.c.offset == 0, "a result is not dense");
+            epilogue.expect(self.dtype, [self.c.len() / c.columns, c.columns]);
+        }
     }
 }
 

@@ -61,7 +61,7 @@ pub(super) struct Product {
 
 impl Product {
     pub fn new(given: &Matmul, level: Level, packed: bool, epilogue: Option<Epilogue>) -> Product {
-        given.check(epilogue.is_some());
+        given.check(epilogue.as_ref());
         let folded = given.folded().unwrap_or_else(|| given.clone());
         let transposed = folded.transposed(level).filter(|_| !packed);
         let product = transposed.as_ref().unwrap_or(&folded);

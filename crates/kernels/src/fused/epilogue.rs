@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use seafan_tensor::DType;
+
 use super::lower::{COLUMNS, ROWS};
 use super::program::{Program, Worker};
 use super::schedule::compile;
@@ -16,6 +18,8 @@ use crate::movement::buffers::{Buffers, Needs, checked_scratch};
 /// The result is [`Buffer::Write`] 0, dense and row-major. The group may load and overwrite it.
 pub struct Epilogue {
     shape: [usize; 2],
+    /// The type of the first store, which is the result's if the steps are simple.
+    dtype: Option<DType>,
     summary: String,
     needs: Needs,
     program: Program,
@@ -28,7 +32,16 @@ impl Epilogue {
         assert!(group.stores.iter().all(|store| store.combine.is_none()), "an epilogue reduces");
         assert!(has_disjoint_stores(group), "the blocks of an epilogue store to the same place");
         let (needs, (program, _)) = (group.needs(), compile(group, level));
-        Epilogue { shape, summary: group.summary(), needs, program, simple: Simple::of(group) }
+        let dtype = group.stores.first().map(|store| group.instructions[store.value].dtype);
+        let (summary, simple) = (group.summary(), Simple::of(group));
+        Epilogue { shape, dtype, summary, needs, program, simple }
+    }
+
+    /// Panics unless it was made for this result. Tiles read its operands by the result's shape and
+    /// type, and those are checked by its own.
+    pub(crate) fn expect(&self, dtype: DType, shape: [usize; 2]) {
+        let fits = self.shape == shape && (self.simple.is_none() || self.dtype == Some(dtype));
+        assert!(fits || shape.contains(&0), "an epilogue was made for another result");
     }
 
     /// The names of its functions, such as `add max`.

@@ -117,6 +117,7 @@ pub(crate) unsafe fn copy_first<T>(from: *const T, to: *mut T, len: usize, lanes
 }
 
 /// Whether `max` and `min` are the instructions that give their second operand if either is NaN.
+/// Those do the same for zeros of opposite signs, as the reference does and NEON's don't.
 const KEEPS_SECOND_NAN: bool = cfg!(target_arch = "x86_64");
 
 /// The greater of each pair, or NaN if either is.
@@ -143,11 +144,17 @@ pub(crate) fn clamp<S: Simd, V: SimdFloat<S>>(a: V, least: V, greatest: V) -> V 
 
 /// Asks for a line of the second-level cache, where the language has a way to.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), expect(unused_variables))]
 pub(crate) fn prefetch(address: *const u8) {
     // SAFETY: every x86-64 has the instruction, and it faults on no address.
     #[cfg(target_arch = "x86_64")]
     unsafe {
         _mm_prefetch::<_MM_HINT_T1>(address.cast())
+    }
+    // SAFETY: the same holds for AArch64, whose intrinsic is not stable.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        let address = address.addr();
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags))
     }
 }

@@ -140,6 +140,16 @@ impl Group {
     }
 
     fn needs(&self) -> Needs {
+        // Such a store is a copy straight from the buffer, whose two sides must not overlap.
+        for store in self.stores.iter().filter(|store| store.combine.is_none()) {
+            let Instruction { dtype, expr } = &self.instructions[store.value];
+            if let Expr::Load(buffer, from) = expr
+                && *buffer == Buffer::Write(store.buffer)
+            {
+                let [from, to] = [from, &store.layout].map(|layout| (dtype.size(), layout));
+                assert!(tiled::are_same_or_apart(from, to), "a group shifts a buffer onto itself");
+            }
+        }
         self.accesses().fold(Needs::default(), |needs, (buffer, dtype, layout)| {
             assert_eq!(layout.shape, self.shape, "a layout differs from its group's shape");
             needs.with(buffer, dtype, layout)

@@ -63,22 +63,30 @@ fn collapsed(layout: &Layout, reduced: &[usize]) -> Layout {
 pub(super) fn has_disjoint_stores(group: &Group) -> bool {
     group.stores.iter().all(|store| {
         let reduced = if store.combine.is_some() { &group.reduced[..] } else { &[] };
-        let bytes = |size: usize, layout: &Layout| {
-            layout.span().map_or(0..0, |span| span.start * size..span.end * size)
-        };
         let size = group.instructions[store.value].dtype.size();
-        let own = bytes(size, &store.layout);
         let mut others = group.accesses().filter(|access| access.0 == Buffer::Write(store.buffer));
         let is_apart = others.all(|(_, dtype, layout)| {
-            let other = bytes(dtype.size(), layout);
-            let mut axes = layout.strides.iter().zip(&store.layout.strides).zip(&group.shape);
-            let is_parallel = dtype.size() == size && axes.all(|((a, b), &n)| a == b || n == 1);
-            (is_parallel && (own == other || interleave(&store.layout, layout)))
-                || own.end <= other.start
-                || other.end <= own.start
+            are_same_or_apart((size, &store.layout), (dtype.size(), layout))
         });
         group.shape.contains(&0) || is_apart && is_one_to_one(&collapsed(&store.layout, reduced))
     })
+}
+
+/// Whether two layouts of one shape, each with the size of its elements, plainly have all their
+/// elements in the same places, or none.
+pub(super) fn are_same_or_apart(
+    (size, a): (usize, &Layout),
+    (other_size, b): (usize, &Layout),
+) -> bool {
+    let bytes = |size: usize, layout: &Layout| {
+        layout.span().map_or(0..0, |span| span.start * size..span.end * size)
+    };
+    let (own, other) = (bytes(size, a), bytes(other_size, b));
+    let mut axes = a.strides.iter().zip(&b.strides).zip(&a.shape);
+    let is_parallel = size == other_size && axes.all(|((a, b), &n)| a == b || n == 1);
+    (is_parallel && (own == other || interleave(a, b)))
+        || own.end <= other.start
+        || other.end <= own.start
 }
 
 /// Whether layouts of equal strides fall in each other's gaps, as the parts of a concatenation do.

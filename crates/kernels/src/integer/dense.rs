@@ -98,9 +98,10 @@ impl pack::Arrangement for Panels {
                 );
                 for (place, column) in (start..).zip(columns) {
                     let output = self.weights(source, group * self.columns + column, &mut weights);
-                    packed[place] = source.bias(output, &weights);
+                    packed[place] = source.bias(self.words, output, &weights);
                     self.write_column(&weights, &mut packed[place + step..], step);
                 }
+                self.words.arrange(&mut packed[start + step..][..step * self.depth()]);
             }
         }
     }
@@ -264,6 +265,7 @@ impl Dense {
                     len: columns.len(),
                     y: y.wrapping_add((first + channel) * size),
                     y_step: of.outputs * size,
+                    has_sdot: self.level.has_sdot,
                 };
                 // SAFETY: the staged lines hold every row's words, and these results are the unit's.
                 unsafe {

@@ -63,7 +63,7 @@ impl pack::Arrangement for Rows {
             places
                 .next()
                 .into_iter()
-                .for_each(|bias| *bias = source.bias(lane % self.channels, &weights));
+                .for_each(|bias| *bias = source.bias(self.words, lane % self.channels, &weights));
             for terms in
                 weights.chunks_mut(self.taps[1]).flat_map(|row| row.chunks_mut(self.words.terms))
             {
@@ -203,6 +203,7 @@ impl Depthwise {
                     len: width.min(len - lane),
                     y: y.wrapping_add((first + lane) * size),
                     y_step: len * size,
+                    has_sdot: self.level.has_sdot,
                 };
                 // SAFETY: the scratch holds the staged lines with their slack, and their words.
                 unsafe {
@@ -235,7 +236,7 @@ impl Depthwise {
                 for line in 0..lines {
                     let from = staged.add(line * step);
                     let (a, b) = (load(simd, from.add(a)), load(simd, from.add(b)));
-                    let words = weave::<S>(match Words::of(simd).terms {
+                    let words = weave::<S>(match Words::of(simd, self.level.has_sdot).terms {
                         4 => [a, b, load(simd, from.add(c)), load(simd, from.add(d))],
                         _ => [a, zeros, b, zeros],
                     });

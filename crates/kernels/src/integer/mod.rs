@@ -1,11 +1,11 @@
 //! Exact arithmetic on 8-bit codes.
 //!
-//! Sums of products are made of *words*: 32 bits that hold four bytes where the processor has VNNI,
-//! and two 16-bit terms elsewhere. One instruction multiplies two words term by term and adds all
-//! to a 32-bit sum, and nothing saturates on the way.
+//! Sums of products are made of *words*: 32 bits that hold four bytes where the processor has VNNI
+//! or ARM's dot product, and two 16-bit terms elsewhere. Two words are multiplied term by term and
+//! all is added to a 32-bit sum, and nothing saturates on the way.
 //!
-//! - `stage` copies the lines that a task needs, with their padding, as unsigned codes. So no loop
-//!   has an edge, and the image's zero point becomes part of the bias;
+//! - `stage` copies the lines that a task needs, with their padding, as the terms of words. So no
+//!   loop has an edge, and the image's zero point becomes part of the bias;
 //! - `tile` sums words in registers, and `rescale` turns the sums into codes;
 //! - `dense` and `depthwise` plan a convolution, and say how `pack` lays out its filter.
 
@@ -14,6 +14,8 @@ mod dense;
 mod depthwise;
 mod extreme;
 mod lookup;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod pack;
 mod rescale;
 mod resize;

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use seafan_tensor::Layout;
 
 use super::Convolution;
+use super::vector::Words;
 use crate::contraction::{Extent, Packer};
 use crate::{Fault, Kernel, Operands, Threads};
 
@@ -51,10 +52,10 @@ impl Source<'_> {
     }
 
     /// The bias of an output with these weights, less what the image's zero point adds to its sum.
-    pub fn bias(&self, output: usize, weights: &[i32]) -> i32 {
-        let (image, total) =
-            (self.pack.of.image, weights.iter().fold(0, |sum: i32, &own| sum.wrapping_add(own)));
-        self.bias[output].wrapping_sub(total.wrapping_mul(image.unsigned(image.zero).into()))
+    pub fn bias(&self, words: Words, output: usize, weights: &[i32]) -> i32 {
+        let (_, zero) = words.staging(self.pack.of.image);
+        let total = weights.iter().fold(0, |sum: i32, &own| sum.wrapping_add(own));
+        self.bias[output].wrapping_sub(total.wrapping_mul(zero))
     }
 }
 

@@ -1,11 +1,11 @@
-//! Copies of an image's lines, padded with its zero point, as unsigned codes.
+//! Copies of an image's lines, padded with its zero point, as the terms of words.
 
 use std::ops::Range;
 
 use fearless_simd::{Simd, SimdBase, u8x16};
 
 use super::Convolution;
-use super::vector::{SLACK, load_bytes};
+use super::vector::{SLACK, Words, load_bytes};
 use crate::fused::lanes::{load, store};
 use crate::level::vectorize;
 use crate::{Level, WindowAxis};
@@ -31,11 +31,13 @@ impl Stage {
     pub fn new(of: &Convolution, level: Level, size: usize, phases: usize) -> Stage {
         let Convolution { axes, inputs: channels, image, .. } = *of;
         let pixels = span(&axes[1], axes[1].output).div_ceil(phases);
+        let (flip, zero) = Words::at(level).staging(image);
         let inside = |phase: usize| {
             let reaching = |pixel: usize| pixel.saturating_sub(phase).div_ceil(phases);
             within(
                 &(0..pixels),
-                reaching(axes[1].pad_before)..reaching(axes[1].pad_before + axes[1].input),
+                reaching(axes[1].pad_before)
+                    ..reaching(axes[1].pad_before.saturating_add(axes[1].input)),
             )
         };
         Stage {
@@ -43,8 +45,8 @@ impl Stage {
             level,
             axes,
             channels,
-            zero: image.unsigned(image.zero),
-            flip: image.flip(),
+            zero: zero as u8,
+            flip,
             size,
             phases,
             pixels,
@@ -76,7 +78,7 @@ impl Stage {
         let (source_step, first) = (across.input * self.channels, lines.start * down.stride);
         assert!(image.len() >= down.input * source_step && to.len() >= self.bytes_for(lines.len()));
         let (all, to) = (first..first + self.lines_for(lines.len()), to.as_mut_ptr());
-        let inside = within(&all, down.pad_before..down.pad_before + down.input);
+        let inside = within(&all, down.pad_before..down.pad_before.saturating_add(down.input));
         let is_plain = self.phases == 1 && across.pad_before == 0 && self.pixels == across.input;
         // SAFETY: both buffers are checked. Each run is written after the one before it, so what
         // a last vector spills is overwritten, or falls in the slack.
@@ -186,7 +188,8 @@ impl Stage {
 
 /// The padded pixels that this many successive windows cover.
 pub(super) fn span(axis: &WindowAxis, windows: usize) -> usize {
-    (windows - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
+    let reach = (axis.taps - 1).saturating_mul(axis.dilation).saturating_add(1);
+    (windows - 1).saturating_mul(axis.stride).saturating_add(reach)
 }
 
 /// The part of `all` that is in `wanted`. Even an empty one lies within `all`.

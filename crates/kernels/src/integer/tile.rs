@@ -3,7 +3,7 @@
 use fearless_simd::{Simd, SimdBase};
 
 use super::rescale::{Finisher, Method, Small};
-use super::vector::{dot, load_words};
+use super::vector::{IS_ARM, dot, dot_across, load_words};
 use crate::Level;
 use crate::contraction::each_row;
 use crate::level::vectorize;
@@ -34,11 +34,13 @@ pub(super) struct Panel<'a> {
     pub len: usize,
     pub y: *mut u8,
     pub y_step: usize,
+    /// Whether words are multiplied by ARM's `sdot`, which the processor then has.
+    pub has_sdot: bool,
 }
 
 /// The most vectors across a dense panel, whose 6 rows then fill the registers.
 pub(super) const fn max_vectors(lanes: usize) -> usize {
-    if lanes == 16 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
+    if lanes == 16 || IS_ARM { 4 } else { 2 }
 }
 
 impl Panel<'_> {
@@ -70,7 +72,8 @@ impl Panel<'_> {
         // SAFETY: the caller keeps the same contract.
         unsafe {
             match const { max_vectors(S::i32s::LEN) } {
-                4 => self.cover::<S, 4, 4, true>(simd),
+                // NEON's products of 16-bit terms need registers of their own.
+                4 if !IS_ARM || self.has_sdot => self.cover::<S, 4, 4, true>(simd),
                 _ => self.cover::<S, 2, 4, true>(simd),
             }
         }
@@ -188,6 +191,30 @@ impl Panel<'_> {
         sums: &mut [[S::i32s; V]; R],
         first: usize,
     ) {
+        // ARM's two levels differ only in this loop, so they share all the code around it.
+        // SAFETY: the caller keeps the same contract.
+        unsafe {
+            if const { IS_ARM } && self.has_sdot {
+                self.sum_by::<S, R, V, LANEWISE, IS_ARM>(simd, sums, first)
+            } else {
+                self.sum_by::<S, R, V, LANEWISE, false>(simd, sums, first)
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_by<
+        S: Simd,
+        const R: usize,
+        const V: usize,
+        const LANEWISE: bool,
+        const SDOT: bool,
+    >(
+        &self,
+        simd: S,
+        sums: &mut [[S::i32s; V]; R],
+        first: usize,
+    ) {
         let bytes = S::u8s::LEN;
         // SAFETY: the caller vouches for these rows, and for the weights of all their words.
         unsafe {
@@ -200,12 +227,13 @@ impl Panel<'_> {
                     each_row!(vector < V => { right[vector] = load_words(simd, weights.add(vector * bytes)) });
                     each_row!(row < R => {
                         let x = x.add(rows[row]);
+                        let word = if LANEWISE { 0 } else { x.cast::<i32>().read_unaligned() };
                         each_row!(vector < V => {
-                            let left = match LANEWISE {
-                                true => load_words(simd, x.add(vector * bytes)),
-                                false => S::i32s::splat(simd, x.cast::<i32>().read_unaligned()),
+                            let (sum, right) = (sums[row][vector], right[vector]);
+                            sums[row][vector] = match LANEWISE {
+                                true => dot::<S, SDOT>(simd, sum, load_words(simd, x.add(vector * bytes)), right),
+                                false => dot_across::<S, SDOT>(simd, sum, word, right),
                             };
-                            sums[row][vector] = dot(simd, sums[row][vector], left, right[vector]);
                         });
                     });
                     (x, weights) = (x.wrapping_add(4), weights.wrapping_add(self.weight_step));

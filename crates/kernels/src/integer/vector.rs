@@ -1,20 +1,29 @@
 //! The integer instructions that `fearless_simd` lacks.
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::vqrdmulhq_s32;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use std::mem::transmute_copy as cast;
 
+#[cfg(target_arch = "aarch64")]
+use fearless_simd::Level::Neon;
 #[cfg(target_arch = "x86_64")]
 use fearless_simd::Level::{Avx2, Avx512};
 use fearless_simd::{Bytes, Simd, SimdBase};
 
+use super::Codes;
+#[cfg(target_arch = "aarch64")]
+use super::neon;
 use crate::Level;
 use crate::fused::lanes::{copy_first, load, store};
 use crate::level::vectorize;
 
 /// The most bytes in a vector. Staged lines and packed rows have as many to spare.
 pub(super) const SLACK: usize = 64;
+
+pub(super) const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 /// What a level's vectors hold.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -27,12 +36,13 @@ pub(super) struct Words {
 
 impl Words {
     pub fn at(level: Level) -> Words {
-        vectorize!(level, simd => Words::of(simd))
+        vectorize!(level, simd => Words::of(simd, level.has_sdot))
     }
 
     #[inline(always)]
-    pub fn of<S: Simd>(_: S) -> Words {
-        Words { lanes: S::i32s::LEN, terms: if S::i32s::LEN == 16 { 4 } else { 2 } }
+    pub fn of<S: Simd>(_: S, has_sdot: bool) -> Words {
+        let are_bytes = S::i32s::LEN == 16 || (IS_ARM && has_sdot);
+        Words { lanes: S::i32s::LEN, terms: if are_bytes { 4 } else { 2 } }
     }
 
     /// The bytes of a term.
@@ -40,12 +50,47 @@ impl Words {
     pub fn size(self) -> usize {
         4 / self.terms
     }
+
+    /// The bits that turn an image's code into a term, and the term of its zero point. Terms are
+    /// unsigned, except that both operands of `sdot` are signed.
+    pub fn staging(self, image: Codes) -> (u8, i32) {
+        let zero = i32::from(image.unsigned(image.zero));
+        match IS_ARM && self.terms == 4 {
+            true => (image.flip() ^ 0x80, zero - 128),
+            false => (image.flip(), zero),
+        }
+    }
+
+    /// Rearranges whole vectors of words as [`dot_across`] takes its weights. NEON multiplies 16-bit
+    /// terms half a vector at a time, so there all first terms come before all second ones.
+    pub fn arrange(self, vectors: &mut [i32]) {
+        if IS_ARM && self.terms == 2 {
+            for terms in bytemuck::cast_slice_mut::<_, [i16; 8]>(vectors) {
+                *terms = [0, 2, 4, 6, 1, 3, 5, 7].map(|at| terms[at]);
+            }
+        }
+    }
 }
 
-/// Adds the products of the terms in each pair of words. Those of `x` are unsigned codes.
+/// Adds the products of the terms in each pair of words. Those of `x` are staged codes.
+///
+/// # Safety
+///
+/// With `SDOT`, the processor must have that instruction.
 #[inline(always)]
-pub(super) fn dot<S: Simd>(simd: S, sums: S::i32s, x: S::i32s, weights: S::i32s) -> S::i32s {
+pub(super) unsafe fn dot<S: Simd, const SDOT: bool>(
+    simd: S,
+    sums: S::i32s,
+    x: S::i32s,
+    weights: S::i32s,
+) -> S::i32s {
     match simd.level() {
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: the level shows the vector's size, and the caller vouches for the instruction.
+        Neon(_) => unsafe {
+            let (sums, x, weights) = (cast(&sums), cast(&x), cast(&weights));
+            cast(&if SDOT { neon::sdot(sums, x, weights) } else { neon::dot(sums, x, weights) })
+        },
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the level shows that the processor has the instruction, and the vector's size.
         Avx512(_) => unsafe { cast(&_mm512_dpbusd_epi32(cast(&sums), cast(&x), cast(&weights))) },
@@ -58,7 +103,29 @@ pub(super) fn dot<S: Simd>(simd: S, sums: S::i32s, x: S::i32s, weights: S::i32s)
     }
 }
 
-/// `(x * factor + 2^30) >> SHIFT` in 64 bits, for a `SHIFT` of 31 or 32.
+/// [`dot`] of one word with each of the weights, which are laid out by [`Words::arrange`].
+///
+/// # Safety
+///
+/// As for [`dot`].
+#[inline(always)]
+pub(super) unsafe fn dot_across<S: Simd, const SDOT: bool>(
+    simd: S,
+    sums: S::i32s,
+    word: i32,
+    weights: S::i32s,
+) -> S::i32s {
+    // SAFETY: as in `dot`.
+    unsafe {
+        match simd.level() {
+            #[cfg(target_arch = "aarch64")]
+            Neon(_) if !SDOT => cast(&neon::dot_across(cast(&sums), word, cast(&weights))),
+            _ => dot::<S, SDOT>(simd, sums, S::i32s::splat(simd, word), weights),
+        }
+    }
+}
+
+/// `(x * factor + 2^30) >> SHIFT` in 64 bits, for a `SHIFT` of 31 or 32. No factor is negative.
 #[inline(always)]
 pub(super) fn high_product<S: Simd, const SHIFT: u32>(
     simd: S,
@@ -97,6 +164,11 @@ pub(super) fn high_product<S: Simd, const SHIFT: u32>(
                 _mm256_shuffle_epi32
             );
             cast(&_mm256_blend_epi32::<0x55>(odd, _mm256_shuffle_epi32::<0xF5>(even)))
+        },
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as in `dot`.
+        Neon(_) => unsafe {
+            cast::<_, S::i32s>(&vqrdmulhq_s32(cast(&x), cast(&factor))) >> (SHIFT - 31)
         },
         _ => S::i32s::from_fn(simd, |lane| {
             ((i64::from(x[lane]) * i64::from(factor[lane]) + (1 << 30)) >> SHIFT) as i32
@@ -144,6 +216,9 @@ pub(super) fn narrow<S: Simd, const SHIFT: i32>(
             );
             cast(&_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)))
         },
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as in `dot`.
+        Neon(_) => unsafe { cast(&neon::narrow::<SHIFT>(cast(&[a, b, c, d]), offset)) },
         _ => S::u8s::from_fn(simd, |lane| {
             let value = [a, b, c, d][lane / S::i32s::LEN][lane % S::i32s::LEN];
             (value.saturating_add(offset.into()) >> SHIFT).clamp(0, 255) as u8
@@ -213,6 +288,9 @@ pub(super) fn look_up<S: Simd>(simd: S, table: &[u8; 256], bytes: S::u8s) -> S::
                 (_mm512_permutex2var_epi8(a, at, b), _mm512_permutex2var_epi8(c, at, d));
             cast(&_mm512_mask_blend_epi8(_mm512_movepi8_mask(at), low, high))
         },
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as in `dot`.
+        Neon(_) => unsafe { cast(&neon::look_up(cast(table), cast(&bytes))) },
         _ => S::u8s::from_fn(simd, |lane| table[usize::from(bytes[lane])]),
     }
 }

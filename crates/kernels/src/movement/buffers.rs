@@ -15,6 +15,7 @@ pub(crate) struct Needs(Vec<(Buffer, usize, usize)>);
 impl Needs {
     /// Adds that `buffer` must hold `layout`.
     pub fn with(mut self, buffer: Buffer, dtype: DType, layout: &Layout) -> Needs {
+        assert_eq!(layout.shape.len(), layout.strides.len(), "a layout lacks strides");
         let bytes = layout.span().and_then(|span| span.end.checked_mul(dtype.size()));
         let bytes = bytes.expect("a layout lies outside any buffer");
         if bytes > 0 {

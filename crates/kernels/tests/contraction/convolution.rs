@@ -7,6 +7,7 @@ use crate::harness::{
     addition, check_addition, check_simple_epilogue, difference, fill, inexact, integers, pack,
     random_layout, run, targets,
 };
+use crate::seeds::seeds;
 
 /// Every output pixel, tap and input pixel that meet.
 fn meetings(convolution: &Convolution) -> Vec<[usize; 3]> {
@@ -133,8 +134,7 @@ fn random_axis(rng: &mut Rng, limit: usize) -> WindowAxis {
 
 #[test]
 fn random_windows_and_groups() {
-    let mut rng = Rng::with_seed(1);
-    for _ in 0..600 {
+    for mut rng in seeds(600) {
         let rank = rng.usize(1..=3);
         let axes = (0..rank).map(|_| random_axis(&mut rng, [60, 12, 5][rank - 1])).collect();
         let (groups, inputs, outputs) = match rng.usize(..5) {
@@ -151,8 +151,7 @@ fn random_windows_and_groups() {
 
 #[test]
 fn depthwise_windows_that_overlap() {
-    let mut rng = Rng::with_seed(3);
-    for _ in 0..150 {
+    for mut rng in seeds(150) {
         let (taps, stride) = rng.choice([(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]).unwrap();
         let (input, pad_before) = (rng.usize(..40), rng.usize(..=taps));
         let output = rng.usize(..input / stride + taps + 2);

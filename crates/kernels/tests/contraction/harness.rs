@@ -61,14 +61,6 @@ impl Buffer {
         Buffer(vec![Line([0xff; 64]); bytes.div_ceil(64) + 2], bytes)
     }
 
-    fn of(dtype: DType, values: &[f64]) -> Buffer {
-        let mut buffer = Buffer::new(values.len() * dtype.size());
-        let singles: Vec<_> = values.iter().map(|&value| value as f32).collect();
-        let bytes = if dtype == DType::F32 { cast_slice(&singles) } else { cast_slice(values) };
-        buffer.bytes().copy_from_slice(bytes);
-        buffer
-    }
-
     fn bytes(&mut self) -> &mut [u8] {
         let (before, rest) = cast_slice_mut::<_, u8>(&mut self.0).split_at_mut(64);
         let (bytes, after) = rest.split_at_mut(self.1);
@@ -80,8 +72,16 @@ impl Buffer {
 /// The `len` elements that `kernel` writes, having checked that 1, 2 and 3 threads agree.
 pub fn run(kernel: &dyn Kernel, dtype: DType, reads: &[&[f64]], len: usize) -> Vec<f64> {
     static POOLS: LazyLock<[Threads; 3]> = LazyLock::new(|| [1, 2, 3].map(Threads::new));
-    let mut reads: Vec<_> = reads.iter().map(|values| Buffer::of(dtype, values)).collect();
-    let reads: Vec<_> = reads.iter_mut().map(|buffer| &*buffer.bytes()).collect();
+    // Each operand is a whole allocation, so that a memory checker sees any read beyond it.
+    let copy = |values: &&[f64]| -> (Box<[f32]>, Box<[f64]>) {
+        (values.iter().map(|&value| value as f32).collect(), (*values).into())
+    };
+    let copies: Vec<_> = reads.iter().map(copy).collect();
+    let reads = copies.iter().map(|(singles, doubles)| match dtype {
+        DType::F32 => cast_slice(singles),
+        _ => cast_slice(doubles),
+    });
+    let reads: Vec<&[u8]> = reads.collect();
     let [mut one, mut two, mut three] = POOLS.each_ref().map(|threads| {
         let mut result = Buffer::new(len * dtype.size());
         let mut scratch = Buffer::new(kernel.scratch_bytes(threads.count()));

@@ -2,6 +2,9 @@
 //!
 //! Most operands are small integers, whose sums are exact in any order, so results must be equal.
 
+mod attention;
 mod convolution;
 mod harness;
 mod matmul;
+#[path = "../seeds/mod.rs"]
+mod seeds;

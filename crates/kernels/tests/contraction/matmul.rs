@@ -7,6 +7,7 @@ use crate::harness::{
     addition, check_addition, check_simple_epilogue, difference, fill, inexact, pack,
     random_layout, run, targets,
 };
+use crate::seeds::seeds;
 
 /// The buffer of `c`, with NaN where nothing is to be written.
 fn definition(product: &Matmul, a: &[f64], b: &[f64]) -> Vec<f64> {
@@ -56,8 +57,7 @@ fn check(rng: &mut Rng, a: Layout, b: Layout, c: Layout) {
 
 #[test]
 fn random_shapes_and_strides() {
-    let mut rng = Rng::with_seed(1);
-    for _ in 0..600 {
+    for mut rng in seeds(600) {
         let batch: Vec<_> = (0..rng.usize(..3)).map(|_| rng.usize(1..4)).collect();
         let [m, k, n] = [(); 3].map(|_| {
             let limit = *rng.choice(&[2, 5, 20, 70, 140]).unwrap();
@@ -129,4 +129,10 @@ fn a_short_buffer_is_refused() {
 fn a_result_that_overlaps_itself_is_refused() {
     let c = Layout::contiguous(&[2]).broadcast(&[2, 2]);
     Matmul { c, ..dense(2, 2, 2) }.kernel(Level::best(), None);
+}
+
+#[test]
+#[should_panic(expected = "made for another result")]
+fn an_epilogue_of_another_shape_is_refused() {
+    dense(2, 2, 64).kernel(Level::best(), addition(Level::best(), DType::F32, [2, 4]));
 }

@@ -7,6 +7,7 @@ use seafan_tensor::{DType, Layout, Scalar};
 
 use crate::harness::*;
 use crate::reference::{self, COMBINES, INEXACT, exact_functions, listed, result_type};
+use crate::seeds::seeds;
 
 /// A group with its buffers, and the value of each instruction in row-major order.
 pub struct Case {
@@ -219,17 +220,17 @@ impl Case {
 
 #[test]
 fn random_small_groups() {
-    (0..3000).for_each(|seed| Case::random(&mut Rng::with_seed(seed), 300, 30).check(0.0));
+    seeds(3000).for_each(|mut rng| Case::random(&mut rng, 300, 30).check(0.0));
 }
 
 #[test]
 fn random_groups_of_many_tiles() {
-    (0..250).for_each(|seed| Case::random(&mut Rng::with_seed(seed), 12_000, 12).check(0.0));
+    seeds(250).for_each(|mut rng| Case::random(&mut rng, 12_000, 12).check(0.0));
 }
 
 #[test]
 fn random_groups_on_rows_of_whole_vectors() {
-    for mut rng in (0..600).map(Rng::with_seed) {
+    for mut rng in seeds(600) {
         let columns = 64 * rng.choice([1, 1, 2, 3, 35]).unwrap();
         let shape = [rng.usize(1..3), rng.usize(1..=2 + 2400 / columns), columns];
         Case::random_over(&mut rng, &shape, 10).check(0.0);
@@ -238,7 +239,7 @@ fn random_groups_on_rows_of_whole_vectors() {
 
 #[test]
 fn random_groups_on_many_threads() {
-    (0..40).for_each(|seed| Case::random(&mut Rng::with_seed(seed), 200_000, 3).check(0.0));
+    seeds(40).for_each(|mut rng| Case::random(&mut rng, 200_000, 3).check(0.0));
 }
 
 #[test]
@@ -335,4 +336,16 @@ fn a_short_buffer_is_refused() {
     case.store(value, layout, None);
     case.writes[0] = Array::stale(DType::F32, 8);
     case.run();
+}
+
+#[test]
+#[should_panic(expected = "onto itself")]
+fn a_copy_that_overlaps_its_source_is_refused() {
+    let from = Layout::contiguous(&[9]);
+    let layout = Layout { offset: 1, ..from.clone() };
+    let load = Instruction { dtype: DType::F32, expr: Expr::Load(Buffer::Write(0), from) };
+    let stores = vec![Store { value: 0, buffer: 0, layout, combine: None }];
+    let group =
+        Group { shape: [9][..].into(), reduced: Vec::new(), instructions: vec![load], stores };
+    group.kernel(Level::best());
 }

@@ -42,12 +42,18 @@ impl Array {
         with_element!(dtype, T => bytes.copy_from_slice(bytes_of(&T::from_scalar(value))));
     }
 
+    /// The elements end with their allocation, so that a memory checker sees any access past them.
+    fn start(&self) -> usize {
+        size_of_val(&self.words[..]) - self.len * self.dtype.size()
+    }
+
     fn bytes(&self) -> &[u8] {
-        &cast_slice(&self.words)[..self.len * self.dtype.size()]
+        &cast_slice(&self.words)[self.start()..]
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut cast_slice_mut(&mut self.words)[..self.len * self.dtype.size()]
+        let start = self.start();
+        &mut cast_slice_mut(&mut self.words)[start..]
     }
 }
 

@@ -1,8 +1,11 @@
-//! The fused, movement and pooling kernels against naive scalar code.
+//! The fused, integer, movement and pooling kernels against naive scalar code.
 
 mod accuracy;
 mod groups;
 mod harness;
+mod integer;
 mod movement;
 mod pooling;
 mod reference;
+#[path = "../seeds/mod.rs"]
+mod seeds;

@@ -7,10 +7,11 @@ use seafan_tensor::{DType, Layout, Scalar};
 
 use crate::harness::*;
 use crate::reference::{COMBINES, combine};
+use crate::seeds::seeds;
 
 /// Seeds, each with a limit on the elements. A few are large enough for several threads.
 fn cases() -> impl Iterator<Item = (Rng, usize)> {
-    (0..1000).map(|seed| (Rng::with_seed(seed), if seed % 25 == 0 { 300_000 } else { 3000 }))
+    seeds(1000).zip((0..25).map(|turn| if turn == 0 { 300_000 } else { 3000 }).cycle())
 }
 
 fn check_copy(rng: &mut Rng, dtype: DType, from: &Layout, to: &Layout) {

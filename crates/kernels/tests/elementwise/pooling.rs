@@ -6,6 +6,7 @@ use seafan_kernels::{Kernel, Level, WindowAxis};
 use seafan_tensor::{DType, Scalar};
 
 use crate::harness::*;
+use crate::seeds::seeds;
 
 /// Any windows, or now and then those of a real network, which are enough for several threads.
 fn random_pooling(rng: &mut Rng) -> Pooling {
@@ -82,7 +83,7 @@ fn check(
 
 #[test]
 fn maxima() {
-    for mut rng in (0..400).map(Rng::with_seed) {
+    for mut rng in seeds(400) {
         let pooling = random_pooling(&mut rng);
         let (inputs, outputs) = lengths(&pooling);
         let x = [random_image(&mut rng, pooling.dtype, inputs)];
@@ -105,7 +106,7 @@ fn maxima() {
 
 #[test]
 fn sums_and_their_transposes() {
-    for mut rng in (0..800).map(Rng::with_seed) {
+    for mut rng in seeds(800) {
         let (pooling, with_taps, transposed) = (random_pooling(&mut rng), rng.bool(), rng.bool());
         let (inputs, outputs) = lengths(&pooling);
         let (sources, targets) = if transposed { (outputs, inputs) } else { (inputs, outputs) };

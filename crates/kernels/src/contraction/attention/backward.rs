@@ -10,7 +10,7 @@ use seafan_tensor::Layout;
 
 use super::matrix::Matrix;
 use super::multiplier::Multiplier;
-use super::{Head, KEYS, Plan, SHARED_FLOPS, TOGETHER, blocks, carve, check, room};
+use super::{Head, KEYS, Plan, SHARED_FLOPS, TOGETHER, blocks, carve, check, check_written, room};
 use crate::fused::math::exp_of_negatives;
 use crate::level::vectorize;
 use crate::threads::Parts;
@@ -31,6 +31,7 @@ impl Backward {
             let fits = gradient.as_ref().is_none_or(|own| own.shape == operand.shape);
             assert!(fits, "a gradient has the wrong shape");
         }
+        check_written(gradients.iter().flatten());
         Backward { known: [plan.of.result.clone(), residual, seed], plan, gradients }
     }
 

@@ -6,7 +6,7 @@ use fearless_simd::{Simd, SimdBase};
 
 use super::matrix::Matrix;
 use super::multiplier::Multiplier;
-use super::{Head, KEYS, Plan, SHARED_FLOPS, TOGETHER, blocks, carve, check, room};
+use super::{Head, KEYS, Plan, SHARED_FLOPS, TOGETHER, blocks, carve, check, check_written, room};
 use crate::fused::math::exp_of_negatives;
 use crate::level::vectorize;
 use crate::threads::Parts;
@@ -23,6 +23,7 @@ pub(super) struct Forward {
 
 impl Forward {
     pub fn new(plan: Plan) -> Forward {
+        check_written([&plan.of.result].into_iter().chain(&plan.of.residual));
         let strips = plan.heads * plan.strips();
         let each = if plan.flops() < SHARED_FLOPS { strips } else { strips.div_ceil(TASKS) };
         Forward { plan, each }

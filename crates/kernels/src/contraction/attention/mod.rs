@@ -25,6 +25,7 @@ use seafan_tensor::{DType, Layout};
 use super::buffers::Extent;
 use super::tile::Form;
 use super::tiling::Tiling;
+use crate::movement::axes::is_one_to_one;
 use crate::movement::describe_shape;
 use crate::{Kernel, Level};
 use mask::Masks;
@@ -216,6 +217,11 @@ fn check<'a>(layouts: impl Iterator<Item = &'a Layout>, buffers: &[impl AsRef<[u
     for (index, layout) in layouts.enumerate() {
         Extent::of(layout, size_of::<f32>()).read(buffers[index].as_ref());
     }
+}
+
+/// Panics if two tasks could write the same element through one of these.
+fn check_written<'a>(mut layouts: impl Iterator<Item = &'a Layout>) {
+    assert!(layouts.all(is_one_to_one), "a result overlaps itself");
 }
 
 /// `keys` in even blocks.

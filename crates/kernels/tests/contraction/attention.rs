@@ -1,0 +1,25 @@
+//! What attention refuses. The device suite checks its results.
+
+use seafan_kernels::Level;
+use seafan_kernels::contraction::Attention;
+use seafan_tensor::Layout;
+
+#[test]
+#[should_panic(expected = "overlaps itself")]
+fn heads_that_share_their_result_are_refused() {
+    let heads = || Layout::contiguous(&[2, 8, 4]);
+    let attention = Attention {
+        queries: heads(),
+        keys: heads(),
+        values: heads(),
+        scale: Layout::contiguous(&[]),
+        mask: None,
+        fill: None,
+        causal: false,
+        guarded: false,
+        hides_finite: false,
+        result: Layout::contiguous(&[8, 4]).broadcast(&[2, 8, 4]),
+        residual: None,
+    };
+    attention.forward(Level::best());
+}
