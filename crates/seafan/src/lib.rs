@@ -77,7 +77,7 @@ pub mod prelude {
     pub use crate::graph::{Device, Eager, GradientCheck, Interpreter, NanWatch, Ranks, Trace};
     pub use crate::graph::{Graph, Program, Random, Result, State, Updates, Var, shape};
     pub use crate::nn::{AdaGrad, Adam, AdamW, BarzilaiBorwein, Optimizer, RmsProp, Sgd};
-    pub use crate::nn::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
+    pub use crate::nn::{BatchNorm, GroupNorm, LayerNorm, RmsNorm, Standardize};
     pub use crate::nn::{Conv, ConvTranspose, Dropout, Embedding, Layer, Linear, Sequential};
     pub use crate::nn::{Ctc, ctc, ctc_each};
     pub use crate::nn::{Dataset, Init, Loading, Parameter, Weights};

@@ -2,7 +2,7 @@
 
 use seafan_tensor::{DType, Tensor};
 
-use crate::primitives::Read;
+use crate::primitives::{Input, Read};
 use crate::{Error, Interpreter, Program, Result, State, Var};
 
 /// Compares derivatives with finite differences, on the interpreter.
@@ -75,11 +75,14 @@ impl GradientCheck {
     /// values that those have now. It changes no state. The error names the first wrong element.
     #[track_caller]
     pub fn run<'g>(&self, output: Var<'g>, sources: &[Var<'g>]) -> Result<()> {
-        let is_leaf = |source: &Var<'g>| source.operands().is_empty();
+        let is_leaf =
+            |source: &Var<'g>| source.operands().is_empty() && !source.node().op.is::<Input>();
         if sources.is_empty() || !sources.iter().all(is_leaf) || self.order.min(self.elements) == 0
         {
             return Err(Error::Invalid(
-                "a gradient check needs an order, and some elements of constants or states".into(),
+                "a gradient check needs an order, and some elements of constants or states: give \
+                 an input its value with `g.constant`"
+                    .into(),
             ));
         }
         let point = sources.iter().map(|source| source.eval()).collect::<Result<Vec<_>>>()?;

@@ -185,8 +185,9 @@ impl<'a, 'f> Run<'a, 'f> {
     }
 
     fn diverged(&self, what: String) -> Error {
-        let mut message =
-            format!("{what}: check the data for NaN and for its scale, or try a lower rate");
+        let mut message = format!(
+            "{what}: check the data for NaN and for its scale, try a lower rate, or find the cause with the watch for NaN"
+        );
         if let Some(saver) = self.saver.as_ref().filter(|saver| saver.exists()) {
             message += &format!("\n  the last good checkpoint stays in {}", saver.path.display());
         }

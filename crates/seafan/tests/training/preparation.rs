@@ -1,6 +1,5 @@
 //! What comes before training: splitting the data, scaling it, and checking the gradients.
 
-use seafan::nn::Standardize;
 use seafan::prelude::*;
 
 use crate::{assert_close, assert_fails, on_each_device, wave};
