@@ -124,7 +124,8 @@ fn a_killed_job_resumes_on_more_ranks() -> Result<()> {
 #[test]
 fn masks_differ_and_statistics_cover_all() -> Result<()> {
     let Some((ranks, cpu, _)) = job() else {
-        return Ok(launch(3, tempfile::tempdir().unwrap().path()).unwrap());
+        launch(3, tempfile::tempdir().unwrap().path()).unwrap();
+        return Ok(());
     };
     let (weights, g) = (Weights::across(&ranks, 0).with_dtype(F64), Graph::new());
     let x = g.input("x", F64, shape!["batch", 1]);
@@ -150,7 +151,8 @@ fn masks_differ_and_statistics_cover_all() -> Result<()> {
 #[test]
 fn a_bucket_starts_before_the_backward_pass_ends() -> Result<()> {
     let Some((ranks, cpu, _)) = job() else {
-        return Ok(launch(2, tempfile::tempdir().unwrap().path()).unwrap());
+        launch(2, tempfile::tempdir().unwrap().path()).unwrap();
+        return Ok(());
     };
     let (weights, g) = (Weights::across(&ranks, 0), Graph::new());
     let x = g.input("x", F32, [4, 800]);
