@@ -2,6 +2,7 @@
 //!
 //! ONNX Runtime fuses such a group into one integer kernel if nothing else stands in it, and on
 //! x86 only if its activations are unsigned. So those go out as `u8`, and a clamp goes on the codes.
+//! Weights do too: without VNNI, its sums of `u8` by `i8` saturate in 16 bits.
 
 use seafan_export::result_type;
 use seafan_graph::primitives::{Broadcast, Concat, Place, Reshape, Slice, Transpose};
@@ -57,6 +58,16 @@ fn unsigned(codes: Var<'_>) -> Var<'_> {
         None if codes.dtype() == I8 => codes.cast(U8) ^ 128,
         None => codes,
     }
+}
+
+/// [`unsigned`], computed now if the weights are fixed, so that the file stores them that way.
+fn unsigned_weights(codes: Var<'_>) -> Check<Var<'_>> {
+    let Some(fixed) = (codes.dtype() == I8).then(|| codes.eval().ok()).flatten() else {
+        return Ok(unsigned(codes));
+    };
+    let mut fixed = fixed.cast(U8)?;
+    fixed.bytes_mut().iter_mut().for_each(|code| *code ^= 128);
+    Ok(codes.graph().constant(fixed))
 }
 
 /// The encoding of [`unsigned`] codes.
@@ -138,7 +149,11 @@ fn on_floats<'g>(op: &Quantized, codes: &[Var<'g>]) -> Check<Var<'g>> {
             let steps: Vec<f32> = own.scales().iter().map(step).collect();
             let zeros = vec![0; steps.len()];
             let bias = dequantize(bias, &with(I32, own.axis().map(|_| 0), steps, zeros)?)?;
-            op.kind.on_floats(&[x, dequantize(weights, &op.inputs[1])?, bias])
+            op.kind.on_floats(&[
+                x,
+                dequantize(unsigned_weights(weights)?, &shifted(&op.inputs[1])?)?,
+                bias,
+            ])
         }
         (_, &[_, other]) => op.kind.on_floats(&[x, activation(other, &op.inputs[1])?]),
         (Kind::Mean(axes), _) if !axes.is_empty() && !is_empty(&x.shape()) => {
@@ -160,12 +175,13 @@ fn sums<'g>(op: &Quantized, codes: &[Var<'g>]) -> Option<Var<'g>> {
     {
         return None;
     }
+    let weights = unsigned_weights(weights).ok()?;
     let (product, weights) = match &op.kind {
         Kind::Conv(conv) => (windows::on_integers(conv)?, weights),
         _ => (operator("MatMulInteger"), weights.t()),
     };
-    let [x_zero, weights_zero] =
-        [&shifted(image).ok()?, filter].map(|own| x.graph().scalar(own.dtype, own.zero_point()));
+    let [x_zero, weights_zero] = [shifted(image).ok()?, shifted(filter).ok()?]
+        .map(|own| x.graph().scalar(own.dtype, own.zero_point()));
     let operands = [unsigned(x), weights, x_zero, weights_zero];
     let sums = product.giving(vec![result_type(op, codes)?], &operands)[0];
     Some(sums + bias.along_channels(sums))
