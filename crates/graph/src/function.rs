@@ -29,9 +29,7 @@ impl Function {
 
     /// Whether any node passes `test`, here or in the body of a branch or a loop.
     pub fn any_node(&self, test: &impl Fn(&Node) -> bool) -> bool {
-        self.nodes
-            .iter()
-            .any(|node| test(node) || bodies(node).iter().any(|body| body.any_node(test)))
+        self.nodes.iter().any(|node| node.any_within(test))
     }
 
     /// The inputs' names and types.
@@ -41,6 +39,10 @@ impl Function {
 
     pub(crate) fn input_types(&self) -> Vec<Type> {
         self.inputs().map(|input| input.ty.clone()).collect()
+    }
+
+    pub(crate) fn input_values(&self) -> Vec<Value> {
+        (0..self.input_count).map(|node| Value::new(node, 0)).collect()
     }
 
     /// The values that it returns.
@@ -85,8 +87,7 @@ impl Function {
 
     /// The same function with other outputs and no updates, and only the nodes that those need.
     pub fn returning(&self, outputs: &[Value]) -> Function {
-        let inputs: Vec<_> = (0..self.input_count).map(|node| Value::new(node, 0)).collect();
-        self.cut(&inputs, outputs, Vec::new())
+        self.cut(&self.input_values(), outputs, Vec::new())
     }
 
     /// The part of this function between other inputs and outputs. Every original input that
@@ -152,7 +153,7 @@ impl Function {
     /// Shows each size in a node's arguments, and in those of its bodies, to `bindings`.
     pub(crate) fn visit_sizes(node: &Node, bindings: &mut Bindings) {
         node.op.map_sizes(&mut |dim| bindings.apply(dim));
-        for body in bodies(node) {
+        for body in node.bodies() {
             body.nodes.iter().for_each(|node| Function::visit_sizes(node, bindings));
         }
     }
@@ -163,7 +164,7 @@ impl Function {
             write!(f, "{:indent$}%{index}: {} = {op:?}", "", types.join(", "))?;
             operands.iter().try_for_each(|operand| write!(f, " {operand:?}"))?;
             writeln!(f)?;
-            for body in bodies(node) {
+            for body in node.bodies() {
                 body.write(f, indent + 4)?;
             }
         }
@@ -178,8 +179,16 @@ impl Function {
     }
 }
 
-fn bodies(node: &Node) -> &[Arc<Function>] {
-    node.op.get::<Control>().map_or(&[], |control| &control.bodies)
+impl Node {
+    /// The functions that it owns, if it is a branch or a loop.
+    fn bodies(&self) -> &[Arc<Function>] {
+        self.op.get::<Control>().map_or(&[], |control| &control.bodies)
+    }
+
+    /// Whether it passes `test`, or any node in its bodies does.
+    pub(crate) fn any_within(&self, test: &impl Fn(&Node) -> bool) -> bool {
+        test(self) || self.bodies().iter().any(|body| body.any_node(test))
+    }
 }
 
 impl Graph {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use seafan_tensor::Tensor;
 
 use crate::composites::body;
+use crate::primitives::{Broadcast, Reshape, Slice, Transpose};
 use crate::{Backward, Check, Dim, Problem, Routine, Type, Var};
 
 /// An operation, with its arguments as fields. Two nodes are one if these and their operands are
@@ -102,6 +103,15 @@ impl Op {
     /// Whether the operation is a `T`.
     pub fn is<T: Operation>(&self) -> bool {
         self.get::<T>().is_some()
+    }
+
+    /// Whether it only reads its operand with other strides: a reshape, transpose, slice or
+    /// broadcast.
+    pub fn is_view(&self) -> bool {
+        self.is::<Reshape>()
+            || self.is::<Transpose>()
+            || self.is::<Slice>()
+            || self.is::<Broadcast>()
     }
 
     /// Builds a composite's body. If its floats are of one 16-bit type, that computes in `f32`.

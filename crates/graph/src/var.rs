@@ -76,6 +76,11 @@ impl<'g> Var<'g> {
         }
     }
 
+    /// The sizes of these axes.
+    pub(crate) fn dims(self, axes: &[usize]) -> Shape {
+        axes.iter().map(|&axis| self.dim(axis as isize)).collect()
+    }
+
     /// `axis`, counted from the start.
     pub fn axis(self, axis: isize) -> Check<usize> {
         Axes::one(axis, self.rank())

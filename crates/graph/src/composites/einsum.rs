@@ -61,7 +61,7 @@ impl<'g> Term<'g> {
     }
 
     fn sizes(&self, labels: &[Label]) -> Shape {
-        self.axes(labels).into_iter().map(|axis| self.var.dim(axis as isize)).collect()
+        self.var.dims(&self.axes(labels))
     }
 
     /// Its labels that are among `others`, and those that aren't.

@@ -1,7 +1,7 @@
 //! How large and how spread out elements are: p-norms, variance and standard deviation.
 
 use crate::primitives::{Pool, PoolRole};
-use crate::{Axes, Check, Dim, Keep, Pooling, Var};
+use crate::{Axes, Check, Keep, Pooling, Var};
 
 /// `function` of `x`, except that 0 gives 0 and has the gradient 0, whatever the slope is there.
 fn keeping_zero<'g>(x: Var<'g>, function: impl FnOnce(Var<'g>) -> Var<'g>) -> Var<'g> {
@@ -40,7 +40,7 @@ fn norm<'g>(x: Var<'g>, p: f64, axes: &[usize]) -> Check<Var<'g>> {
 
 /// The variance over `axes`, which are kept.
 fn variance<'g>(x: Var<'g>, axes: &[usize], correction: usize) -> Var<'g> {
-    let count: Dim = axes.iter().map(|&axis| x.dim(axis as isize)).product();
+    let count = x.dims(axes).count();
     let freedom = if correction == 0 { count } else { (count - correction).greatest(0) };
     (x - x.mean(Keep(axes))).square().sum(Keep(axes)) / freedom
 }

@@ -2,7 +2,7 @@
 
 use seafan_tensor::DType;
 
-use crate::{Axes, Check, Dim, Graph, Operand, Shape, Var};
+use crate::{Axes, Check, Dim, Graph, Operand, Var};
 
 /// For each element of a matrix, how far above the main diagonal it lies.
 fn offsets<'g>(g: &'g Graph, rows: &Dim, columns: &Dim) -> Var<'g> {
@@ -14,10 +14,6 @@ fn partition(x: Var<'_>, listed: &[isize]) -> Check<[Vec<usize>; 2]> {
     let sorted = Axes::from(listed).resolve(x.rank())?;
     let others = (0..x.rank()).filter(|axis| !sorted.contains(axis)).collect();
     Ok([others, listed.iter().map(|&axis| x.axis(axis)).collect::<Check<_>>()?])
-}
-
-fn sizes(x: Var<'_>, axes: &[usize]) -> Shape {
-    axes.iter().map(|&axis| x.dim(axis as isize)).collect()
 }
 
 impl Graph {
@@ -50,9 +46,8 @@ impl<'g> Var<'g> {
         self.graph().try_call("tensordot", &[self, other], || {
             let ([left, inner], [right, other_inner]) =
                 (partition(self, axes.as_ref())?, partition(other, other_axes.as_ref())?);
-            let (rows, depth, columns) =
-                (sizes(self, &left), sizes(self, &inner), sizes(other, &right));
-            let other_depth = sizes(other, &other_inner);
+            let (rows, depth, columns) = (self.dims(&left), self.dims(&inner), other.dims(&right));
+            let other_depth = other.dims(&other_inner);
             ensure!(
                 depth.unify(&other_depth).is_ok(),
                 "the summed sizes differ: {depth} and {other_depth}"

@@ -5,7 +5,7 @@ use seafan_tensor::DType;
 use super::body;
 use crate::operation::exactly;
 use crate::ranks::Pooled;
-use crate::{Axes, Backward, Check, Dim, Keep, Operand, Operation, Real, State, Type, Var};
+use crate::{Axes, Backward, Check, Keep, Operand, Operation, Real, State, Type, Var};
 
 /// Takes `x`, a scale and a bias, which broadcast to `x`. Gives
 /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`, then that mean and variance, with
@@ -78,7 +78,7 @@ impl Operation for NormalizeBackward {
         if is_per_set(scale) && is_per_set(bias) {
             // As in a batch norm, the scale comes out of the sums, and two of them serve all.
             let (for_bias, for_scale) = (d.sum(axes), (d * (x - mean)).sum(axes) * reciprocal);
-            let count: Dim = self.0.axes.iter().map(|&axis| x.dim(axis as isize)).product();
+            let count = x.dims(&self.0.axes).count();
             let slope = for_scale * reciprocal / count.clone();
             let for_x = (d - for_bias / count - (x - mean) * slope) * (scale * reciprocal);
             return Some(vec![for_x, for_scale, for_bias]);

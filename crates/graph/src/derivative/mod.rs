@@ -113,7 +113,7 @@ fn with_zeros<'g>(gradients: Vec<Option<Var<'g>>>, wrt: &[Var<'g>]) -> Vec<Var<'
 impl Graph {
     /// Differentiates `function` at `operands`, taking them as independent even if they are equal
     /// or come from one another. `seeds` are the gradients of its results.
-    pub fn pullback_through<'g>(
+    pub(crate) fn pullback_through<'g>(
         &'g self,
         operands: &[Var<'g>],
         wanted: &[bool],

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_tensor::Tensor;
 
 use super::programs::{Key, Programs};
-use crate::primitives::{Broadcast, Constant, Read, Reshape, Slice, Stream, Transpose};
+use crate::primitives::{Constant, Read, Stream};
 use crate::ranks::SumOverRanks;
 use crate::{Error, Graph, Node, Result, State, Updates, Value, Var};
 
@@ -136,10 +136,7 @@ impl Values {
     /// The value that `var` is a view of, which is cheaper to keep than a copy. It looks no further
     /// than what is known, where the program starts.
     fn viewed<'g>(&self, mut var: Var<'g>) -> Var<'g> {
-        let is_view = |Node { op, .. }: &Node| {
-            op.is::<Broadcast>() || op.is::<Reshape>() || op.is::<Slice>() || op.is::<Transpose>()
-        };
-        while var.peek(is_view) && !self.known.contains_key(&var.value()) {
+        while var.peek(|node| node.op.is_view()) && !self.known.contains_key(&var.value()) {
             var = var.operands()[0];
         }
         var

@@ -5,7 +5,7 @@ use seafan_tensor::{DType, Layout, Scalar, Tensor};
 use super::{repeated, tabulate};
 use crate::composites::Extreme;
 use crate::operation::exactly;
-use crate::{Axes, Backward, Check, Dim, Keep, Operation, Shape, Type, Var};
+use crate::{Axes, Backward, Check, Keep, Operation, Shape, Type, Var};
 
 /// How many elements become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -173,9 +173,8 @@ impl<'g> Var<'g> {
     #[track_caller]
     pub fn mean(self, axes: impl Into<Axes>) -> Var<'g> {
         self.reduction("mean", axes.into(), |axes| {
-            let (shape, wide) = (self.shape(), self.widened()?);
-            let count: Dim = axes.iter().map(|&axis| &shape[axis]).product();
-            Ok((wide.sum(Keep(axes)) / count).cast(self.dtype()))
+            let total = self.widened()?.sum(Keep(axes));
+            Ok((total / self.dims(axes).count()).cast(self.dtype()))
         })
     }
 

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::ranks::SumOverRanks;
-use crate::{Device, Error, Function, Graph, Program, Result, State, Value, Var};
+use crate::{Device, Error, Function, Graph, Program, Result, State, Var};
 
 /// The next values of some states. All are computed from the values that the step began with.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +38,7 @@ impl<'g> Updates<'g> {
     }
 
     /// Each state with its next value, or the error in their place.
-    pub fn into_list(self) -> Result<Vec<(State, Var<'g>)>> {
+    pub(crate) fn into_list(self) -> Result<Vec<(State, Var<'g>)>> {
         self.error.map_or(Ok(self.list), Err)
     }
 }
@@ -124,8 +124,7 @@ impl<'g> ProgramBuilder<'g> {
         let (all, changed): (_, FxHashSet<_>) =
             (self.returning(&outputs)?, plain.updates().iter().map(|(state, _)| state).collect());
         let updates = all.updates().iter().filter(|(state, _)| changed.contains(state));
-        let inputs: Vec<_> = (0..self.inputs.len()).map(|input| Value::new(input, 0)).collect();
-        Ok((all.cut(&inputs, all.outputs(), updates.cloned().collect()), names))
+        Ok((all.cut(&all.input_values(), all.outputs(), updates.cloned().collect()), names))
     }
 }
 

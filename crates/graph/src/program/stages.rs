@@ -59,7 +59,7 @@ impl Stage {
             varies.push(node.operands.iter().any(|operand| varies[operand.node()]));
         }
 
-        let mut inputs: Vec<Value> = (0..input_count).map(|input| Value::new(input, 0)).collect();
+        let mut inputs = function.input_values();
         let mut stages = Vec::new();
         for stage in 0..last {
             let defining =

@@ -57,8 +57,9 @@ impl Quantized {
     }
 
     pub(super) fn mean<'g>(&self, x: Var<'g>, axes: &[usize]) -> Check<Var<'g>> {
-        let count: Dim = axes.iter().map(|&axis| x.dim(axis as isize)).product();
-        let Some(count) = count.size() else { refuse!("the size of its axes must be known") };
+        let Some(count) = x.dims(axes).count().size() else {
+            refuse!("the size of its axes must be known")
+        };
         let (([from], to), count) = (self.scales(), count.max(1));
         // The division by the count goes into the mantissa, which first grows to keep its bits.
         let Multiplier { mantissa, exponent } = Multiplier::new(from / to);

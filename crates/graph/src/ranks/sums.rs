@@ -100,12 +100,11 @@ impl Ranks {
         }
         let g = loss.graph();
         let count = g.call("grad", &[loss], || {
-            {
-                let count = count.unwrap_or_else(|| g.size(examples(loss))).stop_gradient();
-                // A 16-bit float holds a share of the examples, and may not hold their number.
-                let share = || count.cast(DType::F32) / self.sum(count.cast(DType::F32)).maximum(1);
-                if loss.dtype().size() == 2 { share() } else { count }.cast(loss.dtype())
-            }
+            let count = count.unwrap_or_else(|| g.size(examples(loss))).stop_gradient();
+            // A 16-bit float holds a share of the examples, and may not hold their number.
+            let share = || count.cast(DType::F32) / self.sum(count.cast(DType::F32)).maximum(1);
+            let weight = if loss.dtype().size() == 2 { share() } else { count };
+            weight.cast(loss.dtype())
         });
         let gradients = (loss * count).grads_if_any(wrt);
         g.call("mean_over_ranks", &[], || {

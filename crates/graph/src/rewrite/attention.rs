@@ -153,7 +153,7 @@ impl Function {
             raiser.old.clear();
         }
         let (g, raiser) = (simplifying_graph(), RefCell::new(raiser));
-        let inputs = self.inputs_in(&g, self.inputs().map(|input| input.ty.clone()).collect());
+        let inputs = self.inputs_in(&g, self.input_types());
         let Replayed { outputs, updates } = self.replay_through(
             &g,
             &inputs,

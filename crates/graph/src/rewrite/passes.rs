@@ -8,7 +8,7 @@ use crate::{Bindings, Function, Op, Result, Type};
 
 impl Function {
     /// The function in training or in evaluation, with the other's branches gone.
-    pub fn in_mode(&self, training: bool) -> Result<Function> {
+    pub(crate) fn in_mode(&self, training: bool) -> Result<Function> {
         self.rewrite(&mut |g, op, _| {
             op.is::<Training>().then(|| vec![g.scalar(DType::Bool, training)])
         })

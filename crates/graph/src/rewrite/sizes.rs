@@ -3,8 +3,8 @@
 
 use seafan_tensor::{DType, Scalar, Tensor};
 
-use crate::primitives::{Broadcast, Cast, Combine, Concat, Constant, Elementwise, Gather, Iota};
-use crate::primitives::{Reduce, Reshape, SizeValues, Slice, Transpose};
+use crate::primitives::{Cast, Combine, Concat, Constant, Elementwise, Gather, Iota};
+use crate::primitives::{Reduce, SizeValues};
 use crate::{Dim, Graph, Op, Type, Var};
 
 /// The most elements that a tensor of sizes has.
@@ -67,7 +67,7 @@ pub(super) fn fold<'g>(
         moved(op, operands, &known, ty)?
     };
     // Other types would wrap, and an expression can't say so.
-    let fits = matches!(ty.dtype, DType::I32 | DType::I64) || ty.dtype == DType::Bool;
+    let fits = matches!(ty.dtype, DType::I32 | DType::I64 | DType::Bool);
     let is_shallow = values.iter().all(|value| value.depth() <= Dim::MOST_DEPTH);
     (fits && is_shallow).then(|| g.apply(SizeValues { values, ty: ty.clone() }, &[]).get(0))
 }
@@ -98,9 +98,7 @@ fn arithmetic(function: Elementwise, operands: &[&Dim]) -> Option<Dim> {
 
 /// Runs an operation that only moves elements on their serial numbers, to see where each goes.
 fn moved(op: &Op, operands: &[Var<'_>], known: &[Vec<Dim>], ty: &Type) -> Option<Vec<Dim>> {
-    let rearranges =
-        op.is::<Reshape>() || op.is::<Transpose>() || op.is::<Broadcast>() || op.is::<Slice>();
-    if !(rearranges || op.is::<Concat>() || op.is::<Gather>()) {
+    if !(op.is_view() || op.is::<Concat>() || op.is::<Gather>()) {
         return None;
     }
     let mut serial = 0..;

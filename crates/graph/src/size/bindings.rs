@@ -42,7 +42,7 @@ impl Bindings {
     }
 
     /// The names without a value that [`Bindings::apply`] has met since the last was set.
-    pub fn unbound(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn unbound(&self) -> impl Iterator<Item = &str> {
         self.unbound.iter().map(|name| &**name)
     }
 

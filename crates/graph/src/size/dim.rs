@@ -175,7 +175,10 @@ impl Dim {
 
     /// An operator for which order and repetition don't matter.
     fn commuting(self, operator: Operator, other: Dim) -> Dim {
-        let holds = |outer: &Dim, inner: &Dim| matches!(outer.atom(), Some(Atom::Apply(own, a, b)) if *own == operator && (a == inner || b == inner));
+        let holds = |outer: &Dim, inner: &Dim| match outer.atom() {
+            Some(Atom::Apply(own, a, b)) => *own == operator && (a == inner || b == inner),
+            _ => false,
+        };
         if holds(&self, &other) {
             self
         } else if holds(&other, &self) {
