@@ -3,11 +3,11 @@
 use seafan_tensor::{DType, Tensor};
 
 use super::tabulate;
-use super::window::{Padding, PerAxis, Tap, Window, WindowAxis};
+use super::window::{Padding, PerAxis, Tap, Window, WindowAxis, window_options};
 use crate::operation::exactly;
 use crate::{Backward, Check, Dim, Op, Operation, Type, Var};
 
-/// The options of a convolution: `Convolution::new().stride(2).padding(1)`.
+/// The options of a convolution: `Convolution::new().stride(2).padding(1)`. It pads with zeros.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Convolution {
     pub(super) window: Window,
@@ -16,10 +16,7 @@ pub struct Convolution {
 
 impl Default for Convolution {
     fn default() -> Self {
-        Convolution {
-            window: Window { stride: 1.into(), dilation: 1.into(), padding: 0.into() },
-            groups: 1,
-        }
+        Convolution { window: Window::new(1.into()), groups: 1 }
     }
 }
 
@@ -29,25 +26,10 @@ impl Convolution {
         Self::default()
     }
 
-    /// The step between windows.
-    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
-        self.window.stride = stride.into();
-        self
-    }
-
-    /// The zeros around the image: a number, one for each axis, or a [`Padding`].
-    pub fn padding(mut self, padding: impl Into<Padding>) -> Self {
-        self.window.padding = padding.into();
-        self
-    }
-
-    /// The step between the filter's taps.
-    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
-        self.window.dilation = dilation.into();
-        self
-    }
+    window_options!();
 
     /// Splits the channels into so many independent groups.
+    #[must_use]
     pub fn groups(mut self, groups: usize) -> Self {
         self.groups = groups;
         self
@@ -105,24 +87,18 @@ impl Conv {
         let extras = output_padding.resolve(axes.len(), "output padding", 0)?;
         for (axis, extra) in axes.iter_mut().zip(extras) {
             axis.output = axis.input.clone();
-            let total = (axis.reach() - axis.stride).greatest(0);
-            match options.window.padding {
-                Padding::Same => {
-                    (axis.pad_before, axis.pad_after) = (&total / 2, &total - &total / 2)
-                }
-                Padding::SameLower => {
-                    (axis.pad_before, axis.pad_after) = (&total - &total / 2, &total / 2)
-                }
-                Padding::Sides(..) => {}
-            }
-            axis.input = match options.window.padding {
+            let least = match &options.window.padding {
                 Padding::Sides(..) => {
-                    (&axis.output - 1) * axis.stride + axis.reach()
-                        - &axis.pad_before
-                        - &axis.pad_after
+                    let padded = (&axis.output - 1) * axis.stride + axis.reach();
+                    padded - &axis.pad_before - &axis.pad_after
                 }
-                Padding::Same | Padding::SameLower => &axis.output * axis.stride,
-            } + extra;
+                same => {
+                    let total = (axis.reach() - axis.stride).greatest(0);
+                    (axis.pad_before, axis.pad_after) = same.halves(&total);
+                    &axis.output * axis.stride
+                }
+            };
+            axis.input = least + extra;
             ensure!(axis.input.bounds().1 > 0, "the padding leaves nothing of the result");
         }
         Ok(Conv { role: ConvRole::InputGradient, groups: options.groups, axes })

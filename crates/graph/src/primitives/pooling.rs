@@ -2,12 +2,12 @@
 
 use seafan_tensor::{DType, Tensor};
 
-use super::window::{Padding, PerAxis, Tap, Window, WindowAxis};
+use super::window::{Padding, PerAxis, Tap, Window, WindowAxis, window_options};
 use super::{Combine, collected, repeated, tabulate};
 use crate::operation::exactly;
 use crate::{Backward, Check, Dim, Op, Operation, Type, Var};
 
-/// The options of a pooling. A bare size will do: `x.max_pool(2)`.
+/// The options of a pooling. A bare size will do: `x.max_pool(2)`. Padding holds no elements.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pooling {
     size: PerAxis,
@@ -25,32 +25,13 @@ impl Pooling {
     /// Windows of this size, side by side, with no padding.
     pub fn new(size: impl Into<PerAxis>) -> Self {
         let size = size.into();
-        Pooling {
-            window: Window { stride: size.clone(), dilation: 1.into(), padding: 0.into() },
-            size,
-            round_up: false,
-        }
+        Pooling { window: Window::new(size.clone()), size, round_up: false }
     }
 
-    /// The step between windows.
-    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
-        self.window.stride = stride.into();
-        self
-    }
-
-    /// The margin around the image, which holds no elements.
-    pub fn padding(mut self, padding: impl Into<Padding>) -> Self {
-        self.window.padding = padding.into();
-        self
-    }
-
-    /// The step between a window's elements.
-    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
-        self.window.dilation = dilation.into();
-        self
-    }
+    window_options!();
 
     /// Keeps a last window that overhangs the end, as PyTorch's `ceil_mode` does.
+    #[must_use]
     pub fn round_up(mut self) -> Self {
         self.round_up = true;
         self

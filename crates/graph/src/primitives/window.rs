@@ -73,6 +73,14 @@ impl<T: Into<PerAxis>> From<T> for Padding {
     }
 }
 
+impl Padding {
+    /// The parts of `total` that go before and after, if it is one of the `Same` kinds.
+    pub(super) fn halves(&self, total: &Dim) -> (Dim, Dim) {
+        let (less, more) = (total / 2, total - total / 2);
+        if *self == Padding::SameLower { (more, less) } else { (less, more) }
+    }
+}
+
 /// One spatial axis. Tap `t` of output position `o` reads input position
 /// `o * stride + t * dilation - pad_before`, or nothing if that lies outside.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,7 +109,39 @@ pub(super) struct Window {
     pub padding: Padding,
 }
 
+/// The methods that set the options in `self.window`.
+macro_rules! window_options {
+    () => {
+        /// The step between windows.
+        #[must_use]
+        pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
+            self.window.stride = stride.into();
+            self
+        }
+
+        /// The margin around the image: a number, one for each axis, or a [`Padding`].
+        #[must_use]
+        pub fn padding(mut self, padding: impl Into<Padding>) -> Self {
+            self.window.padding = padding.into();
+            self
+        }
+
+        /// The step between a window's taps.
+        #[must_use]
+        pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
+            self.window.dilation = dilation.into();
+            self
+        }
+    };
+}
+pub(super) use window_options;
+
 impl Window {
+    /// With no padding and no dilation.
+    pub fn new(stride: PerAxis) -> Window {
+        Window { stride, dilation: 1.into(), padding: 0.into() }
+    }
+
     /// The axes over an image with these spatial sizes.
     pub fn over(&self, image: &[Dim], taps: &[Dim]) -> Check<Vec<WindowAxis>> {
         let rank = image.len();
@@ -111,17 +151,16 @@ impl Window {
             let (input, taps, stride, dilation) =
                 (image[axis].clone(), taps[axis].clone(), strides[axis], dilations[axis]);
             let reach = (&taps - 1) * dilation + 1;
-            let same = (&input + (stride - 1)) / stride;
-            let total = ((&same - 1) * stride + &reach - &input).greatest(0);
-            let (pad_before, pad_after, output) = match &self.padding {
-                Padding::Same => (&total / 2, &total - &total / 2, same),
-                Padding::SameLower => (&total - &total / 2, &total / 2, same),
+            let (output, (pad_before, pad_after)) = match &self.padding {
                 Padding::Sides(before, after) => {
-                    let (before, after) = (
-                        before.resolve(rank, "padding", 0)?[axis],
-                        after.resolve(rank, "padding", 0)?[axis],
-                    );
-                    (before.into(), after.into(), (&input + before + after - reach) / stride + 1)
+                    let before = before.resolve(rank, "padding", 0)?[axis];
+                    let after = after.resolve(rank, "padding", 0)?[axis];
+                    ((&input + before + after - reach) / stride + 1, (before.into(), after.into()))
+                }
+                same => {
+                    let output = (&input + (stride - 1)) / stride;
+                    let total = ((&output - 1) * stride + reach - &input).greatest(0);
+                    (output, same.halves(&total))
                 }
             };
             Ok(WindowAxis { input, output, taps, stride, dilation, pad_before, pad_after })
