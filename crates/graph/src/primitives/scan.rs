@@ -3,8 +3,7 @@
 use rustc_hash::FxHashSet;
 use seafan_tensor::Tensor;
 
-use super::control::OpenBody;
-use super::{Control, Conv, Elementwise, Flow, MatMul};
+use super::{Control, Conv, Elementwise, Flow, MatMul, OpenBody};
 use crate::{Dim, Error, Function, Graph, Node, Result, Type, Value, Var};
 
 /// The next carried values, and one element of each output.

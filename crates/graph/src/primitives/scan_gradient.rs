@@ -5,9 +5,8 @@
 //! matrix product, as for a recurrent layer's weights, the loop only keeps the factors, and one
 //! large product afterwards does the sum.
 
-use super::control::OpenBody;
 use super::scan::is_worth_recalling;
-use super::{Control, Elementwise, Marker, MatMul, Transpose};
+use super::{Control, Elementwise, Marker, MatMul, OpenBody, Transpose};
 use crate::{Backward, Check, Function, Operation, Type, Value, Var};
 
 /// Its second operand, which the forward pass kept, in place of its first, which is the same value

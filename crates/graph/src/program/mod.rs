@@ -2,6 +2,7 @@
 
 mod argument;
 mod builder;
+mod inputs;
 mod stages;
 
 use std::fmt;
@@ -12,12 +13,10 @@ use smallvec::SmallVec;
 
 pub use argument::AsView;
 pub use builder::{ProgramBuilder, Updates};
+use inputs::{Copies, bind_inputs, check_dtypes};
 use stages::Stage;
 
-use crate::primitives::Input;
-use crate::{
-    Bindings, Compiler, Device, Error, Function, LockedStates, Ranks, Report, Result, Type,
-};
+use crate::{Compiler, Device, Error, Function, LockedStates, Ranks, Report, Result, Type};
 
 /// Views of a step's inputs or outputs. Up to this many need no allocation.
 type Few<T> = SmallVec<[T; 8]>;
@@ -36,14 +35,14 @@ pub struct Program {
     states: LockedStates,
     /// The sizes of the step under way, which find its plans.
     key: Vec<usize>,
-    /// Row-major copies of the inputs that came with other strides.
-    staged: Vec<Option<Tensor>>,
+    copies: Copies,
     /// The last outputs. Once the caller has dropped its clones, the next step reuses them.
     outputs: Vec<Tensor>,
     /// The names of the function's last outputs, which are watched and not returned.
     watched: Vec<String>,
-    /// The ranks that it spans, and whether they have yet to share its state.
+    /// The ranks that it spans.
     ranks: Ranks,
+    /// Whether those have yet to share its state.
     is_new: bool,
 }
 
@@ -55,15 +54,14 @@ impl Program {
         device: &dyn Device,
     ) -> Result<Program> {
         let written = function.updates().iter().map(|(state, _)| state.clone());
-        let staged = vec![None; function.inputs().len()];
-        let ranks = function.ranks();
+        let (ranks, copies) = (function.ranks(), Copies::new(function.inputs().len()));
         let mut program = Program {
             places: function.inputs().map(|input| input.name.clone()).zip(0..).collect(),
             stages: Stage::split(&function)?,
             compiler: device.compiler()?,
             states: LockedStates::new(function.states().cloned(), written),
             key: Vec::new(),
-            staged,
+            copies,
             outputs: Vec::new(),
             watched,
             is_new: ranks.is_some(),
@@ -215,25 +213,11 @@ impl Program {
         buffers: &mut [TensorViewMut<'_>],
     ) -> Result<()> {
         self.expect_inputs(inputs.len())?;
-        if let Some((input, given)) = self
-            .function
-            .inputs()
-            .zip(inputs)
-            .find(|(input, given)| input.ty.dtype != given.dtype())
-        {
-            return Err(mismatch(input, &Type::new(given.dtype(), given.shape())));
-        }
+        check_dtypes(&self.function, inputs)?;
         self.set_key(inputs.iter().map(TensorView::shape));
-        let Program { function, stages, compiler, states, key, staged, outputs, .. } = self;
+        let Program { function, stages, compiler, states, key, copies, outputs, .. } = self;
 
-        for (copy, given) in
-            staged.iter_mut().zip(inputs).filter(|(_, given)| given.contiguous_bytes().is_none())
-        {
-            match copy {
-                Some(copy) if copy.shape() == given.shape() => copy.view_mut().copy_from(given)?,
-                _ => *copy = Some(given.to_tensor()?),
-            }
-        }
+        copies.copy_strided(inputs)?;
         states.hold(|states| {
             // Each stage but the last hands tensors on, and gives the next its sizes.
             let (mut handed, mut found): (Vec<Tensor>, Vec<(String, usize)>) = Default::default();
@@ -245,21 +229,18 @@ impl Program {
             let (last, earlier) = stages.split_last_mut().expect("there is a last stage");
             for stage in earlier {
                 let mut results = Vec::new();
-                let arguments = arguments(inputs, staged, &handed);
-                stage.plan_for(key, &mut **compiler, || bindings(&found))?.run(
-                    &arguments,
-                    &mut [],
-                    &mut results,
-                    states,
-                )?;
+                let arguments = copies.arguments(inputs, &handed);
+                let plan = stage.plan_for(key, &mut **compiler, || bindings(&found))?;
+                plan.run(&arguments, &mut [], &mut results, states)?;
                 drop(arguments);
-                for (name, size) in stage.sizes_from(&results) {
-                    key.push(size.clone()?);
-                    found.push((name.to_owned(), size?));
+                for sized in stage.sizes_from(&results) {
+                    let (name, size) = sized?;
+                    key.push(size);
+                    found.push((name.to_owned(), size));
                 }
                 handed.extend(results);
             }
-            let arguments = arguments(inputs, staged, &handed);
+            let arguments = copies.arguments(inputs, &handed);
             let plan = last.plan_for(key, &mut **compiler, || bindings(&found))?;
             plan.run(&arguments, buffers, outputs, states)
         })
@@ -285,61 +266,6 @@ impl Program {
         let wanted = if inputs.is_empty() { "none".into() } else { inputs.join(", ") };
         Error::Invalid(format!("{problem}. The inputs are {wanted}"))
     }
-}
-
-/// A stage's inputs: the program's, each in row-major order, and what earlier stages handed on.
-fn arguments<'a>(
-    inputs: &[TensorView<'a>],
-    staged: &'a [Option<Tensor>],
-    handed: &'a [Tensor],
-) -> Few<TensorView<'a>> {
-    let row_major = inputs.iter().zip(staged).map(|(given, copy)| match copy {
-        Some(copy) if given.contiguous_bytes().is_none() => copy.view(),
-        _ => given.clone(),
-    });
-    row_major.chain(handed.iter().map(Tensor::view)).collect()
-}
-
-fn mismatch(input: &Input, given: &Type) -> Error {
-    Error::Invalid(format!("input `{}` must be {}, not {given}", input.name, input.ty))
-}
-
-/// Reads the named sizes off the inputs' shapes, and checks all their other sizes.
-fn bind_inputs<'a>(
-    function: &Function,
-    shapes: impl Iterator<Item = &'a [usize]> + Clone,
-) -> Result<Bindings> {
-    let mut bindings = Bindings::default();
-    for (input, shape) in function.inputs().zip(shapes.clone()) {
-        for (name, &size) in
-            input.ty.shape.iter().zip(shape).filter_map(|(dim, size)| Some((dim.name()?, size)))
-        {
-            if bindings.get(name).is_none() {
-                bindings.set(name, size);
-            }
-        }
-    }
-    for (input, shape) in function.inputs().zip(shapes) {
-        let (bound, given) =
-            (input.ty.shape.map(|dim| bindings.apply(dim)), Type::new(input.ty.dtype, shape));
-        if bound != given.shape {
-            let clash = input
-                .ty
-                .shape
-                .iter()
-                .zip(bound.iter())
-                .zip(shape)
-                .find(|((dim, bound), size)| dim != bound && bound.size() != Some(**size));
-            return Err(match clash.filter(|_| bound.len() == shape.len()) {
-                Some(((dim, bound), _)) => Error::Invalid(format!(
-                    "{}, since `{dim}` is {bound} here",
-                    mismatch(input, &given)
-                )),
-                None => mismatch(input, &given),
-            });
-        }
-    }
-    Ok(bindings)
 }
 
 impl fmt::Display for Program {

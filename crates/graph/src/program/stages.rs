@@ -134,18 +134,12 @@ impl Stage {
     pub fn sizes_from<'a>(
         &'a self,
         results: &'a [Tensor],
-    ) -> impl Iterator<Item = (&'a str, Result<usize>)> {
+    ) -> impl Iterator<Item = Result<(&'a str, usize)>> {
         self.defines.iter().zip(results).map(|((name, origin), result)| {
-            let negative = |value| {
-                Problem(format!("a size can't be {value}")).at(origin, vec![Type::of(result)])
-            };
-            (
-                &**name,
-                result
-                    .item::<i64>()
-                    .map_err(Error::from)
-                    .and_then(|value| value.try_into().map_err(|_| negative(value))),
-            )
+            let value = result.item::<i64>()?;
+            let negative =
+                |_| Problem(format!("a size can't be {value}")).at(origin, vec![Type::of(result)]);
+            Ok((&**name, usize::try_from(value).map_err(negative)?))
         })
     }
 
