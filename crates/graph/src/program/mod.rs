@@ -109,6 +109,14 @@ impl Program {
         Ok(std::array::from_fn(|index| self.outputs[index].clone()))
     }
 
+    /// [`Program::run`] on an array of tensors, such as a batch of a data set.
+    pub fn run_batch<const I: usize, const O: usize>(
+        &mut self,
+        batch: &[Tensor; I],
+    ) -> Result<[Tensor; O]> {
+        self.run(batch.each_ref().map(|tensor| tensor as &dyn AsView))
+    }
+
     /// [`Program::run`] for any number of inputs and outputs.
     pub fn run_all(&mut self, inputs: &[TensorView<'_>]) -> Result<&[Tensor]> {
         self.step(inputs, &mut [])?;

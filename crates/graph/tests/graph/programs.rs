@@ -31,6 +31,12 @@ fn inputs_come_by_name_or_strided_and_outputs_go_to_buffers() {
 }
 
 #[test]
+fn a_batch_runs_as_a_whole() {
+    let batch = [tensor(&[2], &[5.0, 1.0]), counting(&[2])];
+    assert_eq!(difference().run_batch(&batch).unwrap(), [tensor(&[2], &[5.0, 0.0])]);
+}
+
+#[test]
 fn a_wrong_call_is_an_error() {
     let (mut program, x) = (difference(), counting(&[2]));
     assert_says(run(&mut program, [&x]), &["1 inputs", "`a`: f64[n], `b`: f64[n]"]);
