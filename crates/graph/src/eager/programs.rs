@@ -60,11 +60,12 @@ impl Programs {
     }
 
     /// Runs the program for `key`. If there is none, it compiles the function that `finish` gives.
+    /// `arguments` gives the inputs, once it has seen what was compiled.
     pub(super) fn run(
         &self,
         key: Key,
         finish: impl FnOnce() -> Result<Function>,
-        inputs: &[Tensor],
+        arguments: impl FnOnce(&Function) -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
         let found = {
             let Shelf { kept, compilations } = &mut *self.shelf.lock();
@@ -82,8 +83,10 @@ impl Programs {
                 Kept { key, program, bytes }
             }
         };
-        let inputs: Vec<_> = inputs.iter().map(Tensor::view).collect();
-        let outputs = own.program.run_all(&inputs).map(<[_]>::to_vec);
+        let outputs = arguments(own.program.function()).and_then(|inputs| {
+            let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
+            own.program.run_all(&views).map(<[_]>::to_vec)
+        });
 
         let kept = &mut self.shelf.lock().kept;
         let mut bytes: usize = kept.iter().map(|other| other.bytes).sum();

@@ -5,7 +5,6 @@
 //! is kept when it is read, or when a new node turns out to need it. A loop that reads something in
 //! each round then computes each round twice, and never starts from the beginning.
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -14,7 +13,7 @@ use seafan_tensor::Tensor;
 use super::programs::{Key, Programs};
 use crate::primitives::{Constant, Read, Stream};
 use crate::ranks::SumOverRanks;
-use crate::{Error, Graph, Node, Result, State, Updates, Value, Var};
+use crate::{Error, Function, Graph, LockedStates, Node, Result, State, Updates, Value, Var};
 
 pub(crate) struct Values {
     programs: Arc<Programs>,
@@ -29,8 +28,8 @@ pub(crate) struct Values {
 /// The part of a graph that one program computes.
 #[derive(Default)]
 struct Part<'g> {
+    /// Each is known, or is a random source that hasn't been drawn from.
     inputs: Vec<Var<'g>>,
-    arguments: Vec<Tensor>,
     nodes: Vec<Var<'g>>,
 }
 
@@ -43,7 +42,7 @@ impl Values {
     /// Computes values, and changes no state but the random step.
     pub(super) fn read<'g>(&mut self, g: &'g Graph, vars: &[Var<'g>]) -> Result<Vec<Tensor>> {
         g.check_all(vars)?;
-        let Part { inputs, arguments, nodes } = self.part(vars, true)?;
+        let Part { inputs, nodes } = self.part(vars, true)?;
         let is_old = |var: &Var<'g>| self.computed.contains(&var.value().node());
         let reused = nodes.iter().filter(|var| !is_old(var)).flat_map(|var| var.operands());
         let worth_keeping =
@@ -55,13 +54,14 @@ impl Values {
                 .collect();
 
         if !outputs.is_empty() {
-            let key = Key::new(g.function(&inputs, &outputs, &[])?, self.training);
+            let training = self.training;
+            let key = Key::new(g.function(&inputs, &outputs, &[])?, training);
             let finish = || {
-                let whole =
-                    g.compile(inputs, outputs.clone()).training(self.training).function()?;
+                let declared = g.compile(inputs.clone(), outputs.clone());
+                let whole = declared.training(training).function()?;
                 Ok(whole.returning(whole.outputs()))
             };
-            let results = self.programs.run(key, finish, &arguments)?;
+            let results = self.run(key, finish, &inputs)?;
             self.known.extend(outputs.iter().map(|var| var.value()).zip(results));
             self.computed.extend(nodes.iter().map(|var| var.value().node()));
         }
@@ -74,10 +74,35 @@ impl Values {
         let list = updates.clone().into_list()?;
         let roots: Vec<_> = list.iter().map(|(_, next)| *next).collect();
         g.check_all(&roots)?;
-        let Part { inputs, arguments, .. } = self.part(&roots, false)?;
-        let key = Key::new(g.function(&inputs, &[], &list)?, self.training);
-        let finish = || g.compile(inputs, []).with(updates).training(self.training).function();
-        self.programs.run(key, finish, &arguments).map(drop)
+        let Part { inputs, .. } = self.part(&roots, false)?;
+        let training = self.training;
+        let key = Key::new(g.function(&inputs, &[], &list)?, training);
+        let finish = || g.compile(inputs.clone(), []).with(updates).training(training).function();
+        self.run(key, finish, &inputs).map(drop)
+    }
+
+    /// [`Programs::run`] on the values of `inputs`. All of a graph's draws belong to one step of
+    /// their source, which it takes when a program first draws. Dropout in evaluation never does.
+    fn run(
+        &mut self,
+        key: Key,
+        finish: impl FnOnce() -> Result<Function>,
+        inputs: &[Var<'_>],
+    ) -> Result<Vec<Tensor>> {
+        let Values { programs, known, .. } = self;
+        programs.run(key, finish, |compiled| {
+            let argument = |(var, input): (&Var<'_>, Value)| {
+                if let Some(tensor) = known.get(&var.value()) {
+                    return Ok(tensor.clone());
+                }
+                let (Stream(state), _) = var.producer().expect("other inputs are known");
+                if !compiled.nodes().iter().any(|node| node.operands.contains(&input)) {
+                    return state.get();
+                }
+                take_step(&state).inspect(|now| drop(known.insert(var.value(), now.clone())))
+            };
+            inputs.iter().zip(compiled.input_values()).map(argument).collect()
+        })
     }
 
     /// What `roots` need. Constant tensors become inputs, so that other data finds the same program.
@@ -95,15 +120,12 @@ impl Values {
                 return Err(Error::Invalid(problem.into()));
             }
             self.visit_leaf(var.value(), &node)?;
-            match self.known.get(&var.value()) {
-                Some(tensor) if node.operands.is_empty() || reuse && var.ty().count().is_some() => {
-                    part.inputs.push(var);
-                    part.arguments.push(tensor.clone());
-                }
-                _ => {
-                    pending.extend(var.operands());
-                    part.nodes.push(var);
-                }
+            let is_usable = node.operands.is_empty() || reuse && var.ty().count().is_some();
+            if node.op.is::<Stream>() || is_usable && self.known.contains_key(&var.value()) {
+                part.inputs.push(var);
+            } else {
+                pending.extend(var.operands());
+                part.nodes.push(var);
             }
         }
         Ok(part)
@@ -113,14 +135,6 @@ impl Values {
     fn visit_leaf(&mut self, value: Value, node: &Node) -> Result<()> {
         if let Some(Constant(tensor)) = node.op.get().filter(|_| node.types[0].rank() > 0) {
             self.known.insert(value, tensor.clone());
-        } else if let Some(Stream(state)) = node.op.get() {
-            // All of a graph's draws belong to one step.
-            if let Entry::Vacant(place) = self.known.entry(value) {
-                let now = state.get()?;
-                let [seed, step] = [0, 1].map(|index| now.to_vec::<u64>()[index]);
-                state.set(Tensor::new([2], [seed, step.wrapping_add(1)])?)?;
-                place.insert(now);
-            }
         } else if let Some(Read(state)) = node.op.get() {
             let version = state.version();
             if *self.versions.entry(state.clone()).or_insert(version) != version {
@@ -141,4 +155,14 @@ impl Values {
         }
         var
     }
+}
+
+/// Gives a random source's seed and step, and advances the step.
+fn take_step(source: &State) -> Result<Tensor> {
+    LockedStates::new([], [source.clone()]).hold(|locked| {
+        let now = locked.read(source).fetch()?;
+        let [seed, step] = [0, 1].map(|index| now.to_vec::<u64>()[index]);
+        locked.write(source).replace(Tensor::new([2], [seed, step.wrapping_add(1)])?);
+        Ok(now)
+    })
 }

@@ -7,6 +7,7 @@ mod composites;
 mod control;
 mod derivatives;
 mod detection;
+mod eager;
 mod errors;
 mod finite_differences;
 mod magnitudes;
