@@ -8,37 +8,65 @@ mod dot;
 mod nan;
 mod trace;
 
+use std::sync::Arc;
+
 pub use dot::{Dot, printable};
 pub use nan::NanWatch;
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use seafan_tensor::{Tensor, TensorView, TensorViewMut};
 pub use trace::Trace;
 
 use crate::primitives::{Control, Input, Read};
-use crate::{Compiler, Function, LockedStates, Origin, Plan, Report, Result, Value};
+use crate::{Compiler, Device, Error, Function, LockedStates, Origin, Plan, Report, Result, Value};
 
-/// Looks at the last output of an instrumented function, after each step.
-type Reader = Box<dyn FnMut(&Tensor) -> Result<()> + Send>;
+/// Looks at the steps of an instrumented function.
+trait Reader: Send {
+    /// Takes its last output, after a step that the device completed.
+    fn read(&mut self, findings: &Tensor) -> Result<()>;
 
-/// Has a device plan each function with one more output, which `instrument` adds.
+    /// Takes the error of a step that the device failed.
+    fn read_failure(&mut self, _error: &Error, _probe: &mut Probe<'_>) {}
+}
+
+/// Runs a function with one output and no updates, on the inputs and state of the step that failed.
+type Probe<'a> = dyn FnMut(&Function) -> Result<Tensor> + 'a;
+
+/// A function with one more output, and what reads that.
+type Instrumentation = Result<(Function, Box<dyn Reader>)>;
+
+/// Has a device plan each function as `instrument` leaves it.
 struct Instrumenting<F> {
-    compiler: Box<dyn Compiler>,
+    compiler: Arc<Mutex<Box<dyn Compiler>>>,
     instrument: F,
 }
 
-impl<F: FnMut(&Function) -> Result<(Function, Reader)> + Send> Compiler for Instrumenting<F> {
+fn instrumenting(
+    device: &dyn Device,
+    instrument: impl FnMut(&Function) -> Instrumentation + Send + 'static,
+) -> Result<Box<dyn Compiler>> {
+    Ok(Box::new(Instrumenting { compiler: Arc::new(Mutex::new(device.compiler()?)), instrument }))
+}
+
+impl<F: FnMut(&Function) -> Instrumentation + Send> Compiler for Instrumenting<F> {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
-        let (function, read) = (self.instrument)(function)?;
-        let ty = function.ty(*function.outputs().last().expect("one output was added"));
-        let findings = Tensor::zeros(ty.dtype, ty.shape.sizes().expect("its size is a number"))?;
-        Ok(Box::new(Instrumented { plan: self.compiler.plan(&function)?, findings, read }))
+        let (function, reader) = (self.instrument)(function)?;
+        let (plan, findings) = (self.compiler.lock().plan(&function)?, last_output(&function)?);
+        Ok(Box::new(Instrumented { plan, findings, reader, compiler: self.compiler.clone() }))
     }
+}
+
+/// Room for the output that was added to a function.
+fn last_output(function: &Function) -> Result<Tensor> {
+    let ty = function.ty(*function.outputs().last().expect("one output was added"));
+    Ok(Tensor::zeros(ty.dtype, ty.shape.sizes().expect("its size is a number"))?)
 }
 
 struct Instrumented {
     plan: Box<dyn Plan>,
     findings: Tensor,
-    read: Reader,
+    reader: Box<dyn Reader>,
+    compiler: Arc<Mutex<Box<dyn Compiler>>>,
 }
 
 impl Plan for Instrumented {
@@ -48,13 +76,16 @@ impl Plan for Instrumented {
         outputs: &mut [TensorViewMut<'_>],
         states: &mut LockedStates,
     ) -> Result<()> {
-        let outputs = outputs.iter_mut().map(TensorViewMut::reborrow);
-        self.plan.run(
-            inputs,
-            &mut outputs.chain([self.findings.view_mut()]).collect::<Vec<_>>(),
-            states,
-        )?;
-        (self.read)(&self.findings)
+        let all = outputs.iter_mut().map(TensorViewMut::reborrow).chain([self.findings.view_mut()]);
+        let ran = self.plan.run(inputs, &mut all.collect::<Vec<_>>(), states);
+        let Err(error) = ran else { return self.reader.read(&self.findings) };
+        self.reader.read_failure(&error, &mut |function| {
+            let mut plan = self.compiler.lock().plan(function)?;
+            let mut output = last_output(function)?;
+            plan.run(inputs, &mut [output.view_mut()], states)?;
+            Ok(output)
+        });
+        Err(error)
     }
 
     fn time_steps(&mut self, on: bool) {

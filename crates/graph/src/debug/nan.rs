@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use seafan_tensor::Tensor;
 
-use super::{Instrumenting, Reader, visible};
+use super::{Instrumentation, Reader, instrumenting, visible};
 use crate::primitives::{Constant, Control, Flow, Input, Read};
 use crate::{Compiler, Device, Error, Function, Graph, Node, Problem, Result, Value, Var};
 
@@ -39,9 +39,9 @@ impl<D: Device> NanWatch<D> {
 impl<D: Device> Device for NanWatch<D> {
     fn compiler(&self) -> Result<Box<dyn Compiler>> {
         let infinity = self.infinity;
-        let instrument =
-            move |function: &Function| Watch { infinity, errors: Vec::new() }.all(function);
-        Ok(Box::new(Instrumenting { compiler: self.device.compiler()?, instrument }))
+        instrumenting(&self.device, move |function| {
+            Watch { infinity, errors: Vec::new() }.instrument(function)
+        })
     }
 }
 
@@ -58,17 +58,23 @@ struct Watched<'g> {
     infinite: Option<Var<'g>>,
 }
 
+impl Reader for Watch {
+    fn read(&mut self, fault: &Tensor) -> Result<()> {
+        match (fault.item::<i64>()? as usize).checked_sub(1) {
+            Some(index) => Err(self.errors[index].clone()),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Watch {
-    fn all(mut self, function: &Function) -> Result<(Function, Reader)> {
+    fn instrument(mut self, function: &Function) -> Instrumentation {
         let g = Graph::new();
         let inputs = function.inputs_in(&g, function.input_types());
         let mut checked = visible(function);
         // The mean of no examples is NaN, and one rank's share of a batch may be empty.
-        if function
-            .inputs()
-            .next()
-            .is_some_and(|first| first.ty.shape.first().is_some_and(|rows| rows.is(0)))
-        {
+        let batch = function.inputs().next().and_then(|first| first.ty.shape.first());
+        if batch.is_some_and(|rows| rows.is(0)) {
             checked = function.updates().iter().map(|(_, next)| *next).collect();
         }
         let (mut roots, fault) = self.replay(function, &inputs, g.size(0), &checked)?;
@@ -80,11 +86,7 @@ impl Watch {
             .map(|((state, _), next)| (state.clone(), fault.equal(0).select(next, state)));
         roots.push(fault);
         let watched = g.function(&inputs, &roots, &guarded.collect::<Vec<_>>())?;
-        let read = move |fault: &Tensor| match (fault.item::<i64>()? as usize).checked_sub(1) {
-            Some(index) => Err(self.errors[index].clone()),
-            None => Ok(()),
-        };
-        Ok((watched, Box::new(read)))
+        Ok((watched, Box::new(self)))
     }
 
     /// Builds a function's nodes with their checks, and gives its roots and the fault after them.

@@ -1,18 +1,19 @@
 //! A line for each operation of each step.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use seafan_tensor::{DType, Tensor};
 
-use super::{Instrumenting, Reader, printable, visible};
+use super::{Instrumentation, Probe, Reader, instrumenting, printable, visible};
 use crate::primitives::{Constant, Input, Read};
-use crate::{Compiler, Device, Error, Function, Graph, Origin, Result, Value};
+use crate::{Compiler, Device, Error, Function, Graph, Node, Origin, Result, State, Value};
 
-/// A device that writes, after each step that succeeds, a line for each value: the operation, the type, the
-/// least, mean and greatest element, the layer and the source line. A loop counts as one operation.
+/// A device that writes, after each step, a line for each value: the operation, the type, the least,
+/// mean and greatest element, the layer and the source line. A loop counts as one operation.
+///
+/// If an operation fails the step, it computes the values before that one again, and writes those.
 #[derive(Clone)]
 pub struct Trace<D> {
     device: D,
@@ -39,52 +40,95 @@ impl<D: Device> Trace<D> {
 impl<D: Device> Device for Trace<D> {
     fn compiler(&self) -> Result<Box<dyn Compiler>> {
         let log = self.log.clone();
-        let instrument = move |function: &Function| traced(function, log.clone());
-        Ok(Box::new(Instrumenting { compiler: self.device.compiler()?, instrument }))
+        instrumenting(&self.device, move |function| Tracer::instrument(function, log.clone()))
     }
 }
 
-/// The function with three numbers for each visible value, as one more output.
-fn traced(function: &Function, log: Arc<Mutex<Log>>) -> Result<(Function, Reader)> {
-    let is_shown = |value: &Value| {
-        !function.nodes()[value.node()].op.is::<Constant>()
-            && function.ty(*value).count() != Some(0)
-    };
-    let mut shown: Vec<Value> = visible(function).into_iter().filter(is_shown).collect();
-    shown.sort_unstable();
+/// Writes the steps of one function.
+struct Tracer {
+    function: Function,
+    /// The values that get a line, in order, and the text before and after their figures.
+    shown: Vec<Value>,
+    labels: Vec<(String, String)>,
+    log: Arc<Mutex<Log>>,
+}
 
+impl Tracer {
+    fn instrument(function: &Function, log: Arc<Mutex<Log>>) -> Instrumentation {
+        let is_shown = |value: &Value| {
+            !function.nodes()[value.node()].op.is::<Constant>()
+                && function.ty(*value).count() != Some(0)
+        };
+        let mut shown: Vec<Value> = visible(function).into_iter().filter(is_shown).collect();
+        shown.sort_unstable();
+        let traced = with_figures(function, &shown, function.outputs(), function.updates())?;
+        let labels = shown.iter().map(|&value| describe(function, value)).collect();
+        Ok((traced, Box::new(Tracer { function: function.clone(), shown, labels, log })))
+    }
+
+    /// The figures of the values before the call that `error` blames.
+    fn figures_before(&self, error: &Error, probe: &mut Probe<'_>) -> Option<Tensor> {
+        let Error::Operation(error) = error else { return None };
+        // The other ranks would take no part in its exchanges.
+        if self.function.ranks().is_some() {
+            return None;
+        }
+        let is_blamed = |node: &Node| Arc::ptr_eq(&node.origin, &error.origin);
+        let failed = self.function.nodes().iter().position(|node| node.any_within(&is_blamed))?;
+        let before = &self.shown[..self.shown.partition_point(|value| value.node() < failed)];
+        probe(&with_figures(&self.function, before, &[], &[]).ok()?).ok()
+    }
+
+    /// Writes a step's heading, and a line for each three figures.
+    fn write(&self, remark: &str, figures: &[f64]) -> io::Result<()> {
+        let log = &mut *self.log.lock();
+        log.steps += 1;
+        let mut text = format!("step {}{remark}\n", log.steps);
+        let width = self.labels.iter().map(|(what, _)| what.chars().count()).max().unwrap_or(0);
+        for ((what, place), [least, mean, greatest]) in
+            self.labels.iter().zip(figures.as_chunks().0)
+        {
+            text +=
+                &format!("  {what:width$} {least:>11.3e} {mean:>11.3e} {greatest:>11.3e}{place}\n");
+        }
+        log.writer.write_all(text.as_bytes())?;
+        log.writer.flush()
+    }
+}
+
+impl Reader for Tracer {
+    fn read(&mut self, figures: &Tensor) -> Result<()> {
+        let lost = |error| Error::Device(format!("the step ran, but its trace is lost: {error}"));
+        self.write("", figures.as_slice()?).map_err(lost)
+    }
+
+    fn read_failure(&mut self, error: &Error, probe: &mut Probe<'_>) {
+        let figures = self.figures_before(error, probe).map_or(Vec::new(), |own| own.to_vec());
+        // The step's own error is the one to return.
+        let _ = self.write(" failed", &figures);
+    }
+}
+
+/// The part of `function` that gives these outputs and updates, with one more output: the least,
+/// mean and greatest element of each value that is `shown`.
+fn with_figures(
+    function: &Function,
+    shown: &[Value],
+    outputs: &[Value],
+    updates: &[(State, Value)],
+) -> Result<Function> {
     let g = Graph::new();
     let inputs = function.inputs_in(&g, function.input_types());
-    let sources: Vec<Value> = (0..inputs.len()).map(|input| Value::new(input, 0)).collect();
-    let wanted: Vec<Value> = shown.iter().copied().chain(function.roots()).collect();
-    let mut values = function.cut(&sources, &wanted, Vec::new()).inline(&g, &inputs);
-    let next = values.split_off(shown.len() + function.outputs().len());
+    let (states, next): (Vec<State>, Vec<Value>) = updates.iter().cloned().unzip();
+    let mut values = function.returning(&[shown, outputs, &next].concat()).inline(&g, &inputs);
+    let next = values.split_off(shown.len() + outputs.len());
     let mut outputs = values.split_off(shown.len());
     let figures = values
         .iter()
         .map(|var| var.codes().cast(DType::F64))
         .flat_map(|var| [var.min(..), var.mean(..), var.max(..)].map(|figure| figure.reshape([1])));
     outputs.push(g.concat(0, &figures.chain([g.full(DType::F64, [0], 0)]).collect::<Vec<_>>()));
-    let states = function.updates().iter().map(|(state, _)| state.clone());
-    let instrumented = g.function(&inputs, &outputs, &states.zip(next).collect::<Vec<_>>())?;
-
-    let labels: Vec<_> = shown.iter().map(|&value| describe(function, value)).collect();
-    let width = labels.iter().map(|(what, _)| what.chars().count()).max().unwrap_or(0);
-    let read = move |figures: &Tensor| {
-        let log = &mut *log.lock();
-        log.steps += 1;
-        let mut text = format!("step {}\n", log.steps);
-        for ((what, place), figures) in labels.iter().zip(figures.as_slice::<f64>()?.chunks(3)) {
-            let [least, mean, greatest] = [0, 1, 2].map(|index| figures[index]);
-            let line =
-                format!("{what:width$} {least:>11.3e} {mean:>11.3e} {greatest:>11.3e}{place}");
-            writeln!(text, "  {line}").expect("a string takes any text");
-        }
-        let written = log.writer.write_all(text.as_bytes()).and_then(|()| log.writer.flush());
-        written
-            .map_err(|error| Error::Device(format!("the step ran, but its trace is lost: {error}")))
-    };
-    Ok((instrumented, Box::new(read)))
+    g.function(&inputs, &outputs, &states.into_iter().zip(next).collect::<Vec<_>>())
 }
 
 /// What a value is, and where it was made.

@@ -95,6 +95,37 @@ fn the_trace_has_a_line_for_each_value() -> Result<()> {
 }
 
 #[test]
+fn the_trace_of_a_failed_step_has_the_values_before_the_fault() -> Result<()> {
+    let (g, w) = (Graph::new(), State::new("w", Tensor::new([2], [1f32, 3.0])?));
+    let index = g.input("index", I64, shape![]);
+    let y = (g.state(&w) - 2).take(0, index).log();
+    for (given, problem, expected) in [
+        (
+            5,
+            "index 5 is out of range",
+            ["`index` 5.000e0", "`w` 1.000e0", "sub -1.000e0"].as_slice(),
+        ),
+        (0, "it gave NaN", &["`index` 0.000e0", "`w` 1.000e0", "sub -1.000e0", "take -1.000e0"]),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let trace = Trace::to(file.reopen().unwrap(), NanWatch::new(Cpu::default()));
+        let updates = Updates::new().set(&w, g.state(&w) + y);
+        let mut program = g.compile([index], [y]).with(updates).on(trace)?;
+        assert_fails(program.run::<1, 1>([&Tensor::scalar::<i64>(given)]), problem);
+        assert_eq!(w.get()?.to_vec::<f32>(), [1.0, 3.0]);
+
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        let name_and_least = |line: &str| {
+            let words: Vec<_> = line.split_whitespace().collect();
+            format!("{} {}", words[0], words[2])
+        };
+        assert_eq!(text.lines().next(), Some("step 1 failed"));
+        assert_eq!(text.lines().skip(1).map(name_and_least).collect::<Vec<_>>(), expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_drawing_groups_by_layer_and_keeps_names_as_text() -> Result<()> {
     let (weights, g) = (Weights::seeded(0), Graph::new());
     let x = g.input("a\"]; evil [label=\"\\N<b>&lt;\n", F32, [1, 2]);
