@@ -5,7 +5,7 @@
 
 use seafan_tensor::{DType, Layout, Scalar, Tensor};
 
-use super::{Combine, copy_elements, tabulate};
+use super::{Combine, collected, copy_elements, tabulate, with_room};
 use crate::operation::exactly;
 use crate::{Backward, Check, Dim, Op, Operation, Problem, Type, Var};
 
@@ -49,7 +49,7 @@ impl Operation for CheckIndex {
             refuse!("no input gives the size {}", self.size)
         };
         let valid = if self.negative_from_end { -size } else { 0 }..size;
-        let indices: Vec<i128> = operands[0].scalars().map(Scalar::to_i128).collect();
+        let indices = collected(operands[0].scalars().map(Scalar::to_i128))?;
         match indices.iter().find(|index| !valid.contains(index)) {
             Some(&bad) => Err(self.problem(bad)),
             None => {
@@ -78,11 +78,12 @@ fn check_indices(x: &Type, axis: usize, indices: &Type) -> Check<Type> {
 fn targets(shape: &[usize], axis: usize, indices: &Tensor) -> Check<Vec<usize>> {
     let mut others = Layout { shape: indices.shape().into(), ..Layout::contiguous(shape) };
     let stride = std::mem::take(&mut others.strides[axis]) as usize;
-    let target = |(base, &index): (usize, &i64)| {
+    let mut targets = with_room(indices.len())?;
+    for (base, &index) in others.positions().zip(indices.as_slice::<i64>()?) {
         ensure!((0..shape[axis] as i64).contains(&index), "index {index} was not checked");
-        Ok(base + index as usize * stride)
-    };
-    others.positions().zip(indices.as_slice()?).map(target).collect()
+        targets.push(base + index as usize * stride);
+    }
+    Ok(targets)
 }
 
 /// `y[.., i, ..] = x[.., indices[.., i, ..], ..]` along this axis, for checked indices. A lookup
@@ -148,7 +149,7 @@ impl Operation for Scatter {
 
     fn evaluate(&self, operands: &[&Tensor], results: &[Type]) -> Check<Vec<Tensor>> {
         let [x, indices, updates] = exactly(operands)?;
-        let mut values: Vec<Scalar> = x.scalars().collect();
+        let mut values = collected(x.scalars())?;
         for (target, update) in
             targets(x.shape(), self.axis, indices)?.into_iter().zip(updates.scalars())
         {

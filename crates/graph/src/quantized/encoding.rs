@@ -39,9 +39,11 @@ impl Encoding {
         self.quantization.zero_points().first().copied().unwrap_or(0)
     }
 
-    /// All the codes that there are.
+    /// All the codes that there are, as far as `i64` holds them.
     pub fn range(&self) -> RangeInclusive<i64> {
-        self.dtype.lowest().to_i128() as i64..=self.dtype.highest().to_i128() as i64
+        let [lowest, highest] = [self.dtype.lowest(), self.dtype.highest()]
+            .map(|end| end.to_i128().clamp(i64::MIN.into(), i64::MAX.into()) as i64);
+        lowest..=highest
     }
 
     /// The scales and the zero points, as constants that broadcast against `x`.

@@ -1,5 +1,6 @@
 //! Quantized types.
 
+use seafan_graph::quantized::Encoding;
 use seafan_graph::{Graph, Type, Var};
 use seafan_tensor::DType::*;
 use seafan_tensor::Quantization;
@@ -58,4 +59,13 @@ fn scales_must_fit_the_tensor() {
     assert_says(codes.quantized(beyond).check(), &["i8 can't hold the zero point 128"]);
     let ty = Type { quantization: Some(along(2).into()), ..codes.ty() };
     assert_says(g.input_of("x", ty).dequantize().check(), &["no axis 2"]);
+}
+
+#[test]
+fn codes_may_be_of_any_integer_type() {
+    let g = Graph::new();
+    for dtype in [U8, I8, U16, I16, U32, I32, U64, I64] {
+        let codes = vector(&g, &[-9f32, 0.9, 3.0]).quantize(Encoding::new(dtype, 0.5, 4).unwrap());
+        assert_is(codes.codes(), &[3], &[if dtype.is_signed() { -14 } else { 0 }, 6, 10]);
+    }
 }
