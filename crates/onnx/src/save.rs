@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_graph::{Check, Error, Result, State};
 use seafan_tensor::Tensor;
 
-use crate::export::write::{MOST_BYTES, write};
 use crate::file::Storage;
+use crate::file::write::{MOST_BYTES, write};
 use crate::{Model, proto, tensors};
 
 impl Model {

@@ -1,5 +1,5 @@
 //! TFLite files in and out. An imported model is an ordinary graph.
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 mod export;
 mod file;

@@ -96,8 +96,24 @@ codes! {
     STABLEHLO_SHIFT_LEFT = 207, STABLEHLO_CBRT = 208, STABLEHLO_CASE = 209,
 }
 
+impl Code {
+    /// Where the operator keeps its activation, if the exporter may fuse one into it.
+    pub fn activation_field(self) -> Option<Field<i8>> {
+        Some(match self {
+            Code::CONV_2D => conv::ACTIVATION,
+            Code::CONV_3D => conv_3d::ACTIVATION,
+            Code::DEPTHWISE_CONV_2D => depthwise::ACTIVATION,
+            Code::TRANSPOSE_CONV => transpose_conv::ACTIVATION,
+            Code::FULLY_CONNECTED => fully_connected::ACTIVATION,
+            Code::MAX_POOL_2D | Code::AVERAGE_POOL_2D => pool::ACTIVATION,
+            Code::ADD | Code::SUB | Code::MUL | Code::DIV => arithmetic::ACTIVATION,
+            _ => return None,
+        })
+    }
+}
+
 /// The codes of the tensor types that Seafan has.
-pub const TENSOR_TYPES: [(i8, DType); 13] = [
+const TENSOR_TYPES: [(i8, DType); 13] = [
     (0, DType::F32),
     (1, DType::F16),
     (2, DType::I32),
@@ -112,6 +128,16 @@ pub const TENSOR_TYPES: [(i8, DType); 13] = [
     (16, DType::U16),
     (18, DType::BF16),
 ];
+
+/// The code of an element type.
+pub fn type_code(dtype: DType) -> i8 {
+    TENSOR_TYPES.iter().find(|(_, own)| *own == dtype).expect("the format has all our types").0
+}
+
+/// The element type with this code, if it is one of ours.
+pub fn dtype_of(code: i8) -> Option<DType> {
+    TENSOR_TYPES.iter().find(|(own, _)| *own == code).map(|&(_, dtype)| dtype)
+}
 
 /// The type of pairs of `f32` that are complex numbers.
 pub const COMPLEX: i8 = 8;

@@ -8,19 +8,19 @@ mod elementwise;
 mod emit;
 mod empty;
 mod fusion;
-mod kernels;
 mod movement;
 mod operator;
 mod quantized;
 mod reductions;
 mod unfold;
+mod widening;
 mod windows;
-pub(crate) mod write;
 
 use std::path::Path;
 
 use seafan_graph::{Error, Function, Op, Result, Var};
 
+use crate::file::write;
 use crate::proto;
 
 /// The version of ONNX's operators that is written, and that of the format which came with it.
@@ -94,7 +94,7 @@ fn lower(function: &Function) -> Result<Function> {
         function = function.rewrite(&mut |_, op, operands| only(fusion::fuse(op, operands)))?;
         function = function.rewrite(&mut |g, op, operands| {
             let lowered = empty::constants(g, op, operands)
-                .or_else(|| kernels::in_wider_type(op, operands))
+                .or_else(|| widening::in_wider_type(op, operands))
                 .or_else(|| lower_one(op, operands));
             changed |= lowered.is_some();
             lowered

@@ -7,10 +7,9 @@ use seafan_graph::{Op, Type, Var};
 use seafan_tensor::DType;
 
 use super::layout::moving_last;
-use super::listing::type_code;
 use super::operator::{Operator, operator};
 use super::pooling;
-use crate::schema::{Code, arg_extreme, gelu, leaky_relu, softmax};
+use crate::schema::{Code, arg_extreme, gelu, leaky_relu, softmax, type_code};
 
 pub(super) fn has_operator(op: &Op, operands: &[Var<'_>]) -> bool {
     let is_window = op.is::<Bilinear>() || op.get().is_some_and(pooling::has_operator);

@@ -1,11 +1,10 @@
-//! Operations on each element, and the element types that operators take.
+//! Operations on each element.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2, TAU};
 
-use seafan_export::{before_broadcast, result_type, result_types, root_or_logarithm};
-use seafan_graph::composites::{Activation, Bilinear, Clamp, LogSoftmax, Softmax};
-use seafan_graph::primitives::{AveragePool, Cast, CheckIndex, Combine, Concat, Conv, Cumulative};
-use seafan_graph::primitives::{Elementwise, Gather, MatMul, Place, Pool, Reduce, Slice};
+use seafan_export::{before_broadcast, result_type, root_or_logarithm};
+use seafan_graph::composites::Activation;
+use seafan_graph::primitives::{Cast, CheckIndex, Elementwise};
 use seafan_graph::{Dim, Op, Type, Var};
 use seafan_tensor::DType::{self, *};
 
@@ -14,42 +13,6 @@ use crate::schema::Code;
 
 /// The most axes along which every operator broadcasts.
 const MOST_BROADCAST_AXES: usize = 4;
-
-/// Whether the operator for an operation lacks this type, and has a wider one.
-fn lacks(op: &Op, dtype: DType) -> bool {
-    use Elementwise::*;
-    let moves = op.is::<Slice>() || op.is::<Place>() || op.is::<Concat>() || op.is::<Gather>();
-    let (function, combine) = (op.get(), op.get().map(|own: &Reduce| own.combine));
-    let computes = function.is_some()
-        || combine.is_some()
-        || [op.is::<Cumulative>(), op.is::<MatMul>(), op.is::<Conv>(), op.is::<Pool>()]
-            .contains(&true);
-    let is_composite = [op.is::<Activation>(), op.is::<Clamp>(), op.is::<AveragePool>()]
-        .contains(&true)
-        || [op.is::<Softmax>(), op.is::<LogSoftmax>(), op.is::<Bilinear>()].contains(&true);
-    let picks =
-        matches!(function, Some(Max | Min)) || matches!(combine, Some(Combine::Max | Combine::Min));
-    match dtype {
-        F16 | BF16 => moves || computes || is_composite,
-        I16 | U16 => moves || computes,
-        I8 | U8 => computes && !picks,
-        Bool => op.is::<Place>() || computes && !matches!(function, Some(Not | And | Or | Xor)),
-        _ => false,
-    }
-}
-
-/// The operation between casts, if it needs another type. Integers wrap alike in a wider one.
-pub(super) fn in_wider_type<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
-    let first = usize::from(op.get() == Some(&Elementwise::Select));
-    let narrow = Some(operands[first].dtype()).filter(|&dtype| lacks(op, dtype))?;
-    let wide = if narrow.is_float() { F32 } else { I32 };
-    let widened = operands.iter().enumerate().map(|(index, &operand)| {
-        if index >= first && operand.dtype() == narrow { operand.cast(wide) } else { operand }
-    });
-    let results = operands[0].graph().apply(op.clone(), &Vec::from_iter(widened));
-    let types = result_types(&**op, operands)?.into_iter().enumerate();
-    Some(types.map(|(index, ty)| results.get(index).cast(ty.dtype)).collect())
-}
 
 fn is(x: Var<'_>, number: f64) -> bool {
     x.as_uniform().is_some_and(|value| value.to_f64() == number)

@@ -17,6 +17,7 @@ mod pooling;
 mod ports;
 mod products;
 mod quantized;
+mod widening;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -150,7 +151,7 @@ fn in_rounds(
 fn simplify<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
     let x = *operands.first()?;
     if let Some(results) =
-        elementwise::in_wider_type(op, operands).or_else(|| loops::unroll(op, operands))
+        widening::in_wider_type(op, operands).or_else(|| loops::unroll(op, operands))
     {
         return Some(results);
     }

@@ -10,7 +10,7 @@ use seafan_tensor::{DType, Quantization, element_count};
 use super::stored::Stored;
 use super::table::{Table, damaged};
 use super::{Allowance, index};
-use crate::schema::{COMPLEX, FOUR_BITS, TENSOR_TYPES, buffer, quantization, tensor};
+use crate::schema::{COMPLEX, FOUR_BITS, buffer, dtype_of, quantization, tensor};
 
 const GREATEST_RANK: usize = 16;
 
@@ -51,10 +51,10 @@ impl Declared {
 
     fn header(table: Table<'_>, name: String) -> Check<Declared> {
         let code = table.get(tensor::TYPE)?;
-        let dtype = match (code, TENSOR_TYPES.iter().find(|(own, _)| *own == code)) {
+        let dtype = match (code, dtype_of(code)) {
             (COMPLEX, _) => DType::F32,
             (FOUR_BITS, _) => DType::I8,
-            (_, Some(&(_, dtype))) => dtype,
+            (_, Some(dtype)) => dtype,
             (_, None) => refuse!("its type {code} is not supported: it is no plain number"),
         };
         let [shape, signature] = [tensor::SHAPE, tensor::SHAPE_SIGNATURE].map(|link| {

@@ -4,7 +4,6 @@
 use seafan_graph::quantized::Activation;
 use seafan_tensor::{DType, Tensor};
 
-use super::write::activation_field;
 use super::{Listing, Step};
 use crate::schema::Code;
 
@@ -70,7 +69,7 @@ impl Listing {
             first = maker(inputs[0])?;
         }
         let target = &mut self.steps[first].operator;
-        activation_field(target.code).filter(|_| target.activation == Activation::None)?;
+        target.code.activation_field().filter(|_| target.activation == Activation::None)?;
         match step.operator.code {
             Code::RELU => target.activation = Activation::Relu,
             Code::RELU6 => target.activation = Activation::Relu6,

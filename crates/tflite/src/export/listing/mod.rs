@@ -12,7 +12,6 @@ use seafan_graph::primitives::{Broadcast, Constant, DefineSize, Iota, Reshape};
 use seafan_graph::{Check, Dim, Error, Function, Node, Result, Type, ensure, refuse};
 use seafan_tensor::{DType, Tensor};
 
-pub(super) use self::write::type_code;
 use super::constants::repeated;
 use super::operator::{Operator, Refused, Scales, operator};
 use super::ports::Ports;

@@ -6,9 +6,8 @@ use seafan_tensor::DType::{I32, I64};
 use seafan_tensor::Tensor;
 
 use super::Listing;
-use super::write::type_code;
 use crate::export::operator::operator;
-use crate::schema::{Code, shape};
+use crate::schema::{Code, shape, type_code};
 
 impl Listing {
     /// An `i32` vector of these sizes.

@@ -6,7 +6,7 @@ use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, UnionWIPOffse
 use rustc_hash::FxHashMap;
 use seafan_graph::primitives::Constant;
 use seafan_graph::{Bindings, Dim, Error, Result};
-use seafan_tensor::{DType, Quantization};
+use seafan_tensor::Quantization;
 
 use super::{Entry, Listing, Step};
 use crate::export::Options;
@@ -19,24 +19,6 @@ const MOST_BYTES: usize = i32::MAX as usize;
 const OVERHEAD: usize = 192;
 /// Kernels read constants where they lie, so each starts at a multiple of this.
 const ALIGNMENT: usize = 16;
-
-pub fn type_code(dtype: DType) -> i8 {
-    TENSOR_TYPES.iter().find(|own| own.1 == dtype).expect("the format has all our types").0
-}
-
-/// Where an operator keeps its activation, if it can have one.
-pub(super) fn activation_field(code: Code) -> Option<Field<i8>> {
-    Some(match code {
-        Code::CONV_2D => conv::ACTIVATION,
-        Code::CONV_3D => conv_3d::ACTIVATION,
-        Code::DEPTHWISE_CONV_2D => depthwise::ACTIVATION,
-        Code::TRANSPOSE_CONV => transpose_conv::ACTIVATION,
-        Code::FULLY_CONNECTED => fully_connected::ACTIVATION,
-        Code::MAX_POOL_2D | Code::AVERAGE_POOL_2D => pool::ACTIVATION,
-        Code::ADD | Code::SUB | Code::MUL | Code::DIV => arithmetic::ACTIVATION,
-        _ => return None,
-    })
-}
 
 type Table = WIPOffset<TableFinishedWIPOffset>;
 type Offset = WIPOffset<UnionWIPOffset>;
@@ -120,7 +102,7 @@ impl Writer {
         Operator { code, settings, activation, .. }: &Operator,
     ) -> Option<Offset> {
         let position = ACTIVATIONS.iter().position(|own| own == activation)? as i8;
-        let fused = activation_field(*code).map(|field| (field.slot, position.into()));
+        let fused = code.activation_field().map(|field| (field.slot, position.into()));
         let settings: Vec<_> = settings.iter().copied().chain(fused).collect();
         let has_table = code.options_tag() != 0 && *code != Code::RESHAPE;
         has_table.then(|| self.table(&[], &settings).as_union_value())

@@ -1,7 +1,8 @@
-//! Reads a model's file, and finds the tensors that stay in it or beside it.
+//! A model's file: reading it, finding the tensors that stay in it or beside it, and writing it.
 
 mod footprint;
 mod open;
+pub(crate) mod write;
 
 use std::collections::HashMap;
 use std::io;
