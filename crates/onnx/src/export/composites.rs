@@ -1,12 +1,12 @@
 //! The composites that ONNX has names for. Any other goes out through its body.
 
-use seafan_export::{result_type, source};
+use seafan_export::{list, result_type, source};
 use seafan_graph::composites::{Activation, BatchNorm, Clamp, LogSoftmax, LogSumExp};
 use seafan_graph::composites::{Normalize, RmsNorm, Softmax, Uniform};
 use seafan_graph::{Op, Shape, Type, Var};
 use seafan_tensor::DType;
 
-use super::operator::{Attribute, Operator, is_empty, list, operator};
+use super::operator::{Attribute, Operator, is_empty, operator};
 
 pub(super) fn by_name<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
     let x = *operands.first()?;

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, PI, TAU};
 
-use seafan_export::{root_or_logarithm, source};
+use seafan_export::source;
 use seafan_graph::primitives::{Bitcast, Cast, Elementwise};
 use seafan_graph::{Op, Type, Var};
 use seafan_tensor::DType::{self, *};
@@ -87,18 +87,13 @@ fn formula<'g>(function: Elementwise, operands: &[Var<'g>]) -> Option<Var<'g>> {
             operator("IsNaN").broadcasting(Bool, &[a])
         }
         (NotEqual, &[a, b]) => !a.equal(b),
-        (Flush, &[x]) => {
-            let least = if dtype == F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-            x.abs().less(least).select(0, x)
-        }
-        (Expm1, &[x]) => (x * 0.5).tanh() * (x.exp() + 1),
+        (Flush | Expm1 | Cbrt | Log2 | Log10, &[x]) => seafan_export::formula(function, x)?,
         (GeluSlope, &[x]) => distribution(x) + x * (x * x * -0.5).exp() / TAU.sqrt(),
         // A step of Newton's method restores what adding 1 rounded away.
         (Log1p, &[x]) => {
             let rough = operator("Log").of(&[x + 1]);
             x.abs().less(0.5).select(rough - (rough.expm1() - x) / (x + 1), rough)
         }
-        (Cbrt | Log2 | Log10, &[x]) => root_or_logarithm(function, x)?,
         (Atan2, &[y, x]) => angle(y, x),
         (Div, &[a, b]) if dtype.is_integer() && !is_safe_divisor(b) => {
             // A processor traps on 0, and on -1 if the quotient overflows. Both are factors too.
@@ -176,7 +171,7 @@ fn in_double(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
     Some(match function {
         // A large factor would magnify what the error function leaves of 1.
         Gelu => x * x.less(-8.3).select(0, distribution(x)),
-        Tan => x.sin() / x.cos(),
+        Tan | Atanh => seafan_export::formula(function, x)?,
         Sinh => x.tanh() * x.cosh(),
         Cosh => (x.exp() + (-x).exp()) * 0.5,
         Asinh => {
@@ -184,7 +179,6 @@ fn in_double(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
             x.sign() * (size + size / (inverse + (inverse * inverse + 1).sqrt())).log1p()
         }
         Acosh => (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).log1p(),
-        Atanh => (x.log1p() - (-x).log1p()) * 0.5,
         Asin => (x / ((1 - x) * (1 + x)).sqrt()).atan(),
         Acos => ((1 - x) / (1 + x)).sqrt().atan() * 2,
         // The tangent of the small angle that remains is that angle.

@@ -18,7 +18,8 @@ mod windows;
 
 use std::path::Path;
 
-use seafan_graph::{Error, Function, Op, Result, Var};
+use seafan_export::for_inference;
+use seafan_graph::{Function, Op, Result, Var};
 
 use crate::file::write;
 use crate::proto;
@@ -50,7 +51,7 @@ pub fn save_with_metadata<'g>(
     outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
     metadata: &[(&str, &str)],
 ) -> Result<()> {
-    let mut model = model(inputs.into_iter().collect(), owned(outputs))?;
+    let mut model = model(for_inference(inputs, outputs)?)?;
     model.set_metadata(metadata);
     write::write(path.as_ref(), model, write::MOST_BYTES)
 }
@@ -60,23 +61,10 @@ pub fn to_bytes<'g>(
     inputs: impl IntoIterator<Item = Var<'g>>,
     outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
 ) -> Result<Vec<u8>> {
-    write::to_bytes(&model(inputs.into_iter().collect(), owned(outputs))?, write::MOST_BYTES)
+    write::to_bytes(&model(for_inference(inputs, outputs)?)?, write::MOST_BYTES)
 }
 
-fn owned<'g>(
-    outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
-) -> (Vec<String>, Vec<Var<'g>>) {
-    outputs.into_iter().map(|(name, var)| (name.as_ref().to_owned(), var)).unzip()
-}
-
-fn model<'g>(
-    inputs: Vec<Var<'g>>,
-    (names, outputs): (Vec<String>, Vec<Var<'g>>),
-) -> Result<proto::Model> {
-    let Some(first) = outputs.first() else {
-        return Err(Error::Invalid("a model needs at least one output".into()));
-    };
-    let function = first.graph().compile(inputs, outputs).training(false).function()?;
+fn model((function, names): (Function, Vec<String>)) -> Result<proto::Model> {
     Ok(proto::Model {
         ir_version: IR_VERSION,
         producer_name: "seafan".into(),

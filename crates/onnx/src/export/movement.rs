@@ -1,13 +1,13 @@
 //! Operations that move elements.
 
-use seafan_export::result_type;
-use seafan_graph::primitives::{Broadcast, CheckIndex, Combine, Concat, Gather, Iota, Place};
+use seafan_export::{list, result_type, unchecked_index};
+use seafan_graph::primitives::{Broadcast, Combine, Concat, Gather, Iota, Place};
 use seafan_graph::primitives::{Reshape, Scatter, Slice, Span, Transpose};
 use seafan_graph::{Dim, Graph, Op, Shape, Var};
 use seafan_tensor::DType;
 
 use super::elementwise::cast;
-use super::operator::{is_empty, list, operator};
+use super::operator::{is_empty, operator};
 use super::reductions::only_nans;
 
 pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
@@ -24,9 +24,7 @@ pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
     } else if let Some(own) = op.get() {
         scatter(own, x, operands[1], operands[2])
     } else {
-        // The operator that uses an index refuses a bad one.
-        let (CheckIndex { size, negative_from_end, .. }, x) = (op.get()?, x.cast(DType::I64));
-        if *negative_from_end { x.less(0).select(x + size.clone(), x) } else { x }
+        unchecked_index(op.get()?, x)
     })
 }
 

@@ -109,14 +109,6 @@ impl Operation for Operator {
     }
 }
 
-/// Numbers or sizes as an `i64` vector in the graph of `neighbour`.
-pub(super) fn list<'g>(
-    neighbour: Var<'g>,
-    sizes: impl IntoIterator<Item = impl Into<Dim>>,
-) -> Var<'g> {
-    neighbour.graph().sizes(&sizes.into_iter().map(Into::into).collect::<Vec<_>>())
-}
-
 /// Whether it has no elements, whatever its named sizes are.
 pub(super) fn is_empty(shape: &Shape) -> bool {
     shape.iter().any(|size| size.is(0))

@@ -4,14 +4,14 @@
 //! x86 only if its activations are unsigned. So those go out as `u8`, and a clamp goes on the codes.
 //! Weights do too: without VNNI, its sums of `u8` by `i8` saturate in 16 bits.
 
-use seafan_export::result_type;
+use seafan_export::{list, result_type};
 use seafan_graph::primitives::{Broadcast, Concat, Place, Reshape, Slice, Transpose};
 use seafan_graph::quantized::{Dequantize, Encoding, Kind, Output, Quantize, Quantized};
 use seafan_graph::{Check, Function, Graph, Op, Operation, Result, Type, Var};
 use seafan_tensor::DType::{self, *};
 use seafan_tensor::{Quantization, Tensor};
 
-use super::operator::{Operator, is_empty, list, operator};
+use super::operator::{Operator, is_empty, operator};
 use super::{only, windows};
 
 /// The function with ONNX's forms in place of its quantized operations.

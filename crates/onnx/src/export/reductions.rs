@@ -1,11 +1,11 @@
 //! Operations that combine or order the elements along axes.
 
-use seafan_export::{before_broadcast, result_type};
+use seafan_export::{before_broadcast, list, result_type};
 use seafan_graph::primitives::{ArgSort, Combine, Cumulative, MatMul, Reduce};
 use seafan_graph::{Keep, Op, Type, Var};
 use seafan_tensor::DType;
 
-use super::operator::{is_empty, list, operator};
+use super::operator::{is_empty, operator};
 
 pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
     let x = *operands.first()?;

@@ -1,5 +1,6 @@
 //! Computes what follows from weights and constants alone, whatever its size.
 
+use rustc_hash::FxHashMap;
 use seafan_export::{result_types, source};
 use seafan_graph::primitives::{Broadcast, Control, DefineSize, Iota, Read, Transpose};
 use seafan_graph::quantized::{Dequantize, Encoding};
@@ -12,13 +13,13 @@ const MOST_REPEATS: usize = 1 << 20;
 /// The fewest codes that are worth keeping in place of their floats.
 const LEAST_STORED: usize = 1024;
 
-/// The function with no updates, and with each state's present value as a constant.
+/// The function with each state's present value as a constant.
 pub(super) fn frozen(function: &Function) -> Result<Function> {
     let states: Vec<State> = function.states().cloned().collect();
-    let values = State::get_all(&states)?;
-    function.returning(function.outputs()).rewrite(&mut |g, op, _| {
+    let values: FxHashMap<&State, Tensor> = states.iter().zip(State::get_all(&states)?).collect();
+    function.rewrite(&mut |g, op, _| {
         let Read(state) = op.get()?;
-        Some(vec![g.constant(values[states.iter().position(|own| own == state)?].clone())])
+        Some(vec![g.constant(values.get(state)?.clone())])
     })
 }
 

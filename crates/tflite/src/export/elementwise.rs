@@ -2,9 +2,9 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2, TAU};
 
-use seafan_export::{before_broadcast, result_type, root_or_logarithm};
+use seafan_export::{before_broadcast, result_type, unchecked_index};
 use seafan_graph::composites::Activation;
-use seafan_graph::primitives::{Cast, CheckIndex, Elementwise};
+use seafan_graph::primitives::{Cast, Elementwise};
 use seafan_graph::{Dim, Op, Type, Var};
 use seafan_tensor::DType::{self, *};
 
@@ -21,11 +21,8 @@ fn is(x: Var<'_>, number: f64) -> bool {
 /// The same in other operations, where no operator does it or where one does more at once.
 pub(super) fn formula<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
     use Elementwise::*;
-    if let Some(CheckIndex { size, negative_from_end, .. }) = op.get() {
-        // The operator that reads at the index checks it.
-        let index = operands[0].cast(I64);
-        let from_end = || index.less(0).select(index + size.clone(), index);
-        return Some(if *negative_from_end { from_end() } else { index });
+    if let Some(check) = op.get() {
+        return Some(unchecked_index(check, operands[0]));
     }
     let is_float = operands[0].dtype() == F32;
     Some(match (*op.get()?, operands) {
@@ -50,8 +47,6 @@ fn of_float(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
     use Elementwise::*;
     let cosine = || ((1 - x) * (1 + x)).sqrt();
     Some(match function {
-        Flush => x.abs().less(f32::MIN_POSITIVE).select(0, x),
-        Expm1 => (x * 0.5).tanh() * (x.exp() + 1),
         // `log(u) / (u - 1)` hardly varies, so it doesn't matter that `u` is rounded.
         Log1p => {
             let (u, logarithm) = (x + 1, operator(Code::LOG).of(&[x + 1]));
@@ -65,7 +60,6 @@ fn of_float(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
             x.abs().less(0.125).select(series, z.gelu() / z * 2 - 1)
         }
         GeluSlope => ((x / SQRT_2).erf() + 1) * 0.5 + x * (x * x * -0.5).exp() / TAU.sqrt(),
-        Tan => x.sin() / x.cos(),
         Asin => x.atan2(cosine()),
         Acos => cosine().atan2(x),
         Atan => x.atan2(x.full_like(1)),
@@ -73,8 +67,7 @@ fn of_float(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
         Cosh => x.exp() * 0.5 + (-x).exp() * 0.5,
         Asinh => (x.abs() * (1 + 1 / (1 / x.abs() + (1 + 1 / (x * x)).sqrt()))).log1p() * x.sign(),
         Acosh => ((x - 1).sqrt() * ((x - 1).sqrt() + (x + 1).sqrt())).log1p(),
-        Atanh => (x.log1p() - (-x).log1p()) * 0.5,
-        _ => root_or_logarithm(function, x)?,
+        _ => seafan_export::formula(function, x)?,
     })
 }
 

@@ -24,8 +24,8 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
-use seafan_export::check_names;
-use seafan_graph::{Error, Function, Op, Result, Var};
+use seafan_export::{Problems, check_names, for_inference, without_updates};
+use seafan_graph::{Function, Op, Result, Var};
 use seafan_tensor::files::write_atomically;
 
 use crate::model::Signature;
@@ -97,18 +97,14 @@ pub fn to_bytes<'g>(
     outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
     options: &Options,
 ) -> Result<Vec<u8>> {
-    let (names, outputs): (Vec<String>, Vec<Var<'g>>) =
-        outputs.into_iter().map(|(name, var)| (name.as_ref().into(), var)).unzip();
-    let Some(g) = outputs.first().map(|output| output.graph()) else {
-        return Err(Error::Invalid("a TFLite file needs at least one output".into()));
-    };
-    bytes(g.compile(inputs, outputs).training(false).function()?, names, options)
+    let (function, names) = for_inference(inputs, outputs)?;
+    bytes(function, names, options)
 }
 
 fn bytes(mut function: Function, outputs: Vec<String>, options: &Options) -> Result<Vec<u8>> {
     check_names(&function, &outputs)?;
-    let problems = ports::updates(&function);
-    function = constants::frozen(&function)?;
+    let mut problems = Problems::default();
+    function = constants::frozen(&without_updates(&function, &mut problems)?)?;
     if options.channels_last {
         function = images::channels_last(&function)?;
     }

@@ -138,6 +138,5 @@ pub(super) fn list<'g>(
     neighbour: Var<'g>,
     sizes: impl IntoIterator<Item = impl Into<Dim>>,
 ) -> Var<'g> {
-    let sizes: Vec<Dim> = sizes.into_iter().map(Into::into).collect();
-    neighbour.graph().sizes(&sizes).cast(DType::I32)
+    seafan_export::list(neighbour, sizes).cast(DType::I32)
 }

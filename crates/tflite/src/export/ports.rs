@@ -1,10 +1,8 @@
 //! The file's inputs and outputs: their names, element types and first sizes.
 
-use std::collections::BTreeSet;
-
 use seafan_graph::primitives::{Annotate, Reshape, Slice, Transpose};
 use seafan_graph::quantized::{Dequantize, Quantize};
-use seafan_graph::{Bindings, Error, Function, Node, Op, Problem, Result, Value, Var};
+use seafan_graph::{Bindings, Error, Function, Node, Op, Result, Value, Var};
 
 use super::operator::Scales;
 
@@ -92,18 +90,6 @@ fn move_codes<'g>(op: &Op, x: Var<'g>) -> Option<Var<'g>> {
         let before = x.operands()[0];
         move_codes(op, before).unwrap_or_else(|| before.apply(op.clone())).apply(inner.clone())
     })
-}
-
-/// A complaint about each update of a state that the outputs depend on.
-pub(super) fn updates(function: &Function) -> BTreeSet<String> {
-    let pure = function.returning(function.outputs());
-    let read = function.updates().iter().filter(|(state, _)| pure.states().any(|own| own == state));
-    read.map(|(state, next)| {
-        let (name, node) = (state.name(), &function.nodes()[next.node()]);
-        let problem = Problem(format!("it updates `{name}`, and the file keeps no state"));
-        problem.at(&node.origin, function.operand_types(node)).to_string()
-    })
-    .collect()
 }
 
 /// A runtime prepares a model before it sees an input, so each free size needs a number: 1 for a

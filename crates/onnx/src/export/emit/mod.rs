@@ -3,14 +3,10 @@
 mod control;
 mod sizes;
 
-use std::collections::BTreeSet;
-
 use rustc_hash::{FxHashMap, FxHashSet};
-use seafan_export::check_names;
+use seafan_export::{Problems, check_names, without_updates};
 use seafan_graph::primitives::{Constant, DefineSize, Read};
-use seafan_graph::{
-    Check, Dim, Error, Function, Graph, Node, Problem, Result, State, Type, Value, refuse,
-};
+use seafan_graph::{Check, Dim, Function, Node, Result, State, Type, Value, refuse};
 use seafan_tensor::Tensor;
 
 use self::sizes::Source;
@@ -29,8 +25,7 @@ struct Emitter {
     sizes: FxHashMap<Dim, Source>,
     /// The names of the inputs' free sizes.
     free: FxHashSet<String>,
-    /// What can't be expressed.
-    problems: BTreeSet<String>,
+    problems: Problems,
 }
 
 pub(super) fn main_graph(function: &Function, outputs: &[String]) -> Result<proto::Graph> {
@@ -44,24 +39,10 @@ pub(super) fn main_graph(function: &Function, outputs: &[String]) -> Result<prot
             emitter.free.extend(size.name().map(String::from));
         }
     }
-    // An update that no output can see, such as that of a random source, is no loss.
-    let (g, types) = (Graph::new(), function.inputs().map(|input| input.ty.clone()));
-    let arguments: Vec<_> =
-        inputs.iter().zip(types).map(|(name, ty)| g.input_of(name, ty)).collect();
-    let pure = g.function(&arguments, &function.inline(&g, &arguments), &[])?;
+    let pure = without_updates(function, &mut emitter.problems)?;
     emitter.add_states(&pure)?;
-    for (state, next) in
-        function.updates().iter().filter(|(state, _)| emitter.states.contains_key(state))
-    {
-        let problem = Problem(format!("it updates `{}`, and a model has no state", state.name()));
-        let node = &function.nodes()[next.node()];
-        emitter.problems.insert(problem.at(&node.origin, function.operand_types(node)).to_string());
-    }
     emitter.function(&pure, &inputs, outputs);
-    if !emitter.problems.is_empty() {
-        let problems = Vec::from_iter(emitter.problems).join("\n").replace('\n', "\n  ");
-        return Err(Error::Invalid(format!("ONNX can't express this graph:\n  {problems}")));
-    }
+    emitter.problems.check("ONNX can't express this graph")?;
     let input_types = function.inputs().map(|input| &input.ty);
     let output_types = function.outputs().iter().map(|&output| function.ty(output));
     let mut graph =
@@ -139,8 +120,7 @@ impl Emitter {
             let used: Vec<bool> = values().map(|value| used.contains(&value)).collect();
             let written = self.node(node, operands.collect(), results, &used);
             names.push(written.unwrap_or_else(|problem| {
-                let error = problem.at(&node.origin, function.operand_types(node));
-                self.problems.insert(error.to_string());
+                self.problems.add_at(problem, function, node);
                 vec![String::new(); node.types.len()]
             }));
         }

@@ -5,11 +5,10 @@ mod sizes;
 mod versions;
 mod write;
 
-use std::collections::BTreeSet;
-
 use rustc_hash::FxHashMap;
+use seafan_export::Problems;
 use seafan_graph::primitives::{Broadcast, Constant, DefineSize, Iota, Reshape};
-use seafan_graph::{Check, Dim, Error, Function, Node, Result, Type, ensure, refuse};
+use seafan_graph::{Check, Dim, Function, Node, Result, Type, ensure, refuse};
 use seafan_tensor::{DType, Tensor};
 
 use super::constants::repeated;
@@ -44,12 +43,8 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    /// Lists a function that is in TFLite's operators, or adds what is not to `problems`.
-    pub fn of(
-        function: &Function,
-        ports: &Ports,
-        mut problems: BTreeSet<String>,
-    ) -> Result<Listing> {
+    /// Lists a function that is in TFLite's operators, or refuses what is not, with `problems`.
+    pub fn of(function: &Function, ports: &Ports, mut problems: Problems) -> Result<Listing> {
         let mut listing = Listing::default();
         for (input, port) in function.inputs().zip(&ports.inputs) {
             let ty = Type { quantization: port.scales.clone(), ..input.ty.clone() };
@@ -62,7 +57,7 @@ impl Listing {
             listing.stem = node.origin.to_string();
             let result = listing.node(node, operands.collect());
             tensors.push(result.map(|own| vec![own]).unwrap_or_else(|problem| {
-                problems.insert(problem.at(&node.origin, function.operand_types(node)).to_string());
+                problems.add_at(problem, function, node);
                 node.types.iter().map(|ty| listing.tensor(ty.clone(), None)).collect()
             }));
         }
@@ -74,15 +69,11 @@ impl Listing {
             }
             match listing.output(tensors[value.node()][value.result()], &port.scales) {
                 Ok(output) => listing.tensors[output].name = port.name.clone(),
-                Err(problem) => drop(problems.insert(problem.0)),
+                Err(problem) => problems.add(problem),
             }
         }
-        if problems.is_empty() {
-            return Ok(listing);
-        }
-        let lines = problems.iter().flat_map(|problem| problem.lines());
-        let lines: String = lines.map(|line| format!("\n  {line}")).collect();
-        Err(Error::Invalid(format!("this graph can't be written as a TFLite file:{lines}")))
+        problems.check("this graph can't be written as a TFLite file")?;
+        Ok(listing)
     }
 
     /// Each output with a new name is the result of a step, and of its own.

@@ -1,7 +1,8 @@
 //! The inputs and outputs of files, and what is refused.
 
+use seafan_graph::primitives::Span;
 use seafan_graph::quantized::{Activation, Encoding, Output};
-use seafan_graph::{Convolution, Graph, Var, shape};
+use seafan_graph::{Convolution, Graph, State, Var, shape};
 use seafan_tensor::DType::{F32, F64, I8, I32};
 use seafan_tensor::{Quantization, Tensor};
 use seafan_tflite::{Model, Options, save, to_bytes};
@@ -98,6 +99,27 @@ fn one_error_lists_all_that_is_refused_and_the_old_file_stays() {
     assert!(error.contains("cumprod(f32[4])") && error.contains("sin(f64[4])"), "{error}");
     assert_eq!(operators(&Model::load(&path).unwrap()), "exp");
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn an_update_is_refused_if_the_outputs_read_its_state() {
+    let (g, total) = (Graph::new(), State::new("total", noise(F32, &[4])));
+    let x = g.input("x", F32, [4]);
+    checked(x, x.exp().updating(&total, x), &[4]);
+    let running = (x + &total).updating(&total, x);
+    let error = to_bytes([x], [("y", running)], &Options::new()).unwrap_err().to_string();
+    assert!(error.contains("it updates `total`"), "{error}");
+}
+
+#[test]
+fn a_size_may_depend_on_data() {
+    let g = Graph::new();
+    let x = g.input("x", F32, [4]);
+    let count = x.greater(0).cast(I32).sum(..).to_size().unwrap();
+    let y = x.slice_span(0, Span::new(0, count));
+    let model = exported(x, y, Options::new());
+    assert!(operators(&model).contains("sum") && operators(&model).ends_with("slice"));
+    assert_eq!(model.outputs()[0].ty.shape.sizes(), None);
 }
 
 #[test]

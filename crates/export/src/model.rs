@@ -1,0 +1,76 @@
+//! The function that goes into a file, and what stands in its way.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use seafan_graph::{Error, Function, Graph, Node, Problem, Result, State, Value, Var};
+
+/// The function from `inputs` to `outputs` in evaluation mode, and the outputs' names.
+pub fn for_inference<'g>(
+    inputs: impl IntoIterator<Item = Var<'g>>,
+    outputs: impl IntoIterator<Item = (impl AsRef<str>, Var<'g>)>,
+) -> Result<(Function, Vec<String>)> {
+    let (names, outputs): (Vec<String>, Vec<Var<'g>>) =
+        outputs.into_iter().map(|(name, var)| (name.as_ref().into(), var)).unzip();
+    let Some(g) = outputs.first().map(|output| output.graph()) else {
+        return Err(Error::Invalid("a model needs at least one output".into()));
+    };
+    Ok((g.compile(inputs, outputs).training(false).function()?, names))
+}
+
+/// Checks the names of a function's inputs, and those given to its outputs. A name stands for one
+/// value, so an output may only share that of an input or an output which it repeats.
+pub fn check_names(function: &Function, outputs: &[String]) -> Result<()> {
+    let inputs = function.inputs().enumerate().map(|(at, input)| (&input.name, Value::new(at, 0)));
+    let mut values = BTreeMap::new();
+    for (name, value) in inputs.chain(outputs.iter().zip(function.outputs().iter().copied())) {
+        if name.is_empty() {
+            return Err(Error::Invalid("an input or an output has an empty name".into()));
+        } else if *values.entry(name).or_insert(value) != value {
+            return Err(Error::Invalid(format!(
+                "the output `{name}` has the name of an input or another output, but a different \
+                 value: rename it"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The function without its updates. Each of a state that the outputs read is a problem. Any
+/// other, such as that of a random source which the runtime replaces, is no loss.
+pub fn without_updates(function: &Function, problems: &mut Problems) -> Result<Function> {
+    // Unlike `Function::returning`, this keeps the definitions of sizes that depend on data.
+    let g = Graph::new();
+    let inputs = Vec::from_iter(function.inputs().map(|own| g.input_of(&own.name, own.ty.clone())));
+    let pure = g.function(&inputs, &function.inline(&g, &inputs), &[])?;
+    let read: HashSet<&State> = pure.states().collect();
+    for (state, next) in function.updates().iter().filter(|(state, _)| read.contains(state)) {
+        let problem = format!("it updates `{}`, and the file keeps no state", state.name());
+        problems.add_at(Problem(problem), function, &function.nodes()[next.node()]);
+    }
+    Ok(pure)
+}
+
+/// All that a format can't express, for one error.
+#[derive(Default)]
+pub struct Problems(BTreeSet<String>);
+
+impl Problems {
+    /// Adds one that belongs to no node.
+    pub fn add(&mut self, problem: Problem) {
+        self.0.insert(problem.0);
+    }
+
+    /// Adds one with the operands, the layer and the source line of a function's node.
+    pub fn add_at(&mut self, problem: Problem, function: &Function, node: &Node) {
+        self.add(problem.at(&node.origin, function.operand_types(node)).into());
+    }
+
+    /// An error that lists them under `heading`, if there are any.
+    pub fn check(&self, heading: &str) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let lines = Vec::from_iter(self.0.iter().flat_map(|problem| problem.lines()));
+        Err(Error::Invalid(format!("{heading}:\n  {}", lines.join("\n  "))))
+    }
+}
