@@ -10,8 +10,9 @@ use seafan_tensor::files::FileError;
 use seafan_tensor::{DType, Tensor};
 
 use crate::file::{self, Storage};
+use crate::import::{self, Request};
 use crate::weights::Initializers;
-use crate::{Imported, Weight, import, proto, support, tensors};
+use crate::{Imported, Weight, proto, support, tensors};
 
 /// An ONNX model: its operators, and its weights as [`State`](seafan_graph::State).
 ///
@@ -87,6 +88,11 @@ impl Loaded {
         Ok(Loaded { proto, storage, initializers, random, inputs, outputs })
     }
 
+    /// The version of ONNX's own operators. Only a model that uses none of them has 0.
+    pub fn opset(&self) -> i64 {
+        proto::standard_opset(&self.proto.opsets).unwrap_or(0)
+    }
+
     pub fn graph(&self) -> &proto::Graph {
         self.proto.graph.as_ref().expect("a model without one is refused")
     }
@@ -107,9 +113,8 @@ impl Model {
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Model> {
         let loaded = file::decode(bytes.into())
             .and_then(|proto| Loaded::new(proto, Storage::default()).map_err(file::invalid));
-        Ok(Model(Arc::new(
-            loaded.map_err(|error| Error::Invalid(format!("cannot read the model: {error}")))?,
-        )))
+        let unreadable = |error| Error::Invalid(format!("cannot read the model: {error}"));
+        Ok(Model(Arc::new(loaded.map_err(unreadable)?)))
     }
 
     /// The inputs that it needs.
@@ -129,7 +134,7 @@ impl Model {
 
     /// The value of one of the file's `metadata_props`.
     pub fn metadata(&self, key: &str) -> Option<&str> {
-        self.0.proto.metadata.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+        proto::Entry::find(&self.0.proto.metadata, key)
     }
 
     /// Its weights and running statistics, in the file's order.
@@ -145,13 +150,13 @@ impl Model {
     /// Builds the model in `g`, with new inputs that have the file's names and free sizes. As
     /// with any graph, an error comes out when something that needs the bad node is compiled.
     pub fn build<'g>(&self, g: &'g Graph) -> Imported<'g> {
-        import::build(&self.0, g, &[], None)
+        self.build_with(g, &[])
     }
 
     /// Like [`Model::build`], with the given values in place of the tensors of those names. They
     /// may be inputs, weights or anything in between.
     pub fn build_with<'g>(&self, g: &'g Graph, replacements: &[(&str, Var<'g>)]) -> Imported<'g> {
-        import::build(&self.0, g, replacements, None)
+        import::build(&self.0, g, Request { replacements, ..Request::default() })
     }
 
     /// Like [`Model::build`], given the inputs that it will run on. A model needs this if an
@@ -163,7 +168,7 @@ impl Model {
         inputs: &BTreeMap<String, Tensor>,
     ) -> Result<Imported<'g>> {
         self.check_names(inputs)?;
-        Ok(import::build(&self.0, g, &[], Some(inputs)))
+        Ok(import::build(&self.0, g, Request { known: Some(inputs), ..Request::default() }))
     }
 
     pub(crate) fn check_names(&self, given: &BTreeMap<String, Tensor>) -> Result<()> {

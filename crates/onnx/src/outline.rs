@@ -36,9 +36,8 @@ impl Model {
                 let returned = node.subgraphs().flat_map(|graph| &graph.outputs);
                 node.inputs.iter().chain(returned.map(|output| &output.name))
             });
-            let mut names = named([&node.name].into_iter().chain(&node.outputs));
             FileNode {
-                name: names.next().unwrap_or_default(),
+                name: node.label().unwrap_or_default(),
                 operator: &node.operator,
                 inputs: named(reads).collect(),
                 outputs: named(&node.outputs).collect(),

@@ -33,7 +33,7 @@ impl Model {
     pub fn set_metadata(&mut self, entries: &[(&str, &str)]) {
         for &(key, value) in entries {
             self.metadata.retain(|entry| entry.key != key);
-            self.metadata.push(Entry { key: key.into(), value: value.into() });
+            self.metadata.push(Entry::new(key, value));
         }
     }
 }
@@ -52,6 +52,17 @@ pub struct Entry {
     pub key: String,
     #[prost(string, tag = 2)]
     pub value: String,
+}
+
+impl Entry {
+    pub fn new(key: &str, value: impl Into<String>) -> Entry {
+        Entry { key: key.into(), value: value.into() }
+    }
+
+    /// The value of the first of `entries` that has this key.
+    pub fn find<'e>(entries: &'e [Entry], key: &str) -> Option<&'e str> {
+        entries.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -190,7 +201,7 @@ pub struct Tensor {
     pub uint64s: Vec<u64>,
     #[prost(message, repeated, tag = 13)]
     pub external: Vec<Entry>,
-    /// 1 if the elements are in the file that `external` names.
+    /// [`EXTERNAL`] if the elements are in the file that `external` names.
     #[prost(int32, tag = 14)]
     pub location: i32,
     #[prost(string, tag = 12)]
@@ -198,6 +209,9 @@ pub struct Tensor {
     #[prost(message, repeated, tag = 16)]
     pub metadata: Vec<Entry>,
 }
+
+/// The location of a tensor whose elements are in another file.
+pub const EXTERNAL: i32 = 1;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct SparseTensor {
@@ -277,7 +291,42 @@ impl ValueInfo {
     }
 }
 
+impl Graph {
+    /// The names of its inputs, its dense initializers and its nodes' outputs.
+    pub fn names_defined(&self) -> impl Iterator<Item = &String> {
+        let inputs = self.inputs.iter().map(|input| &input.name);
+        let initializers = self.initializers.iter().map(|tensor| &tensor.name);
+        inputs.chain(initializers).chain(self.nodes.iter().flat_map(|node| &node.outputs))
+    }
+
+    /// The names that it gives as outputs, and those that its nodes read.
+    pub fn names_read(&self) -> FxHashSet<&String> {
+        let mut read = names_read(&self.nodes);
+        read.extend(self.outputs.iter().map(|output| &output.name));
+        read
+    }
+
+    /// Its inputs, and then its outputs.
+    pub fn ports(&self) -> impl Iterator<Item = &ValueInfo> {
+        self.inputs.iter().chain(&self.outputs)
+    }
+}
+
 impl Node {
+    /// Its name, or else that of its first output.
+    pub fn label(&self) -> Option<&str> {
+        [&self.name]
+            .into_iter()
+            .chain(&self.outputs)
+            .map(|name| &**name)
+            .find(|name| !name.is_empty())
+    }
+
+    /// The attribute with this name, as it is written.
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
     /// The graphs among its attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref())
@@ -286,10 +335,6 @@ impl Node {
 
 /// The names that these nodes read, those in their subgraphs included.
 pub fn names_read(nodes: &[Node]) -> FxHashSet<&String> {
-    let mut read: FxHashSet<_> = nodes.iter().flat_map(|node| &node.inputs).collect();
-    for graph in nodes.iter().flat_map(Node::subgraphs) {
-        read.extend(names_read(&graph.nodes));
-        read.extend(graph.outputs.iter().map(|output| &output.name));
-    }
-    read
+    let nested = nodes.iter().flat_map(Node::subgraphs).flat_map(Graph::names_read);
+    nodes.iter().flat_map(|node| &node.inputs).chain(nested).collect()
 }

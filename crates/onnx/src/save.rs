@@ -56,6 +56,7 @@ fn fill(tensor: &mut proto::Tensor, value: &Tensor) {
     *tensor = proto::Tensor { doc, metadata, ..tensors::encode(&tensor.name, value) };
 }
 
+/// Readies a model's messages for a file of their own, and for inference.
 struct Writer<'a> {
     storage: &'a Storage,
 }
@@ -76,8 +77,8 @@ impl Writer<'_> {
     fn graph(&self, graph: &mut proto::Graph) -> Check<()> {
         graph.initializers.iter_mut().try_for_each(|tensor| self.tensor(tensor))?;
         graph.sparse_initializers.iter_mut().try_for_each(|sparse| self.sparse(sparse))?;
-        let ports = graph.inputs.iter().chain(&graph.outputs).map(|port| port.name.clone());
-        self.nodes(&mut graph.nodes, &mut graph.initializers, &ports.collect::<Vec<_>>())
+        let ports: Vec<String> = graph.ports().map(|port| port.name.clone()).collect();
+        self.nodes(&mut graph.nodes, &mut graph.initializers, &ports)
     }
 
     fn nodes(
@@ -91,44 +92,41 @@ impl Writer<'_> {
             attribute.sparse_tensor.iter_mut().try_for_each(|sparse| self.sparse(sparse))?;
             attribute.graph.iter_mut().try_for_each(|graph| self.graph(graph))?;
         }
-        let mut unread = self.leave_training(nodes, ports);
+        let mut unread = leave_training(nodes, ports);
         let read = proto::names_read(nodes);
         unread.retain(|name| !read.contains(name) && !ports.contains(name));
         initializers.retain(|tensor| !unread.contains(&tensor.name));
         nodes.retain(|node| !matches!(&node.outputs[..], [only] if unread.contains(only)));
         Ok(())
     }
+}
 
-    /// Puts dropout and batch norm in inference mode. Gives the names that may be left unread.
-    fn leave_training(&self, nodes: &mut Vec<proto::Node>, ports: &[String]) -> FxHashSet<String> {
-        let (mut spare, mut computed) = (FxHashSet::default(), FxHashSet::default());
-        for mut node in std::mem::take(nodes) {
-            let mut aliases = Vec::new();
-            let is_stored = |name: &String| !computed.contains(name);
-            match (&*node.operator, &node.inputs[..]) {
-                // A mode that is an input is the caller's to choose.
-                ("Dropout", [_, _, mode]) if !ports.contains(mode) => {
-                    spare.extend(node.inputs.pop())
-                }
-                // One without running statistics always goes by its batch.
-                ("BatchNormalization", [_, _, _, mean, variance])
-                    if is_stored(mean) && is_stored(variance) && !node.outputs.is_empty() =>
-                {
-                    let further = node.outputs.drain(1..).zip([mean, variance, mean, variance]);
-                    aliases.extend(further.filter(|(name, _)| !name.is_empty()).map(alias));
-                    spare.extend(aliases.iter().flat_map(|own| own.outputs.clone()));
-                    node.attributes.retain(|own| own.name != "training_mode");
-                }
-                _ => {}
-            }
-            if node.operator != "Identity" || node.inputs.iter().any(|name| computed.contains(name))
+/// Puts dropout and batch norm in inference mode. Gives the names that may be left unread.
+fn leave_training(nodes: &mut Vec<proto::Node>, ports: &[String]) -> FxHashSet<String> {
+    let (mut spare, mut computed) = (FxHashSet::default(), FxHashSet::default());
+    for mut node in std::mem::take(nodes) {
+        let mut aliases = Vec::new();
+        let is_stored = |name: &String| !computed.contains(name);
+        match (&*node.operator, &node.inputs[..]) {
+            // A mode that is an input is the caller's to choose.
+            ("Dropout", [_, _, mode]) if !ports.contains(mode) => spare.extend(node.inputs.pop()),
+            // One without running statistics always goes by its batch.
+            ("BatchNormalization", [_, _, _, mean, variance])
+                if is_stored(mean) && is_stored(variance) && !node.outputs.is_empty() =>
             {
-                computed.extend(node.outputs.clone());
+                let further = node.outputs.drain(1..).zip([mean, variance, mean, variance]);
+                aliases.extend(further.filter(|(name, _)| !name.is_empty()).map(alias));
+                spare.extend(aliases.iter().flat_map(|own| own.outputs.clone()));
+                node.attributes.retain(|own| own.name != "training_mode");
             }
-            nodes.extend([node].into_iter().chain(aliases));
+            _ => {}
         }
-        spare
+        if node.operator != "Identity" || node.inputs.iter().any(|name| computed.contains(name)) {
+            computed.extend(node.outputs.clone());
+        }
+        nodes.extend([node].into_iter().chain(aliases));
     }
+    spare
 }
 
 fn alias((name, source): (String, &String)) -> proto::Node {

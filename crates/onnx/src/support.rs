@@ -9,7 +9,7 @@ use seafan_graph::{Check, ensure, refuse};
 use crate::{operators, proto, tensors};
 
 /// The versions of ONNX's own operators that the importer follows.
-pub(crate) const OPSETS: RangeInclusive<i64> = 7..=29;
+const OPSETS: RangeInclusive<i64> = 7..=29;
 
 /// How deep functions and subgraphs may nest, and how many nodes they may come to in all.
 const MOST_DEPTH: usize = 48;
@@ -29,13 +29,8 @@ pub(crate) struct Functions<'m>(FxHashMap<[&'m str; 3], &'m proto::Function>);
 
 impl<'m> Functions<'m> {
     pub fn of(model: &'m proto::Model) -> Self {
-        Functions(
-            model
-                .functions
-                .iter()
-                .map(|own| ([&*own.domain, &own.name, &own.overload], own))
-                .collect(),
-        )
+        let key = |own: &'m proto::Function| [&*own.domain, &own.name, &own.overload];
+        Functions(model.functions.iter().map(|own| (key(own), own)).collect())
     }
 
     /// The function that a node calls, if it calls one.
@@ -54,7 +49,7 @@ struct Survey<'m> {
 pub(crate) fn check(model: &proto::Model, graph: &proto::Graph) -> Check<()> {
     let mut survey = Survey { functions: Functions::of(model), missing: BTreeSet::new(), nodes: 0 };
     survey.graph(graph, proto::standard_opset(&model.opsets), 0)?;
-    for port in graph.inputs.iter().chain(&graph.outputs) {
+    for port in graph.ports() {
         if port.ty.is_some() && port.tensor().is_none() {
             survey.missing.insert(format!("`{}` is not a tensor", port.name));
         }
@@ -69,18 +64,19 @@ pub(crate) fn check(model: &proto::Model, graph: &proto::Graph) -> Check<()> {
 
 impl<'m> Survey<'m> {
     fn graph(&mut self, graph: &'m proto::Graph, opset: Option<i64>, depth: usize) -> Check<()> {
-        let ports = graph.inputs.iter().chain(&graph.outputs).filter_map(proto::ValueInfo::tensor);
-        ports
-            .map(|ty| ty.element)
-            .chain(graph.initializers.iter().map(|tensor| tensor.element))
-            .for_each(|element| self.element(element));
+        let ports = graph.ports().filter_map(proto::ValueInfo::tensor);
+        ports.for_each(|ty| self.element(ty.element));
+        graph.initializers.iter().for_each(|tensor| self.element(tensor.element));
         self.nodes(&graph.nodes, opset, depth)
     }
 
+    /// An element type of 0 is one that the file leaves out.
     fn element(&mut self, element: i32) {
-        self.missing.extend(
-            tensors::dtype(element.into()).err().filter(|_| element != 0).map(|problem| problem.0),
-        );
+        if let Err(problem) = tensors::dtype(element.into())
+            && element != 0
+        {
+            self.missing.insert(problem.0);
+        }
     }
 
     fn nodes(&mut self, nodes: &'m [proto::Node], opset: Option<i64>, depth: usize) -> Check<()> {
@@ -88,18 +84,11 @@ impl<'m> Survey<'m> {
         check_limits(depth, self.nodes)?;
         for node in nodes {
             if let Some(function) = self.functions.called_by(node) {
-                self.nodes(
-                    &function.nodes,
-                    proto::standard_opset(&function.opsets).or(opset),
-                    depth + 1,
-                )?;
-                self.attributes(node, |name| {
-                    function
-                        .attributes
-                        .iter()
-                        .chain(function.defaults.iter().map(|own| &own.name))
-                        .any(|own| own == name)
-                });
+                let opset = proto::standard_opset(&function.opsets).or(opset);
+                self.nodes(&function.nodes, opset, depth + 1)?;
+                let defaults = || function.defaults.iter().map(|own| &own.name);
+                let declared = || function.attributes.iter().chain(defaults());
+                self.attributes(node, |name| declared().any(|own| own == name));
             } else {
                 self.operator(node, opset)?;
             }

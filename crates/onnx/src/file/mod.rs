@@ -4,7 +4,7 @@ mod footprint;
 mod open;
 pub(crate) mod write;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -20,6 +20,9 @@ use crate::{proto, tensors};
 
 /// Smaller initializers are read at once.
 const LAZY_BYTES: usize = 4096;
+
+/// How many elements [`Storage::all`] reads at a time.
+const PIECE: usize = 4096;
 
 pub(crate) fn invalid(problem: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, problem.to_string())
@@ -51,7 +54,7 @@ impl Remote for Extent {
 pub(crate) struct Storage {
     /// The model's folder. One that came from memory has none.
     folder: Option<PathBuf>,
-    external_files: Mutex<HashMap<String, Arc<OpenFile>>>,
+    external_files: Mutex<BTreeMap<String, Arc<OpenFile>>>,
     /// The large initializers of the main graph, by name, which were left in the model's file.
     left_in_file: HashMap<String, Arc<Extent>>,
 }
@@ -84,10 +87,8 @@ pub(crate) fn read(path: &Path) -> io::Result<(proto::Model, Storage)> {
             && let Some(raw) = tensor.raw.take_if(|raw| raw.len() == len && len >= LAZY_BYTES)
         {
             let offset = (raw.as_ptr().addr() - bytes.as_ptr().addr()) as u64;
-            left_in_file.insert(
-                tensor.name.clone(),
-                Arc::new(Extent { file: file.clone(), offset, dtype, shape }),
-            );
+            let extent = Extent { file: file.clone(), offset, dtype, shape };
+            left_in_file.insert(tensor.name.clone(), Arc::new(extent));
         }
     }
     // What remains still points into the mapping, and a round trip gives it memory of its own.
@@ -96,10 +97,8 @@ pub(crate) fn read(path: &Path) -> io::Result<(proto::Model, Storage)> {
     model.encode(&mut own).map_err(invalid)?;
     drop((model, bytes));
     let model = decode(own.into())?;
-    Ok((
-        model,
-        Storage { folder: path.parent().map(Path::to_owned), left_in_file, ..Storage::default() },
-    ))
+    let folder = path.parent().map(Path::to_owned);
+    Ok((model, Storage { folder, left_in_file, ..Storage::default() }))
 }
 
 /// Any bytes make weights, so this can't wait for a reader to fail. No real weights start as a
@@ -125,10 +124,10 @@ impl Storage {
     pub fn all(&self, tensor: &proto::Tensor, mut holds: impl FnMut(f64) -> bool) -> Check<bool> {
         let mut all = |piece: Tensor| piece.scalars().all(|value| holds(value.to_f64()));
         let Some(extent) = self.extent(tensor)? else { return Ok(all(tensors::decode(tensor)?)) };
-        let (Extent { file, offset, dtype, shape }, step) = (&*extent, LAZY_BYTES);
+        let Extent { file, offset, dtype, shape } = &*extent;
         let count: usize = shape.iter().product();
-        for start in (0..count).step_by(step) {
-            let (offset, len) = (offset + (start * dtype.size()) as u64, step.min(count - start));
+        for start in (0..count).step_by(PIECE) {
+            let (offset, len) = (offset + (start * dtype.size()) as u64, PIECE.min(count - start));
             let shape = [len][..].into();
             if !all(Extent { file: file.clone(), offset, dtype: *dtype, shape }.fetch()?) {
                 return Ok(false);
@@ -148,16 +147,14 @@ impl Storage {
     /// Where its elements lie, unless the tensor holds them itself.
     pub fn extent(&self, tensor: &proto::Tensor) -> Check<Option<Arc<Extent>>> {
         let (dtype, shape, len) = tensors::header(tensor)?;
-        if tensor.location != 1 {
+        if tensor.location != proto::EXTERNAL {
             let left = self
                 .left_in_file
                 .get(&tensor.name)
                 .filter(|left| (left.dtype, &left.shape) == (dtype, &shape));
             return Ok(left.filter(|_| !tensors::has_elements(tensor)).cloned());
         }
-        let entry = |key: &str| {
-            tensor.external.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
-        };
+        let entry = |key: &str| proto::Entry::find(&tensor.external, key);
         let number = |key: &str, default: u64| {
             entry(key)
                 .map_or(Ok(default), str::parse)
@@ -189,7 +186,8 @@ impl Storage {
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(
             inside,
-            "its file `{location}` must lie in the model's folder: a path that is absolute or has `..` is refused"
+            "its file `{location}` must lie in the model's folder: \
+             a path that is absolute or has `..` is refused"
         );
         let Some(folder) = &self.folder else {
             refuse!("it lies in `{location}`, so load the model from its path")

@@ -83,9 +83,8 @@ fn take_large_initializers(
             ("offset", offset.to_string()),
             ("length", raw.len().to_string()),
         ];
-        tensor.external =
-            entries.map(|(key, value)| proto::Entry { key: key.into(), value }).into();
-        tensor.location = 1;
+        tensor.external = entries.map(|(key, value)| proto::Entry::new(key, value)).into();
+        tensor.location = proto::EXTERNAL;
     }
     let location = (!parts.is_empty()).then_some(location);
     (parts, location)

@@ -17,7 +17,6 @@ use scope::Scope;
 pub(crate) use scope::{Item, Outputs};
 
 use crate::model::{Loaded, Port};
-use crate::proto;
 use crate::support::{self, Functions};
 use crate::training::Adaptation;
 use crate::weights::Initializer;
@@ -73,23 +72,19 @@ impl Importer<'_, '_> {
     }
 }
 
-pub(crate) fn build<'g>(
-    model: &Loaded,
-    g: &'g Graph,
-    replacements: &[(&str, Var<'g>)],
-    known: Option<&BTreeMap<String, Tensor>>,
-) -> Imported<'g> {
-    build_adapted(model, g, replacements, known, None)
+/// How a build departs from the file.
+#[derive(Default)]
+pub(crate) struct Request<'a, 'g> {
+    /// Values to use in place of the tensors with these names.
+    pub replacements: &'a [(&'a str, Var<'g>)],
+    /// The values that the inputs will have.
+    pub known: Option<&'a BTreeMap<String, Tensor>>,
+    /// What training changes.
+    pub adaptation: Option<&'a Adaptation>,
 }
 
-/// Builds it for training if there is an adaptation, and otherwise as the file says.
-pub(crate) fn build_adapted<'g>(
-    model: &Loaded,
-    g: &'g Graph,
-    replacements: &[(&str, Var<'g>)],
-    known: Option<&BTreeMap<String, Tensor>>,
-    adaptation: Option<&Adaptation>,
-) -> Imported<'g> {
+pub(crate) fn build<'g>(model: &Loaded, g: &'g Graph, request: Request<'_, 'g>) -> Imported<'g> {
+    let Request { replacements, known, adaptation } = request;
     let (graph, mut assumptions) = (model.graph(), Assumptions::for_names_of(known));
     let replaced: FxHashMap<&str, Var<'g>> = replacements.iter().copied().collect();
     let mut inputs = Vec::new();
@@ -113,22 +108,21 @@ pub(crate) fn build_adapted<'g>(
         earlier: g.node_count(),
     };
 
-    let mut scope =
-        Scope::root(&importer, proto::standard_opset(&model.proto.opsets).unwrap_or(0), replaced);
-    for tensor in graph.initializers.iter().map(|tensor| &tensor.name).chain(
-        graph.sparse_initializers.iter().filter_map(|sparse| Some(&sparse.values.as_ref()?.name)),
-    ) {
-        let var = match &model.initializers.by_name[tensor] {
+    let mut scope = Scope::root(&importer, model.opset(), replaced);
+    let sparse = graph.sparse_initializers.iter().filter_map(|sparse| sparse.values.as_ref());
+    for tensor in graph.initializers.iter().chain(sparse) {
+        let var = match &model.initializers.by_name[&tensor.name] {
             Initializer::Constant(value) => g.constant(value.clone()),
             Initializer::State(state) => g.state(state),
         };
-        scope.define(tensor, var.into());
+        scope.define(&tensor.name, var.into());
     }
     importer.inputs.iter().for_each(|(name, var)| scope.define(name, (*var).into()));
     graph.inputs.iter().for_each(|input| scope.define_if_replaced(&input.name));
     scope.run(&graph.nodes);
 
     let tensors = scope.into_tensors();
+    // A replacement that names no tensor poisons every output.
     let unknown =
         replacements.iter().map(|(name, _)| *name).find(|name| !tensors.contains_key(*name));
     let inputs = importer.inputs.iter().map(|(_, var)| *var).collect();

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use seafan_graph::{Check, Origin, Problem, Var, ensure, refuse};
+use seafan_graph::{Check, Origin, Var, ensure, refuse};
 
 use super::{Importer, Node};
+use crate::weights::blame;
 use crate::{operators, proto};
 
 /// What a name stands for.
@@ -141,14 +142,9 @@ impl<'a, 'g> Scope<'a, 'g> {
                 node.inputs.iter().map(|name| self.get(name)).collect();
             let operands: Vec<Var<'g>> =
                 inputs.iter().flatten().flat_map(Item::tensors).copied().collect();
-            let scope = [&node.name]
-                .into_iter()
-                .chain(&node.outputs)
-                .find(|name| !name.is_empty())
-                .cloned()
-                .unwrap_or_default();
-            let origin =
-                Arc::new(Origin { operation: node.operator.clone(), scope, ..Origin::default() });
+            let (operation, scope) =
+                (node.operator.clone(), node.label().unwrap_or_default().into());
+            let origin = Arc::new(Origin { operation, scope, ..Origin::default() });
             let results = g.with_origin(&origin, &operands, || {
                 match operands.iter().find(|var| var.check().is_err()) {
                     Some(&poisoned) => Err(poisoned),
@@ -157,15 +153,12 @@ impl<'a, 'g> Scope<'a, 'g> {
                         .map_err(|problem| g.refuse(problem)),
                 }
             });
-            for (index, name) in
-                node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty())
-            {
-                self.define(
-                    name,
-                    results
-                        .as_ref()
-                        .map_or_else(|&poisoned| poisoned.into(), |results| results[index].clone()),
-                );
+            let named = node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty());
+            for (index, name) in named {
+                match &results {
+                    Ok(results) => self.define(name, results[index].clone()),
+                    &Err(poisoned) => self.define(name, poisoned.into()),
+                }
             }
         }
     }
@@ -232,10 +225,7 @@ impl<'a, 'g> Scope<'a, 'g> {
             ..self.inner(self.opset, &graph.nodes)?
         };
         for tensor in &graph.initializers {
-            let value = model
-                .storage
-                .tensor(tensor)
-                .map_err(|problem| Problem(format!("initializer `{}`: {problem}", tensor.name)))?;
+            let value = model.storage.tensor(tensor).map_err(blame(tensor))?;
             scope.define(&tensor.name, g.constant(value).into());
         }
         let inputs: Vec<_> =
@@ -246,10 +236,9 @@ impl<'a, 'g> Scope<'a, 'g> {
             inputs.len(),
             arguments.len()
         );
-        inputs
-            .into_iter()
-            .zip(arguments)
-            .for_each(|(input, argument)| scope.define(&input.name, argument));
+        for (input, argument) in inputs.into_iter().zip(arguments) {
+            scope.define(&input.name, argument);
+        }
         scope.run(&graph.nodes);
         graph.outputs.iter().map(|output| scope.get(&output.name)).collect()
     }

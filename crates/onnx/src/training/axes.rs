@@ -35,18 +35,14 @@ impl<'g> Operation<'_, '_, 'g> {
         self.built.tensor(self.node.inputs.get(slot)?).check().ok()
     }
 
-    fn attribute(&self, name: &str) -> Option<&proto::Attribute> {
-        self.node.attributes.iter().find(|attribute| attribute.name == name)
-    }
-
     fn int(&self, name: &str, default: i64) -> i64 {
-        self.attribute(name).map_or(default, |attribute| attribute.int.unwrap_or(0))
+        self.node.attribute(name).map_or(default, |attribute| attribute.int.unwrap_or(0))
     }
 
     /// A list that is an attribute in older opsets and an input in newer. One that is absent is
     /// empty, and one that can't be known is `None`.
     fn list(&self, name: &str, slot: usize) -> Option<Vec<i64>> {
-        match (self.attribute(name), self.input(slot)) {
+        match (self.node.attribute(name), self.input(slot)) {
             (Some(attribute), _) => Some(attribute.ints.clone()),
             (None, Some(var)) => Some(var.as_constant().or_else(|| var.eval().ok())?.to_vec()),
             (None, None) => Some(Vec::new()),
@@ -70,7 +66,7 @@ impl<'g> Operation<'_, '_, 'g> {
     pub fn slot_of_sizes(&self) -> Option<usize> {
         match &*self.node.operator {
             "Expand" => Some(1),
-            "Resize" if self.attribute("axes").is_none() => {
+            "Resize" if self.node.attribute("axes").is_none() => {
                 self.input(3).filter(|sizes| sizes.ty().count() != Some(0)).map(|_| 3)
             }
             _ => None,
@@ -139,7 +135,7 @@ impl<'g> Operation<'_, '_, 'g> {
                 let own = listed.iter().position(|&own| own == axis).or(kept_if(listed.is_empty()));
                 kept_if(own.and_then(|own| steps.get(own)).is_none_or(|&step| step == 1))
             }
-            ("Transpose", 0) => match self.attribute("perm") {
+            ("Transpose", 0) => match self.node.attribute("perm") {
                 Some(order) => order.ints.iter().position(|&own| from_start(own, rank) == axis),
                 None => Some(rank - 1 - axis),
             },
@@ -176,7 +172,7 @@ impl<'g> Operation<'_, '_, 'g> {
     }
 
     fn einsum_axis(&self, slot: usize, axis: usize) -> Option<usize> {
-        let equation = str::from_utf8(self.attribute("equation")?.string.as_deref()?).ok()?;
+        let equation = str::from_utf8(self.node.attribute("equation")?.string.as_deref()?).ok()?;
         let equation = equation.replace(' ', "");
         let (terms, result) = equation.split_once("->").filter(|_| !equation.contains('.'))?;
         let term = terms.split(',').nth(slot)?;

@@ -94,12 +94,11 @@ impl<'m> Trail<'m> {
     pub fn follow(model: &'m Loaded, built: &Imported<'_>, size: usize) -> Check<Trail<'m>> {
         let places = model.inputs.iter().map(|port| (&*port.name, Place::ROWS)).collect();
         let trail = Trail { places, ..Trail::default() };
-        let opset = proto::standard_opset(&model.proto.opsets).unwrap_or(0);
+        let opset = model.opset();
         let mut follower = Follower { trail, built, size, opset, producers: FxHashMap::default() };
         for node in &model.graph().nodes {
             follower.node(&Operation { node, built, opset }).map_err(|problem| {
-                let label =
-                    node.outputs.iter().fold(&node.name, |a, b| if a.is_empty() { b } else { a });
+                let label = node.label().unwrap_or_default();
                 Problem(format!("{} `{label}` {problem}", node.operator))
             })?;
             follower.producers.extend(node.outputs.iter().map(|name| (&**name, node)));
@@ -142,20 +141,10 @@ impl<'m> Follower<'_, 'm, '_> {
         self.trail.changes.entry(identity(node)).or_default().push(change);
     }
 
-    fn reads_examples(&self, graph: &proto::Graph) -> bool {
-        let outputs = graph.outputs.iter().map(|output| &output.name);
-        let mut names = graph.nodes.iter().flat_map(|node| &node.inputs).chain(outputs);
-        names.any(|name| self.place(name).is_some())
-            || graph
-                .nodes
-                .iter()
-                .flat_map(|node| node.subgraphs())
-                .any(|own| self.reads_examples(own))
-    }
-
     fn node(&mut self, operation: &Operation<'_, 'm, '_>) -> Check<()> {
         let (node, operator) = (operation.node, &*operation.node.operator);
-        ensure!(!node.subgraphs().any(|own| self.reads_examples(own)), "has them in a subgraph");
+        let mut captured = node.subgraphs().flat_map(proto::Graph::names_read);
+        ensure!(captured.all(|name| self.place(name).is_none()), "has them in a subgraph");
         let read = node.inputs.iter().take(if operator == "CastLike" { 1 } else { usize::MAX });
         let batched: Vec<(usize, Place)> =
             read.enumerate().filter_map(|(slot, name)| Some((slot, self.place(name)?))).collect();

@@ -20,7 +20,8 @@ use seafan_tensor::Tensor;
 pub use step::{Score, Step};
 pub use task::Task;
 
-use crate::{Imported, Model, Role, import};
+use crate::import::{self, Request};
+use crate::{Imported, Model, Role};
 
 /// A [`Model`] whose weights and running statistics are among some [`Weights`], where optimizers
 /// and checkpoints find them.
@@ -76,7 +77,9 @@ impl Trainer {
 
     /// Like [`Model::build_with`].
     pub fn build_with<'g>(&self, g: &'g Graph, replacements: &[(&str, Var<'g>)]) -> Imported<'g> {
-        import::build_adapted(&self.model.0, g, replacements, None, Some(&self.adaptation()))
+        let adaptation = self.adaptation();
+        let request = Request { replacements, known: None, adaptation: Some(&adaptation) };
+        import::build(&self.model.0, g, request)
     }
 
     /// Like [`Model::build_for`].
@@ -86,7 +89,9 @@ impl Trainer {
         inputs: &BTreeMap<String, Tensor>,
     ) -> Result<Imported<'g>> {
         self.model.check_names(inputs)?;
-        Ok(import::build_adapted(&self.model.0, g, &[], Some(inputs), Some(&self.adaptation())))
+        let (known, adaptation) = (Some(inputs), self.adaptation());
+        let request = Request { replacements: &[], known, adaptation: Some(&adaptation) };
+        Ok(import::build(&self.model.0, g, request))
     }
 
     fn adaptation(&self) -> Adaptation {

@@ -10,7 +10,8 @@ use super::batch::{Place, Trail, free_size};
 use super::data::{self, IGNORED, TARGET};
 use super::loss::Pair;
 use super::{Adaptation, Loss, Step, Trainer};
-use crate::{Imported, import};
+use crate::Imported;
+use crate::import::{self, Request};
 
 /// The batch size where neither the user nor the file decides it.
 const USUAL_BATCH: usize = 32;
@@ -86,7 +87,9 @@ impl Task {
         let columns = model.inputs().iter().zip(self.data.tensors());
         let named: Vec<_> =
             columns.map(|(port, own)| (&*port.name, input(g, &port.name, own, size))).collect();
-        let built = import::build_adapted(&model.0, g, &named, None, Some(&self.adaptation));
+        let adaptation = Some(&self.adaptation);
+        let built =
+            import::build(&model.0, g, Request { replacements: &named, known: None, adaptation });
         built.outputs()[0].check()?;
         Ok((built, named.into_iter().map(|(_, input)| input).collect()))
     }

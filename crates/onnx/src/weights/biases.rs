@@ -4,12 +4,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_tensor::Tensor;
 
 use super::notes::{Argument, Notes, Source};
-use super::untie::names;
 use crate::{proto, tensors};
 
 /// Gives a bias of zeros to each layer that has none, though the module's call passed one.
 pub fn restore(graph: &mut proto::Graph, notes: &Notes) {
-    let taken: FxHashSet<String> = names(graph).cloned().collect();
+    let taken: FxHashSet<String> = graph.names_defined().cloned().collect();
     let weights: FxHashMap<_, _> = graph.initializers.iter().map(|own| (&own.name, own)).collect();
     let (mut restored, mut known) = (Vec::new(), FxHashSet::default());
     for node in &mut graph.nodes {
@@ -29,7 +28,7 @@ pub fn restore(graph: &mut proto::Graph, notes: &Notes) {
 /// One zero for each of a layer's output channels.
 fn zero_bias(node: &proto::Node, weight: &proto::Tensor) -> Option<Tensor> {
     let (dtype, shape, _) = tensors::header(weight).ok().filter(|(.., bytes)| *bytes > 0)?;
-    let int = |name: &str| node.attributes.iter().find(|own| own.name == name)?.int;
+    let int = |name: &str| node.attribute(name)?.int;
     let axis = match &*node.operator {
         "Conv" => 0,
         "ConvTranspose" if int("group").unwrap_or(1) == 1 => 1,

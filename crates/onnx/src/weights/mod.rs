@@ -97,7 +97,8 @@ impl Initializers {
     }
 }
 
-fn blame(tensor: &proto::Tensor) -> impl FnOnce(Problem) -> Problem {
+/// Names the initializer in a complaint about it.
+pub(crate) fn blame(tensor: &proto::Tensor) -> impl FnOnce(Problem) -> Problem {
     |problem| Problem(format!("initializer `{}`: {problem}", tensor.name))
 }
 

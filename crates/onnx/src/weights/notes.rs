@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::proto;
+use crate::proto::{self, Entry};
 
 const SIGNATURE: &str = "pkg.torch.export.ExportedProgram.graph_signature";
 const FOLDED_FROM: &str = "pkg.onnxscript.optimizer.folded_from";
@@ -36,10 +36,6 @@ pub struct Notes {
     from_torchscript: bool,
 }
 
-fn note<'m>(metadata: &'m [proto::Entry], key: &str) -> Option<&'m str> {
-    metadata.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
-}
-
 /// The words between single quotes.
 fn quoted(text: &str) -> impl Iterator<Item = &str> {
     text.split('\'').skip(1).step_by(2)
@@ -49,7 +45,7 @@ impl Notes {
     pub fn of(model: &proto::Model) -> Notes {
         let mut notes = Notes::default();
         let Some(graph) = &model.graph else { return notes };
-        let Some(signature) = note(&graph.metadata, SIGNATURE) else {
+        let Some(signature) = Entry::find(&graph.metadata, SIGNATURE) else {
             return Notes { from_torchscript: model.producer_name == "pytorch", ..notes };
         };
         // A line reads `p_head_bias: PARAMETER target='head.bias'`.
@@ -64,13 +60,12 @@ impl Notes {
                 notes.record(name, source);
             }
         }
-        for tensor in
-            graph.initializers.iter().filter(|own| note(&own.metadata, CONSTANT).is_some())
-        {
+        let is_marked = |own: &&proto::Tensor| Entry::find(&own.metadata, CONSTANT).is_some();
+        for tensor in graph.initializers.iter().filter(is_marked) {
             notes.record(&tensor.name, Source::NoParameter);
         }
         for info in &graph.value_infos {
-            if let Some(list) = note(&info.metadata, FOLDED_FROM) {
+            if let Some(list) = Entry::find(&info.metadata, FOLDED_FROM) {
                 let learned = quoted(list)
                     .any(|name| matches!(notes.source(name), Source::Parameter | Source::Folded));
                 let source = if learned { Source::Folded } else { Source::NoParameter };
@@ -97,7 +92,7 @@ impl Notes {
     /// What the module passed where `node` has input `slot`, if the file says.
     pub fn argument(&self, node: &proto::Node, slot: usize) -> Option<Argument<'_>> {
         // A call reads `.. [target=aten.layer_norm](args = (%x, [8], %p_weight, None), kwargs ..`.
-        let (target, list) = note(&node.metadata, CALL)?.split_once("(args = (")?;
+        let (target, list) = Entry::find(&node.metadata, CALL)?.split_once("(args = (")?;
         let words = list.split("kwargs").next()?.split([',', ' ', '(', ')', '[', ']']);
         let tensors: Vec<_> =
             words.filter(|word| word.starts_with('%') || *word == "None").collect();

@@ -14,10 +14,10 @@ type Use = (usize, usize);
 
 /// Gives each use of a shared initializer whose elements are all equal an initializer of its own.
 pub fn untie(graph: &mut proto::Graph, storage: &Storage, notes: &mut Notes) -> Check<()> {
-    let ports = graph.inputs.iter().chain(&graph.outputs).map(|port| port.name.clone());
+    let ports = graph.ports().map(|port| port.name.clone());
     let mut untier = Untier {
         ports: ports.collect(),
-        taken: names(graph).cloned().collect(),
+        taken: graph.names_defined().cloned().collect(),
         copies: Vec::new(),
         aliases: FxHashSet::default(),
         notes,
@@ -52,13 +52,6 @@ pub fn untie(graph: &mut proto::Graph, storage: &Storage, notes: &mut Notes) -> 
     let read = proto::names_read(&graph.nodes);
     graph.initializers.retain(|own| read.contains(&own.name) || !merged.contains(&own.name));
     Ok(())
-}
-
-/// Every name that the graph defines.
-pub fn names(graph: &proto::Graph) -> impl Iterator<Item = &String> {
-    let inputs = graph.inputs.iter().map(|input| &input.name);
-    let initializers = graph.initializers.iter().map(|tensor| &tensor.name);
-    inputs.chain(initializers).chain(graph.nodes.iter().flat_map(|node| &node.outputs))
 }
 
 /// The uses of each initializer that may be a weight.
@@ -122,8 +115,7 @@ impl Untier<'_> {
             if own.insert(name.clone()) {
                 self.taken.insert(name.clone());
                 let is_constant = self.notes.source(&name) == Source::NoParameter;
-                let note =
-                    is_constant.then(|| proto::Entry { key: CONSTANT.into(), value: "1".into() });
+                let note = is_constant.then(|| proto::Entry::new(CONSTANT, "1"));
                 let metadata = note.into_iter().collect();
                 self.copies.push(proto::Tensor { name: name.clone(), metadata, ..tensor.clone() });
             }
@@ -155,8 +147,7 @@ impl Untier<'_> {
                 _ => "weight",
             },
         };
-        let mut labels = [&node.name].into_iter().chain(&node.outputs);
-        let label = labels.find(|label| !label.is_empty()).unwrap_or(&node.operator);
+        let label = node.label().unwrap_or(&node.operator);
         let mut name = format!("{label}.{part}");
         while self.taken.contains(&name) {
             name += &format!("_{}", self.copies.len());
