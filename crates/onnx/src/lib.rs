@@ -14,6 +14,7 @@ mod save;
 mod support;
 mod tensors;
 mod training;
+mod views;
 mod weights;
 
 pub use export::{save, save_with_metadata, to_bytes};

@@ -6,12 +6,16 @@ use seafan_graph::{Check, Dim, Interpreter, Var, ensure, refuse};
 use seafan_tensor::{DType, Tensor};
 
 use super::Importer;
+use crate::views::row;
 
 /// An input with more elements is data, and never decides the graph's form.
 const MOST_DECIDING_ELEMENTS: usize = 1024;
 
 /// The most elements of a tensor that gives axes, sizes or a mode.
 const LONGEST_LIST: usize = 1 << 16;
+
+/// The most entries of a list of sizes that comes from the inputs.
+const MOST_SIZES: usize = 64;
 
 /// Sizes that come from data are clamped to this, which stands for "to the end" as well as any.
 const GREATEST_SIZE: i64 = 1 << 47;
@@ -106,7 +110,7 @@ impl<'g> Importer<'_, 'g> {
         let short_lists = |sources: Vec<&(String, Var<'g>)>| {
             !sources.is_empty()
                 && sources.iter().all(|(_, input)| {
-                    input.rank() <= 1 && input.ty().count().is_some_and(|count| count <= 64)
+                    input.rank() <= 1 && input.ty().count().is_some_and(|count| count <= MOST_SIZES)
                 })
         };
         let Some(sources) = self.sources(var) else {
@@ -117,16 +121,12 @@ impl<'g> Importer<'_, 'g> {
             return Ok(value.to_vec::<i64>().into_iter().map(Dim::from).collect());
         }
 
-        let Some(count @ ..=64) = var.ty().count() else {
+        let Some(count @ ..=MOST_SIZES) = var.ty().count() else {
             refuse!("the number of sizes in {} is not known, or too large", var.ty())
         };
         // A name is never negative, so each element is the difference of two.
         let element = |index: usize| {
-            let value = var
-                .cast(DType::I64)
-                .flatten(0)
-                .slice(0, index as isize..=index as isize)
-                .squeeze(0);
+            let value = row(var.cast(DType::I64).flatten(0), index);
             let value = value.maximum(-GREATEST_SIZE).minimum(GREATEST_SIZE);
             Ok(value.maximum(0).to_size()? - (-value).maximum(0).to_size()?)
         };

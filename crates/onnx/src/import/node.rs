@@ -1,10 +1,11 @@
 //! One node, as its operator's importer sees it.
 
 use seafan_graph::{Check, Dim, Graph, Problem, Random, Var, ensure, refuse};
-use seafan_tensor::Tensor;
+use seafan_tensor::{DType, Tensor};
 
 use super::scope::{Item, Scope};
 use crate::proto::{self, kind};
+use crate::{tensors, views};
 
 /// A node's inputs and attributes. An attribute that is absent reads as `None`.
 pub(crate) struct Node<'a, 'g> {
@@ -42,6 +43,11 @@ impl<'a, 'g> Node<'a, 'g> {
             .filter(|item| !matches!(item, Item::Nothing))
             .map(Item::tensor)
             .transpose()
+    }
+
+    /// An input that may be left out, or have no elements instead.
+    pub fn nonempty(&self, index: usize) -> Check<Option<Var<'g>>> {
+        Ok(self.optional(index)?.filter(|var| var.ty().count() != Some(0)))
     }
 
     /// All its inputs, which must be tensors, and at least one.
@@ -104,6 +110,11 @@ impl<'a, 'g> Node<'a, 'g> {
         Ok(self
             .int(name)?
             .map_or(default, |axis| axis.clamp(i32::MIN.into(), i32::MAX.into()) as isize))
+    }
+
+    /// An integer attribute that is an element type.
+    pub fn dtype(&self, name: &str) -> Check<Option<DType>> {
+        self.int(name)?.map(tensors::dtype).transpose()
     }
 
     pub fn ints(&self, name: &str) -> Check<Option<&'a [i64]>> {
@@ -197,6 +208,16 @@ impl<'a, 'g> Node<'a, 'g> {
     /// [`Node::value`]: the graph then serves all values.
     pub fn sizes(&self, var: Var<'g>) -> Check<Vec<Dim>> {
         self.scope.importer.sizes(var)
+    }
+
+    /// Like [`Node::sizes`], for a tensor of one element.
+    pub fn size(&self, var: Var<'g>) -> Check<Dim> {
+        Ok(self.sizes(views::scalar(var).check()?)?.remove(0))
+    }
+
+    /// Like [`Node::value`], for a size.
+    pub fn number(&self, size: Dim) -> Check<i64> {
+        Ok(self.value(self.g.size(size))?.item()?)
     }
 
     /// A list of numbers that is the attribute `name` in older opsets, and an input in newer.

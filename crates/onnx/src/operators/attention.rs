@@ -5,9 +5,7 @@ use seafan_graph::{Attention, Check, Convolution, Dim, Keep, Padding, Var, ensur
 use seafan_tensor::DType;
 
 use super::convolution::biased;
-use super::resize::repeat_elements;
 use crate::import::Node;
-use crate::tensors;
 
 operators! { |n|
     "Attention" ["is_causal", "kv_num_heads", "left_window_size", "q_num_heads", "qk_matmul_output_mode", "right_window_size", "scale", "softcap", "softmax_precision"] => attention(n)?;
@@ -40,7 +38,7 @@ fn join_heads<'g>(x: Var<'g>, given: Var<'g>) -> Var<'g> {
 fn share_heads(x: Var<'_>, heads: Dim) -> Check<Var<'_>> {
     let each = if heads == x.dim(1) { 1.into() } else { &heads / x.dim(1) };
     (&each * x.dim(1)).unify(&heads, "the number of heads and a multiple of the shared ones")?;
-    Ok(repeat_elements(x, &[1.into(), each, 1.into(), 1.into()]))
+    Ok(x.repeat(1, each))
 }
 
 fn default_scale(queries: Var<'_>) -> Var<'_> {
@@ -118,7 +116,7 @@ fn attention<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 4]> {
     let blind =
         bias.filter(|_| may_be_blind).map(|bias| bias.max(Keep(-1)).equal(f64::NEG_INFINITY));
     let cleared = |x: Var<'g>| blind.map_or(x, |blind| blind.select(0, x));
-    let precision = n.int("softmax_precision")?.map_or(Ok(scores.dtype()), tensors::dtype)?;
+    let precision = n.dtype("softmax_precision")?.unwrap_or(scores.dtype());
     let weights = with(bias.map(cleared)).cast(precision).softmax(3).cast(scores.dtype());
     // Causality alone needs no mask. The other forms are raised to the composite where they fit.
     let is_plain = !may_be_blind
@@ -229,7 +227,7 @@ fn causal_conv<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
     let all = n.g.concat(2, &[past, x]);
     // One spare position lets the filter fit even when there are no new samples.
     let spare = Padding::Sides(0.into(), usize::from(len.bounds().0 < 1).into());
-    let channels = n.value(n.g.size(filter.dim(0)))?.item::<i64>()? as usize;
+    let channels = n.number(filter.dim(0))? as usize;
     let options = Convolution::new().dilation(dilation).padding(spare).groups(channels);
     let y = all.widened()?.conv(filter.widened()?, &options).slice_span(2, Span::new(0, &len));
     let y = biased(y, n.optional(2)?.map(Var::widened).transpose()?);

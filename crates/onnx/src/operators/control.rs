@@ -6,6 +6,7 @@ use seafan_graph::{Axes, Check, Dim, Var, ensure, refuse};
 use seafan_tensor::DType;
 
 use crate::import::{Item, Node};
+use crate::views::{move_axis, scalar};
 
 /// A loop whose values change their shapes is unrolled, up to this many rounds.
 const MOST_UNROLLED: usize = 4096;
@@ -14,10 +15,6 @@ operators! { |n|
     "If" ["then_branch", "else_branch"] => branch(n)?;
     "Loop" ["body"] => repeat(n)?;
     "Scan" ["body", "num_scan_inputs", "directions", "scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"] => scan(n)?;
-}
-
-fn scalar(var: Var<'_>) -> Var<'_> {
-    var.reshape([0; 0])
 }
 
 fn is_true(var: Var<'_>) -> bool {
@@ -90,27 +87,19 @@ fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
         this.limit.or(this.condition).is_some(),
         "it has neither a limit nor a condition, and would never end"
     );
-    match first
-        .iter()
-        .map(Item::tensor)
-        .collect::<Check<Vec<_>>>()
-        .and_then(|first| this.compiled(&first))
-    {
+    let tensors: Check<Vec<_>> = first.iter().map(Item::tensor).collect();
+    match tensors.and_then(|first| this.compiled(&first)) {
         Ok(results) if are_sound(&results) && !this.resizes.get() => Ok(items(&results)),
-        failed => this
-            .unrolled(first.to_vec())
-            .or_else(|problem| failed.map(|results| items(&results)).map_err(|_| problem)),
+        // If unrolling fails too, the compiled loop's own error is the better one.
+        Ok(results) => this.unrolled(first.to_vec()).or_else(|_| Ok(items(&results))),
+        Err(_) => this.unrolled(first.to_vec()),
     }
 }
 
 impl<'g> Loop<'_, '_, 'g> {
     fn body(&self, round: Var<'g>, carried: &[Var<'g>]) -> Vec<Var<'g>> {
-        let next = tensors_of(
-            self.n,
-            "body",
-            &[&[round, self.n.g.scalar(DType::Bool, true)], carried].concat(),
-            self.outputs,
-        );
+        let arguments = [&[round, self.n.g.scalar(DType::Bool, true)], carried].concat();
+        let next = tensors_of(self.n, "body", &arguments, self.outputs);
         let drifts = |(old, new): (&Dim, &Dim)| {
             let (least, greatest) = (new - old).bounds();
             (least >= 0) != (greatest <= 0)
@@ -130,16 +119,15 @@ impl<'g> Loop<'_, '_, 'g> {
             }
         }
         let g = self.n.g;
+        // This loop carries the round's number, the condition, and then the node's own values.
         let goes_on =
             |all: &[Var<'g>]| self.limit.map_or(all[1], |limit| all[1] & all[0].less(limit));
-        let last = g.while_loop(
-            &[&[g.size(0), self.condition.unwrap_or(g.scalar(DType::Bool, true))], first].concat(),
-            goes_on,
-            |all| {
-                let next = self.body(all[0], &all[2..]);
-                [&[all[0] + 1, scalar(next[0])], &next[1..=first.len()]].concat()
-            },
-        );
+        let round = |all: &[Var<'g>]| {
+            let next = self.body(all[0], &all[2..]);
+            [&[all[0] + 1, scalar(next[0])], &next[1..=first.len()]].concat()
+        };
+        let start = [g.size(0), self.condition.unwrap_or(g.scalar(DType::Bool, true))];
+        let last = g.while_loop(&[&start, first].concat(), goes_on, round);
         // Stacked outputs need their length, so that first run only counted the rounds.
         let stacks = self.outputs > first.len() + 1;
         Ok(if stacks { self.scanned(last[0].to_size()?, first).0 } else { last[2..].to_vec() })
@@ -158,21 +146,24 @@ impl<'g> Loop<'_, '_, 'g> {
 
     fn unrolled(&self, mut carried: Vec<Item<'g>>) -> Check<Vec<Item<'g>>> {
         let (n, g) = (self.n, self.n.g);
-        let limit = self.limit.map_or(Ok(i64::MAX), |limit| Check::Ok(n.value(limit)?.item()?))?;
-        let (mut condition, mut stacked) =
-            (self.condition, vec![Vec::new(); self.outputs - 1 - carried.len()]);
+        let limit = match self.limit {
+            Some(limit) => n.value(limit)?.item()?,
+            None => i64::MAX,
+        };
+        let mut condition = self.condition;
+        let mut stacked = vec![Vec::new(); self.outputs - 1 - carried.len()];
         for round in 0..limit {
-            if !condition.map_or(Ok(true), |condition| Check::Ok(n.value(condition)?.item()?))? {
+            if let Some(condition) = condition
+                && !n.value(condition)?.item::<bool>()?
+            {
                 break;
             }
             ensure!(
                 round < MOST_UNROLLED as i64,
                 "a loop whose values change their shapes may run {MOST_UNROLLED} rounds at most"
             );
-            let mut next = n.subgraph(
-                "body",
-                [items(&[g.size(round), g.scalar(DType::Bool, true)]), carried.clone()].concat(),
-            )?;
+            let leading = items(&[g.size(round), g.scalar(DType::Bool, true)]);
+            let mut next = n.subgraph("body", [leading, carried.clone()].concat())?;
             for (all, element) in stacked.iter_mut().zip(next.split_off(carried.len() + 1)) {
                 all.push(element.tensor()?);
             }
@@ -201,11 +192,8 @@ fn scan<'g>(n: &Node<'_, 'g>) -> Check<Vec<Var<'g>>> {
     }
     // In opset 8, everything has a first axis of examples.
     let each = |_: &[Var<'g>], example: &[Var<'g>]| {
-        (
-            Vec::new(),
-            scan_one(n, example, carried, "directions")
-                .unwrap_or_else(|problem| vec![n.g.refuse(problem); n.output_count()]),
-        )
+        let poisoned = |problem| vec![n.g.refuse(problem); n.output_count()];
+        (Vec::new(), scan_one(n, example, carried, "directions").unwrap_or_else(poisoned))
     };
     Ok(n.g.scan(&[], &inputs, each).1)
 }
@@ -225,9 +213,7 @@ fn scan_one<'g>(
     let oriented = |var: Var<'g>, direction: isize| if direction == 0 { var } else { var.flip(0) };
     let sequence = |(index, &var): (usize, &Var<'g>)| {
         let axis = var.axis(entry("scan_input_axes", index)?)?;
-        let axes: Vec<usize> =
-            [axis].into_iter().chain((0..var.rank()).filter(|&other| other != axis)).collect();
-        Ok(oriented(var.permute(axes), entry(directions, index)?))
+        Ok(oriented(move_axis(var, axis, 0), entry(directions, index)?))
     };
     let sequences =
         inputs[carried..].iter().enumerate().map(sequence).collect::<Check<Vec<_>>>()?;
@@ -237,9 +223,9 @@ fn scan_one<'g>(
         (next, outputs)
     });
     let output = |(index, var): (usize, Var<'g>)| {
-        let mut axes: Vec<usize> = (1..var.check()?.rank()).collect();
-        axes.insert(Axes::one(entry("scan_output_axes", index)?, var.rank())?, 0);
-        Ok(oriented(var, entry("scan_output_directions", index)?).permute(axes))
+        let rank = var.check()?.rank();
+        let axis = Axes::one(entry("scan_output_axes", index)?, rank)?;
+        Ok(move_axis(oriented(var, entry("scan_output_directions", index)?), 0, axis))
     };
     last.into_iter().map(Ok).chain(stacked.into_iter().enumerate().map(output)).collect()
 }

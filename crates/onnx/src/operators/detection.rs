@@ -18,11 +18,9 @@ fn suppress<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let (g, boxes, scores) = (n.g, n.input(0)?, n.input(1)?);
     ensure!(scores.rank() == 3, "the scores must be [batch, classes, boxes]");
     boxes.shape().unify(&[scores.dim(0), scores.dim(2), 4.into()].into())?;
-    let scalar =
-        |input: usize| Check::Ok(n.optional(input)?.filter(|var| var.ty().count() != Some(0)));
-    let options =
-        Suppression::new(scalar(3)?.unwrap_or(g.size(0))).at_most(scalar(2)?.unwrap_or(g.size(0)));
-    let options = scalar(4)?.map_or(options, |threshold| options.scores_above(threshold));
+    let options = Suppression::new(n.nonempty(3)?.unwrap_or(g.size(0)))
+        .at_most(n.nonempty(2)?.unwrap_or(g.size(0)));
+    let options = n.nonempty(4)?.map_or(options, |threshold| options.scores_above(threshold));
     let boxes =
         if n.flag("center_point_box", false)? { boxes.centered_to_corners() } else { boxes };
     Ok(boxes.unsqueeze(1).non_max_suppression(scores, options).unravel(scores.shape()))

@@ -4,7 +4,6 @@ use seafan_graph::{Check, Var, refuse};
 use seafan_tensor::DType;
 
 use crate::import::Node;
-use crate::tensors;
 
 operators! { |n|
     "Add" => n.input(0)? + n.input(1)?;
@@ -69,9 +68,9 @@ operators! { |n|
     };
 
     // `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
-    "Cast" ["to", "saturate", "round_mode"] => n.input(0)?.cast(tensors::dtype(n.required("to", Node::int)?)?);
+    "Cast" ["to", "saturate", "round_mode"] => n.input(0)?.cast(n.required("to", Node::dtype)?);
     "CastLike" ["saturate", "round_mode"] => n.input(0)?.cast(n.input(1)?.dtype());
-    "BitCast" ["to"] => match (n.input(0)?, tensors::dtype(n.required("to", Node::int)?)?) {
+    "BitCast" ["to"] => match (n.input(0)?, n.required("to", Node::dtype)?) {
         (x, DType::Bool) => x.bitcast(DType::U8).cast(DType::Bool),
         (x, to) => x.bitcast(to),
     };

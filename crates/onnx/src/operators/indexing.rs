@@ -1,10 +1,11 @@
 //! Reading and writing at positions that are data.
 
 use seafan_graph::primitives::{Combine, Slice, Span};
-use seafan_graph::{Check, Dim, Shape, Var, ensure, refuse};
+use seafan_graph::{Check, Dim, Var, ensure, refuse};
 use seafan_tensor::DType;
 
 use crate::import::Node;
+use crate::views::{along, row};
 
 operators! { |n|
     "Gather" ["axis"] => gather(n.input(0)?, n.axis("axis", 0)?, n.input(1)?)?;
@@ -27,29 +28,17 @@ operators! { |n|
     };
 }
 
-/// A vector, shaped to broadcast along one of `rank` axes.
-pub(super) fn along(vector: Var<'_>, axis: usize, rank: usize) -> Var<'_> {
-    vector.reshape(Shape::from(vec![1; rank]).with(axis, vector.shape().count()))
-}
-
 /// One known index is a slice, which costs nothing.
 fn gather<'g>(x: Var<'g>, axis: isize, indices: Var<'g>) -> Check<Var<'g>> {
     let (own, shape) = (x.axis(axis)?, x.shape());
-    Ok(
-        match indices
-            .as_sizes()
-            .as_deref()
-            .map(|indices| indices.iter().map(Dim::number).collect::<Vec<_>>())
-            .as_deref()
-        {
-            Some(&[Some(index)]) => {
-                let start = if index < 0 { &shape[own] + index } else { index.into() };
-                x.slice_span(axis, Span::new(start, 1))
-                    .reshape([&shape[..own], &indices.shape(), &shape[own + 1..]].concat())
-            }
-            _ => x.take(axis, indices),
-        },
-    )
+    let known = match indices.as_sizes().as_deref() {
+        Some([index]) => index.number(),
+        _ => None,
+    };
+    let Some(index) = known else { return Ok(x.take(axis, indices)) };
+    let start = if index < 0 { &shape[own] + index } else { index.into() };
+    let taken = [&shape[..own], &indices.shape(), &shape[own + 1..]].concat();
+    Ok(x.slice_span(axis, Span::new(start, 1)).reshape(taken))
 }
 
 /// The part of `x` that `indices` reach: all of `axis`, and the start of each other one.
@@ -117,15 +106,10 @@ fn flat_positions<'g>(indices: Var<'g>, sizes: &[Dim]) -> Var<'g> {
 
 /// The length of the tuples in `indices`, which index `x` from its axis `first` on.
 fn tuple_len(x: Var<'_>, indices: Var<'_>, first: usize) -> Check<usize> {
-    let len = indices
-        .shape()
-        .last()
-        .and_then(Dim::size)
-        .filter(|len| first < indices.rank() && first + len <= x.rank());
-    len.map_or_else(
-        || refuse!("the last size of the indices must be a number, and within the tensor's rank"),
-        Ok,
-    )
+    match indices.shape().last().and_then(Dim::size) {
+        Some(len) if first < indices.rank() && first + len <= x.rank() => Ok(len),
+        _ => refuse!("the last size of the indices must be a number, and within the tensor's rank"),
+    }
 }
 
 fn gather_nd<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -153,13 +137,8 @@ fn scatter_nd<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let positions = flat_positions(indices, indexed);
     let (count, width) = (positions.shape().count(), rest.iter().product::<Dim>());
     let table = x.reshape([&indexed.iter().product(), &width]);
-    let written = scatter(
-        n,
-        table,
-        0,
-        positions.reshape([&count, &1.into()]),
-        n.input(2)?.reshape([count, width]),
-    )?;
+    let (positions, updates) = (positions.reshape([&count, &1.into()]), n.input(2)?);
+    let written = scatter(n, table, 0, positions, updates.reshape([count, width]))?;
     Ok(written.reshape(&shape))
 }
 
@@ -186,6 +165,6 @@ fn one_hot<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     } else {
         indices.less(0).select(indices + depth.clone(), indices)
     };
-    let [off, on] = [0, 1].map(|index| values.slice(0, index..=index).squeeze(0));
+    let [off, on] = [0, 1].map(|index| row(values, index));
     Ok(indices.one_hot_mask(n.axis("axis", -1)?, depth).select(on, off))
 }

@@ -8,6 +8,7 @@ use seafan_tensor::DType;
 use super::convolution::{biased, options};
 use super::quantized::{Parameters, constant, per_axis, to_codes};
 use crate::import::Node;
+use crate::views::scalar;
 
 operators! { |n|
     "MatMulInteger" => product(Codes::at(n, 0, 2)?, Codes::at(n, 1, 3)?)?;
@@ -31,8 +32,8 @@ impl Role {
     /// `parameter`, shaped to broadcast against `x`.
     fn spread<'g>(self, parameter: Var<'g>, x: Var<'g>) -> Check<Var<'g>> {
         let axis = match self {
-            _ if parameter.ty().count() == Some(1) => return Ok(parameter.reshape([0; 0])),
-            Role::Whole => return Ok(parameter.reshape([0; 0])),
+            _ if parameter.ty().count() == Some(1) => return Ok(scalar(parameter)),
+            Role::Whole => return Ok(scalar(parameter)),
             Role::Rows | Role::Columns if parameter.rank() > 1 => return Ok(parameter),
             Role::Rows => -2,
             Role::Columns => -1,

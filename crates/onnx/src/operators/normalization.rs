@@ -7,7 +7,6 @@ use seafan_tensor::DType;
 use super::reduction::order;
 use super::window::spatial;
 use crate::import::Node;
-use crate::tensors;
 
 operators! { |n|
     "BatchNormalization" ["epsilon", "momentum", "spatial", "training_mode"] => batch_norm(n)?;
@@ -36,7 +35,7 @@ fn epsilon(n: &Node<'_, '_>) -> Check<f64> {
 }
 
 fn stash_type(n: &Node<'_, '_>) -> Check<DType> {
-    let dtype = tensors::dtype(n.int("stash_type")?.unwrap_or(1))?;
+    let dtype = n.dtype("stash_type")?.unwrap_or(DType::F32);
     ensure!(dtype.is_float(), "`stash_type` must be a float type");
     Ok(dtype)
 }

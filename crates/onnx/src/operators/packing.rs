@@ -5,12 +5,11 @@ use seafan_tensor::{DType, Tensor};
 
 use super::slicing::fitted;
 use crate::import::Node;
-use crate::tensors;
 
 operators! { |n|
     "Pack" ["axis", "bits", "group_size", "output_type", "radix"] => {
         let (x, axis, code) = (n.input(0)?, n.axis("axis", -1)?, Code::of(n)?);
-        let word = tensors::dtype(n.int("output_type")?.unwrap_or(2))?;
+        let word = n.dtype("output_type")?.unwrap_or(DType::U8);
         let groups = numbers(x.transpose(axis, -1).cast(DType::I64), code.radix, code.group)?;
         numbers(digits(groups, 2, code.width)?, 2, word_bits(word)?)?.cast(word).transpose(axis, -1)
     };
@@ -65,8 +64,7 @@ fn numbers(x: Var<'_>, radix: i64, count: usize) -> Check<Var<'_>> {
 
 fn unpack<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let (x, axis, code) = (n.input(0)?, n.axis("axis", -1)?, Code::of(n)?);
-    let (word, count) =
-        (word_bits(x.dtype())?, n.sizes(n.input(1)?.reshape([0; 0]).check()?)?.remove(0));
+    let (word, count) = (word_bits(x.dtype())?, n.size(n.input(1)?)?);
     let used = (&count + (code.group - 1)) / code.group * code.width;
     x.shape()[x.axis(axis)?]
         .unify(&((&used + (word - 1)) / word), "the given and the needed words")?;
@@ -93,19 +91,13 @@ fn dequantize_blocks<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         x.reshape([count.clone(), lens.iter().sum::<usize>().into()]).split(1, lens.iter().copied())
     };
     let half = |bytes: Var<'g>| {
-        Check::Ok(
-            numbers(bytes.cast(DType::I64), 256, 2)?
-                .cast(DType::U16)
-                .bitcast(DType::F16)
-                .cast(DType::F32),
-        )
+        let bits = numbers(bytes.cast(DType::I64), 256, 2)?.cast(DType::U16);
+        Check::Ok(bits.bitcast(DType::F16).cast(DType::F32))
     };
     let nibbles = |bytes: Var<'g>| n.g.concat(1, &[bytes & 15, bytes >> 4]);
     let five_bits = |high: Var<'g>, low: Var<'g>| {
-        Check::Ok(
-            (digits(high.cast(DType::I64), 2, 8)? * 16).cast(DType::F32)
-                + nibbles(low).cast(DType::F32),
-        )
+        let high = digits(high.cast(DType::I64), 2, 8)? * 16;
+        Check::Ok(high.cast(DType::F32) + nibbles(low).cast(DType::F32))
     };
     let looked_up = |table: [i8; 16], bytes: Var<'g>| {
         Check::Ok(n.g.constant(Tensor::new([16], table)?).cast(DType::F32).take(0, nibbles(bytes)))
@@ -133,5 +125,5 @@ fn dequantize_blocks<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         }
         _ => half(f[0])? * f[f.len() - 1].cast(DType::I8).cast(DType::F32),
     };
-    Ok(y.reshape(shape).cast(tensors::dtype(n.int("output_dtype")?.unwrap_or(1))?))
+    Ok(y.reshape(shape).cast(n.dtype("output_dtype")?.unwrap_or(DType::F32)))
 }

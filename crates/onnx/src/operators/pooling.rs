@@ -1,13 +1,14 @@
 //! Pooling, and undoing it.
 
+use seafan_export::overhang;
 use seafan_graph::primitives::{AveragePool, Pool, PoolRole, WindowAxis};
 use seafan_graph::{Axes, Check, Dim, Keep, Pooling, Shape, Var, ensure};
 use seafan_tensor::DType;
 
-use super::indexing::along;
 use super::reduction::order;
 use super::window::{Window, spatial};
 use crate::import::Node;
+use crate::views::along;
 
 operators! { |n|
     "MaxPool" ["auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "storage_order", "strides"] => max_pool(n)?;
@@ -44,8 +45,7 @@ pub(super) fn average_pool<'g>(n: &Node<'_, 'g>, x: Var<'g>) -> Check<Var<'g>> {
     let (mut axes, count_padding) = (windows(n)?, n.flag("count_include_pad", false)?);
     if count_padding && axes.iter().any(|axis| axis.dilation > 1) {
         for axis in &mut axes {
-            let end = (&axis.output - 1) * axis.stride + axis.reach() - &axis.pad_before;
-            axis.pad_after = axis.pad_after.greatest(end - &axis.input);
+            axis.pad_after = axis.pad_after.greatest(overhang(axis));
         }
     }
     Ok(x.apply(AveragePool { axes, count_padding }))

@@ -5,10 +5,10 @@ use seafan_graph::quantized::Encoding;
 use seafan_graph::{Check, Var, ensure, refuse};
 use seafan_tensor::{DType, Quantization, Tensor};
 
-use super::indexing::along;
 use super::pairs;
 use crate::import::Node;
 use crate::tensors;
+use crate::views::{along, scalar};
 
 operators! { |n|
     // `saturate` concerns only the 8-bit floats, which are refused.
@@ -86,7 +86,7 @@ impl<'g> Parameters<'g> {
     /// The scale or the zero point of each element of `x`.
     fn spread(&self, parameter: Var<'g>, x: Var<'g>) -> Check<Var<'g>> {
         match (self.axis, self.block) {
-            _ if parameter.ty().count() == Some(1) => Ok(parameter.reshape([0; 0])),
+            _ if parameter.ty().count() == Some(1) => Ok(scalar(parameter)),
             (axis, 0) => per_axis(parameter, x, axis),
             (axis, block) => {
                 let blocks = (x.dim(axis) + (block - 1)) / block;

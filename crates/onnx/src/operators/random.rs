@@ -4,7 +4,7 @@ use seafan_graph::{Check, Random, Shape, Var, ensure};
 use seafan_tensor::DType;
 
 use crate::import::Node;
-use crate::tensors;
+use crate::views::scalar;
 
 operators! { |n|
     "Dropout" ["ratio", "seed"] => dropout(n)?;
@@ -17,7 +17,7 @@ operators! { |n|
 }
 
 fn dtype(n: &Node<'_, '_>, default: DType) -> Check<DType> {
-    n.int("dtype")?.map_or(Ok(default), tensors::dtype)
+    Ok(n.dtype("dtype")?.unwrap_or(default))
 }
 
 /// `seed` is an integer in `Dropout`, and a float in the others.
@@ -42,7 +42,7 @@ fn dropout<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
     let (g, x, random) = (n.g, n.input(0)?, source(n)?);
     let ratio = n.optional(1)?.unwrap_or(g.scalar(DType::F32, n.float_or("ratio", 0.5)?));
     let kept = || [x, g.full(if n.opset < 10 { x.dtype() } else { DType::Bool }, x.shape(), 1)];
-    let Some(training) = n.optional(2)?.map(|flag| flag.reshape([0; 0])) else { return Ok(kept()) };
+    let Some(training) = n.optional(2)?.map(scalar) else { return Ok(kept()) };
     let known = ratio.as_uniform().map(|ratio| ratio.to_f64());
     let mode = training.as_uniform().map(|flag| flag.to_i128() != 0);
     if mode == Some(false) || known == Some(0.0) {
@@ -52,7 +52,7 @@ fn dropout<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
         known.is_none_or(|ratio| (0.0..1.0).contains(&ratio)),
         "the ratio must be at least 0 and below 1"
     );
-    let ratio = ratio.reshape([0; 0]).widened()?;
+    let ratio = scalar(ratio).widened()?;
     let dropped = || {
         let mask = random.uniform(g, DType::F32, x.shape()).greater_equal(ratio.cast(DType::F32));
         [mask.select(x * (1 / (1 - ratio)).cast(x.dtype()), 0), mask]

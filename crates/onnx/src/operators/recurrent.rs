@@ -5,6 +5,7 @@ use seafan_graph::{Check, Dim, Shape, Var, ensure, refuse};
 
 use super::activation::{softsign, thresholded};
 use crate::import::Node;
+use crate::views::row;
 
 operators! { |n|
     "RNN" ["activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout"] => recur(n, Cell::Plain)?;
@@ -148,7 +149,7 @@ fn recur<'g>(n: &Node<'_, 'g>, cell: Cell) -> Check<Vec<Var<'g>>> {
     for (index, &reversed) in reversals.iter().enumerate() {
         let own = |all: Var<'g>, sizes: &[Dim]| {
             Shape::from([&[reversals.len().into()], sizes].concat()).unify(&all.shape())?;
-            all.slice(0, index as isize..=index as isize).squeeze(0).widened()
+            row(all, index).widened()
         };
         let optional =
             |input: usize, size: Dim| n.optional(input)?.map(|all| own(all, &[size])).transpose();

@@ -2,12 +2,12 @@
 //! so a device computes them once.
 
 use seafan_graph::{Check, Dim, Keep, Shape, Var, ensure, refuse};
-use seafan_tensor::DType;
+use seafan_tensor::{DType, Tensor};
 
-use super::indexing::along;
 use super::interpolation::{Kernel, Neighbour, total};
 use super::slicing::listed_axes;
 use crate::import::Node;
+use crate::views::{along, row};
 
 operators! { |n|
     "Resize" ["antialias", "axes", "coordinate_transformation_mode", "cubic_coeff_a", "exclude_outside", "extrapolation_value", "keep_aspect_ratio_policy", "mode", "nearest_mode"] =>
@@ -48,17 +48,16 @@ fn fraction(scale: f32) -> Check<[i64; 2]> {
 /// The axes that the node lists. The `legacy` operators take only scales, as their second input.
 fn axes<'g>(n: &Node<'_, 'g>, legacy: bool) -> Check<Vec<Axis<'g>>> {
     let x = n.input(0)?;
-    let given = |input| Check::Ok(n.optional(input)?.filter(|var| var.ty().count() != Some(0)));
     let listed = n.ints("axes")?.map(<[i64]>::to_vec);
     let count = listed.as_ref().map_or(x.rank(), Vec::len);
     let places = listed_axes(x, listed, count)?;
     let inputs: Vec<Dim> = places.iter().map(|&axis| x.shape()[axis].clone()).collect();
     let scales = match n.floats("scales")? {
-        Some(scales) => Some(n.g.constant(seafan_tensor::Tensor::new([scales.len()], scales)?)),
-        None => given(if legacy { 1 } else { 2 })?,
+        Some(scales) => Some(n.g.constant(Tensor::new([scales.len()], scales)?)),
+        None => n.nonempty(if legacy { 1 } else { 2 })?,
     };
     let policy = n.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
-    let targets = match (scales, given(3)?) {
+    let targets = match (scales, n.nonempty(3)?) {
         (Some(scales), None) => by_scales(n, &inputs, scales.reshape([count]).check()?)?,
         (None, Some(sizes)) => {
             by_sizes(x, &inputs, &n.sizes(sizes.reshape([count]).check()?)?, policy)
@@ -66,16 +65,13 @@ fn axes<'g>(n: &Node<'_, 'g>, legacy: bool) -> Check<Vec<Axis<'g>>> {
         _ => refuse!("it takes either scales or sizes"),
     };
     let crops = n.string("coordinate_transformation_mode")? == Some("tf_crop_and_resize");
-    let regions = given(1)?.filter(|_| crops).map(|all| all.cast(DType::F64).reshape([2, count]));
+    let regions =
+        n.nonempty(1)?.filter(|_| crops).map(|all| all.cast(DType::F64).reshape([2, count]));
     let axis = |(index, (output, scale, factor)): (usize, Target<'g>)| {
-        let region = regions.map(|all| [0, 1].map(|end| element(element(all, end), index)));
+        let region = regions.map(|all| [0, 1].map(|end| row(row(all, end), index)));
         Axis { axis: places[index], input: inputs[index].clone(), output, scale, factor, region }
     };
     Ok(targets.into_iter().enumerate().map(axis).collect())
-}
-
-fn element(vector: Var<'_>, index: usize) -> Var<'_> {
-    vector.slice(0, index as isize..=index as isize).squeeze(0)
 }
 
 /// An axis's `output`, `scale` and `factor`.
@@ -92,7 +88,7 @@ fn by_scales<'g>(n: &Node<'_, 'g>, inputs: &[Dim], scales: Var<'g>) -> Check<Vec
         return inputs.iter().zip(known.to_vec::<f32>()).map(target).collect();
     }
     let outputs = n.sizes((n.g.sizes(inputs).cast(scales.dtype()) * scales).cast(DType::I64))?;
-    let scale = |index| [element(scales, index).cast(DType::F64), real(scales, 1)];
+    let scale = |index| [row(scales, index).cast(DType::F64), real(scales, 1)];
     Ok(outputs
         .into_iter()
         .enumerate()
@@ -222,16 +218,16 @@ impl Method {
         let share =
             |weight: Var<'g>, sum: Var<'g>| (weight / sum.equal(0).select(1, sum)).cast(x.dtype());
         let y = match self.kernel {
-            None => read(
-                match self.rounding {
+            None => {
+                let nearest = match self.rounding {
                     "round_prefer_floor" => (positions - 0.5).ceil(),
                     "round_prefer_ceil" => (positions + 0.5).floor(),
                     "floor" => positions.floor(),
                     "ceil" => positions.ceil(),
                     _ => up.less(down).select(positions.ceil(), positions.floor()),
-                }
-                .cast(DType::I64),
-            ),
+                };
+                read(nearest.cast(DType::I64))
+            }
             // Shrinking widens the kernel, so the neighbours get an axis of their own.
             Some(kernel) if self.antialias => {
                 let least_output = (&axis.output * 2 - 1).greatest(1);
@@ -267,7 +263,7 @@ impl Method {
 }
 
 /// Repeats each element so many times along each axis, as NumPy's `repeat` does.
-pub(super) fn repeat_elements<'g>(x: Var<'g>, counts: &[impl Into<Dim> + Clone]) -> Var<'g> {
+fn repeat_elements<'g>(x: Var<'g>, counts: &[i64]) -> Var<'g> {
     let (shape, counts) = (x.shape(), Shape::from(counts));
     if counts.iter().all(|count| count.is(1)) {
         return x;

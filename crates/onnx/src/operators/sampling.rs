@@ -4,11 +4,11 @@ use seafan_graph::{Check, Dim, Shape, Var, ensure};
 use seafan_tensor::DType;
 
 use super::convolution::biased;
-use super::indexing::along;
 use super::interpolation::{Kernel, Neighbour, total, weighted_corners};
 use super::slicing::reflected;
 use super::window::{Window, spatial};
 use crate::import::Node;
+use crate::views::along;
 
 operators! { |n|
     "AffineGrid" ["align_corners"] => affine_grid(n)?;

@@ -5,6 +5,7 @@ use seafan_graph::{Check, Shape, Var, ensure};
 use seafan_tensor::DType;
 
 use crate::import::Node;
+use crate::views::move_axis;
 
 operators! { |n|
     // The result is always sorted, which `sorted = 0` allows.
@@ -21,7 +22,7 @@ operators! { |n|
 fn top_k<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
     let (x, axis) = (n.input(0)?, n.axis("axis", -1)?);
     let k = match n.optional(1)? {
-        Some(k) => n.sizes(k.reshape([0; 0]).check()?)?.remove(0),
+        Some(k) => n.size(k)?,
         None => n.required("k", Node::int)?.into(),
     };
     let order = if n.flag("largest", true)? { x.argsort_descending(axis) } else { x.argsort(axis) };
@@ -34,11 +35,8 @@ fn unique<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 4]> {
     let (g, axis) = (n.g, n.axis("axis", 0)?);
     let x = if n.attribute("axis").is_some() { n.input(0)? } else { n.input(0)?.flatten(0) };
     let (own, shape) = (x.axis(axis)?, x.shape());
-    let others = (0..shape.len()).filter(|&other| other != own);
     let (len, width) = (shape[own].clone(), shape.with(own, 1).count());
-    let rows = x
-        .permute([own].into_iter().chain(others).collect::<Vec<_>>())
-        .reshape(Shape::from([&len, &width]));
+    let rows = move_axis(x, own, 0).reshape(Shape::from([&len, &width]));
 
     // Stable sorts by each column, from the last to the first, order the rows as a dictionary does.
     let (order, _) = g.scan_reversed(&[g.arange(&len)], &[rows.t()], |order, column| {

@@ -1,8 +1,9 @@
 //! Sequences and optionals, which exist only while the graph is built.
 
-use seafan_graph::{Check, Dim, Var, ensure, refuse};
+use seafan_graph::{Check, Var, ensure, refuse};
 use seafan_tensor::DType;
 
+use super::slicing::chunks;
 use crate::import::{Item, Node};
 
 /// The most tensors that one is split into.
@@ -68,17 +69,11 @@ fn split<'g>(n: &Node<'_, 'g>) -> Check<Vec<Var<'g>>> {
     if let Some(lens) = given.filter(|lens| lens.rank() > 0) {
         return Ok(x.split(axis, n.sizes(lens)?));
     }
-    let (size, chunk) = (
-        x.shape()[x.axis(axis)?].clone(),
-        given.map_or(Ok(vec![Dim::from(1)]), |chunk| n.sizes(chunk))?.remove(0),
-    );
-    let count = usize::try_from(n.value(n.g.size((&size + &chunk - 1) / &chunk))?.item::<i64>()?)
-        .unwrap_or(0);
+    let size = x.shape()[x.axis(axis)?].clone();
+    let chunk = given.map_or(Ok(1.into()), |chunk| n.size(chunk))?;
+    let count = usize::try_from(n.number((&size + &chunk - 1) / &chunk)?).unwrap_or(0);
     ensure!(count <= LONGEST, "a sequence holds at most {LONGEST} tensors");
-    let parts = x.split(
-        axis,
-        (0..count).map(|part| if part + 1 < count { chunk.clone() } else { &size - &chunk * part }),
-    );
+    let parts = x.split(axis, chunks(&size, &chunk, count));
     let squeezed = given.is_none() && !n.flag("keepdims", true)?;
     Ok(parts.into_iter().map(|part| if squeezed { part.squeeze(axis) } else { part }).collect())
 }
@@ -90,9 +85,8 @@ fn map<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
             Item::Sequence(parts) => parts.get(index).map_or(Item::Nothing, |&part| part.into()),
             other => other.clone(),
         };
-        for (output, result) in
-            outputs.iter_mut().zip(n.subgraph("body", n.items().iter().map(argument).collect())?)
-        {
+        let results = n.subgraph("body", n.items().iter().map(argument).collect())?;
+        for (output, result) in outputs.iter_mut().zip(results) {
             output.push(result.tensor()?);
         }
     }

@@ -6,22 +6,14 @@ use crate::import::Node;
 
 operators! { |n|
     "Reshape" ["allowzero"] => reshape(n)?;
-    "Flatten" ["axis"] => {
-        let (shape, axis) = (n.input(0)?.shape(), n.axis("axis", 1)?);
-        let (rows, columns) = shape.split_at(if axis == shape.len() as isize { shape.len() } else { Axes::one(axis, shape.len())? });
-        n.input(0)?.reshape([rows, columns].map(|sizes| sizes.iter().product::<Dim>()))
-    };
+    "Flatten" ["axis"] => flatten(n.input(0)?, n.axis("axis", 1)?)?;
     "Squeeze" ["axes"] => squeeze(n)?;
-    "Unsqueeze" ["axes"] => {
-        let (x, Some(axes)) = (n.input(0)?, n.numbers("axes", 1)?) else { refuse!("its axes are missing") };
-        x.unsqueeze_each(Vec::from_iter(axes.into_iter().map(|axis| axis as isize)))
+    "Unsqueeze" ["axes"] => unsqueeze(n)?;
+    "Transpose" ["perm"] => transpose(n)?;
+    "Expand" => {
+        let (x, sizes) = (n.input(0)?, n.sizes(n.input(1)?)?);
+        x.broadcast_to(x.shape().broadcast(&sizes.into())?)
     };
-    "Transpose" ["perm"] => {
-        let x = n.input(0)?;
-        let listed = n.ints("perm")?.map(|axes| axes.iter().map(|&axis| x.axis(axis as isize)).collect());
-        x.permute(listed.unwrap_or_else(|| Ok((0..x.rank()).rev().collect::<Vec<_>>()))?)
-    };
-    "Expand" => n.input(0)?.broadcast_to(n.input(0)?.shape().broadcast(&n.sizes(n.input(1)?)?.into())?);
     "Tile" => tile(n.input(0)?, &n.sizes(n.input(1)?)?)?;
     "DepthToSpace" ["blocksize", "mode"] => depth_to_space(n)?;
     "SpaceToDepth" ["blocksize", "mode"] => space_to_depth(n)?;
@@ -57,21 +49,41 @@ fn reshape<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     Ok(x.reshape(shape))
 }
 
+/// A matrix whose columns are the axes from `axis` on, which may be none.
+fn flatten(x: Var<'_>, axis: isize) -> Check<Var<'_>> {
+    let (shape, rank) = (x.shape(), x.rank());
+    let first = if axis == rank as isize { rank } else { Axes::one(axis, rank)? };
+    let (rows, columns) = shape.split_at(first);
+    Ok(x.reshape([rows, columns].map(|sizes| sizes.iter().product::<Dim>())))
+}
+
 fn squeeze<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let x = n.input(0)?;
     let axes = match n.numbers("axes", 1)? {
         Some(listed) => Axes::from(listed).resolve(x.rank())?,
         // Which axes go decides the rank, so named sizes must be known.
-        None => n
-            .value(n.g.sizes(&x.shape()))?
-            .to_vec::<i64>()
-            .iter()
-            .enumerate()
-            .filter(|(_, size)| **size == 1)
-            .map(|(axis, _)| axis)
-            .collect(),
+        None => {
+            let sizes = n.value(n.g.sizes(&x.shape()))?.to_vec::<i64>();
+            (0..sizes.len()).filter(|&axis| sizes[axis] == 1).collect()
+        }
     };
     Ok(axes.into_iter().rev().fold(x, |x, axis| x.squeeze(axis as isize)))
+}
+
+fn unsqueeze<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let x = n.input(0)?;
+    let Some(axes) = n.numbers("axes", 1)? else { refuse!("its axes are missing") };
+    Ok(x.unsqueeze_each(Vec::from_iter(axes.into_iter().map(|axis| axis as isize))))
+}
+
+/// By default it reverses the axes.
+fn transpose<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let x = n.input(0)?;
+    let axes: Vec<usize> = match n.ints("perm")? {
+        Some(listed) => listed.iter().map(|&axis| x.axis(axis as isize)).collect::<Check<_>>()?,
+        None => (0..x.rank()).rev().collect(),
+    };
+    Ok(x.permute(axes))
 }
 
 fn tile<'g>(x: Var<'g>, repeats: &[Dim]) -> Check<Var<'g>> {

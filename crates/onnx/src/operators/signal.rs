@@ -8,7 +8,7 @@ use seafan_tensor::DType;
 
 use super::slicing::fitted;
 use crate::import::Node;
-use crate::tensors;
+use crate::views::scalar;
 
 /// A transform of up to this length is one matrix product, and a longer one is split into factors.
 const LONGEST_DIRECT: usize = 512;
@@ -35,7 +35,7 @@ struct Complex<'g> {
 impl<'g> Complex<'g> {
     /// From a last axis of one or two parts.
     fn of(n: &Node<'_, 'g>, x: Var<'g>) -> Check<Self> {
-        let count @ (1 | 2) = n.value(n.g.size(x.dim(-1)))?.item::<i64>()? else {
+        let count @ (1 | 2) = n.number(x.dim(-1))? else {
             refuse!("the last size must be 1, for real numbers, or 2, for complex ones")
         };
         let parts = x.widened()?.split(-1, vec![1; count as usize]);
@@ -99,12 +99,8 @@ impl<'g> Complex<'g> {
     }
 }
 
-fn size(n: &Node<'_, '_>, input: usize) -> Check<Option<Dim>> {
-    n.optional(input)?.map(|var| Ok(n.sizes(var.reshape([0; 0]).check()?)?.remove(0))).transpose()
-}
-
-fn required_size(n: &Node<'_, '_>, input: usize) -> Check<Dim> {
-    size(n, input)?.map_or_else(|| refuse!("its input {input} is missing"), Ok)
+fn optional_size(n: &Node<'_, '_>, input: usize) -> Check<Option<Dim>> {
+    n.optional(input)?.map(|var| n.size(var)).transpose()
 }
 
 fn dft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -117,7 +113,8 @@ fn dft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     ensure!(axis + 1 < x.rank() as isize, "the last axis holds the parts of complex numbers");
     let signal = Complex::of(n, x)?.map(|part| part.transpose(axis, -1));
     let given = x.dim(axis);
-    let len = size(n, 1)?.unwrap_or(if inverse && one_sided { (given - 1) * 2 } else { given });
+    let len =
+        optional_size(n, 1)?.unwrap_or(if inverse && one_sided { (given - 1) * 2 } else { given });
     let back = |spectrum: Complex<'g>| spectrum.transform(&len, 1.0).map(|part| part / len.clone());
     let result = match (inverse, one_sided) {
         (false, _) => signal.map(|part| fitted(part, &len)).spectrum(one_sided)?,
@@ -135,12 +132,12 @@ fn dft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 }
 
 fn stft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
-    let (x, step, window) = (n.input(0)?, required_size(n, 1)?, n.optional(2)?);
+    let (x, step, window) = (n.input(0)?, n.size(n.input(1)?)?, n.optional(2)?);
     // PyTorch leaves out the last axis of a real signal.
     let x = if x.rank() == 2 { x.unsqueeze(2) } else { x };
     ensure!(x.rank() == 3, "it takes [batch, samples, 1 or 2]");
     ensure!(step.bounds().1 > 0, "the step must be at least 1");
-    let len = size(n, 3)?.or(window.map(|window| window.dim(0))).unwrap_or(x.dim(1));
+    let len = optional_size(n, 3)?.or(window.map(|window| window.dim(0))).unwrap_or(x.dim(1));
     let starts = n.g.arange((x.dim(1) - &len) / &step + 1) * step;
     let window = window.map(|window| window.reshape([&len]).widened()).transpose()?;
     let frames = Complex::of(n, x)?
@@ -150,12 +147,12 @@ fn stft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 }
 
 fn output_type(n: &Node<'_, '_>) -> Check<DType> {
-    tensors::dtype(n.int("output_datatype")?.unwrap_or(1))
+    Ok(n.dtype("output_datatype")?.unwrap_or(DType::F32))
 }
 
 /// `a - b cos(angle) + c cos(2 angle)`, over one turn.
 fn cosine_window<'g>(n: &Node<'_, 'g>, [a, b, c]: [f64; 3]) -> Check<Var<'g>> {
-    let len = required_size(n, 0)?;
+    let len = n.size(n.input(0)?)?;
     let period = if n.flag("periodic", true)? { len.clone() } else { (&len - 1).greatest(1) };
     let angles = n.g.arange(len).cast(DType::F64) * TAU / period;
     Ok((a - angles.cos() * b + (angles * 2).cos() * c).cast(output_type(n)?))
@@ -163,9 +160,9 @@ fn cosine_window<'g>(n: &Node<'_, 'g>, [a, b, c]: [f64; 3]) -> Check<Var<'g>> {
 
 /// Triangles whose corners are evenly spaced in `log(1 + hertz / 700)`, and rounded down to bins.
 fn mel_weights<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
-    let (bands, len) = (required_size(n, 0)?, required_size(n, 1)?);
+    let (bands, len) = (n.size(n.input(0)?)?, n.size(n.input(1)?)?);
     let [rate, lowest, highest] =
-        [n.input(2)?, n.input(3)?, n.input(4)?].map(|var| var.reshape([0; 0]).cast(DType::F64));
+        [n.input(2)?, n.input(3)?, n.input(4)?].map(|var| scalar(var).cast(DType::F64));
     let [low, high] = [lowest, highest].map(|hertz| (hertz / 700).log1p());
     let mels = n.g.arange(&bands + 2).cast(DType::F64) * ((high - low) / (&bands + 2)) + low;
     let corners = (mels.expm1() * 700 * (&len + 1) / rate).floor();

@@ -1,9 +1,10 @@
 //! Taking parts of tensors, and adding to them.
 
 use seafan_graph::primitives::Span;
-use seafan_graph::{Check, Dim, Var, ensure, refuse};
+use seafan_graph::{Axes, Check, Dim, Var, ensure, refuse};
 
 use crate::import::Node;
+use crate::views::scalar;
 
 operators! { |n|
     "Concat" ["axis"] => concat(n)?;
@@ -12,7 +13,7 @@ operators! { |n|
     "Pad" ["mode", "pads", "value"] => pad(n)?;
     "CenterCropPad" ["axes"] => center_crop_pad(n)?;
     "Trilu" ["upper"] => {
-        let (x, diagonal) = (n.input(0)?, n.optional(1)?.map_or(n.g.size(0), |k| k.reshape([0; 0])));
+        let (x, diagonal) = (n.input(0)?, n.optional(1)?.map_or(n.g.size(0), scalar));
         if n.flag("upper", true)? { x.triu(diagonal) } else { x.tril(diagonal) }
     };
 }
@@ -31,7 +32,7 @@ fn listed_sizes(n: &Node<'_, '_>, name: &str, input: usize) -> Check<Option<Vec<
 pub(super) fn listed_axes(x: Var<'_>, listed: Option<Vec<i64>>, count: usize) -> Check<Vec<usize>> {
     let listed = listed.unwrap_or_else(|| (0..count as i64).collect());
     ensure!(listed.len() == count, "its lists have different lengths");
-    seafan_graph::Axes::from(&listed[..]).resolve(x.rank())?;
+    Axes::from(&listed[..]).resolve(x.rank())?;
     listed.into_iter().map(|axis| x.axis(axis as isize)).collect()
 }
 
@@ -52,10 +53,15 @@ fn split<'g>(n: &Node<'_, 'g>) -> Check<Vec<Var<'g>>> {
     );
     let size = x.shape()[x.axis(axis)?].clone();
     let chunk = (&size + (count - 1)) / count;
-    let even = |part: usize| if part + 1 < count { chunk.clone() } else { &size - &chunk * part };
-    let lens = listed_sizes(n, "split", 1)?.unwrap_or_else(|| (0..count).map(even).collect());
+    let lens = listed_sizes(n, "split", 1)?.unwrap_or_else(|| chunks(&size, &chunk, count));
     ensure!(lens.len() == count, "it has {count} outputs for {} parts", lens.len());
     Ok(x.split(axis, lens))
+}
+
+/// The lengths of `count` parts of `size`. The last has what the others leave.
+pub(super) fn chunks(size: &Dim, chunk: &Dim, count: usize) -> Vec<Dim> {
+    let len = |part: usize| if part + 1 < count { chunk.clone() } else { size - chunk * part };
+    (0..count).map(len).collect()
 }
 
 fn slice<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -108,8 +114,8 @@ fn pad<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     for (index, axis) in listed_axes(x, listed, count)?.into_iter().enumerate() {
         widths[axis] = (pads[index].clone(), pads[count + index].clone());
     }
-    let value = match n.optional(2)?.filter(|value| value.ty().count() != Some(0)) {
-        Some(value) => value.reshape([0; 0]),
+    let value = match n.nonempty(2)? {
+        Some(value) => scalar(value),
         None => n.g.scalar(x.dtype(), n.float("value")?.unwrap_or(0.0)),
     };
     pad_or_crop(x, &widths, n.choice("mode", &["constant", "edge", "wrap", "reflect"])?, value)
@@ -135,11 +141,10 @@ fn pad_or_crop<'g>(
     }
     let mut x = cropped(x);
     let (g, shape) = (x.graph(), x.check()?.shape());
-    for (axis, ((before, after), size)) in widths
-        .zip(shape.iter())
-        .enumerate()
-        .filter(|(_, ((before, after), _))| !(before.is(0) && after.is(0)))
-    {
+    for (axis, ((before, after), size)) in widths.zip(shape.iter()).enumerate() {
+        if before.is(0) && after.is(0) {
+            continue;
+        }
         let (positions, last) = (g.arange(size + &before + after) - before, g.size(size - 1));
         let sources = match mode {
             "edge" => positions.maximum(0).minimum(last),
@@ -167,9 +172,8 @@ pub(super) fn fitted<'g>(x: Var<'g>, len: &Dim) -> Var<'g> {
 fn center_crop_pad<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let (x, sizes) = (n.input(0)?, n.sizes(n.input(1)?)?);
     let mut widths = vec![(Dim::from(0), Dim::from(0)); x.rank()];
-    for (axis, size) in
-        listed_axes(x, n.ints("axes")?.map(<[i64]>::to_vec), sizes.len())?.into_iter().zip(sizes)
-    {
+    let axes = listed_axes(x, n.ints("axes")?.map(<[i64]>::to_vec), sizes.len())?;
+    for (axis, size) in axes.into_iter().zip(sizes) {
         let growth = size - &x.shape()[axis];
         let before = growth.greatest(0) / 2 - (-&growth).greatest(0) / 2;
         widths[axis] = (before.clone(), growth - before);

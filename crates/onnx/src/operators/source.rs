@@ -5,6 +5,7 @@ use seafan_tensor::{DType, Tensor};
 
 use crate::import::Node;
 use crate::tensors;
+use crate::views::scalar;
 
 operators! { |n|
     "Constant" ["value", "sparse_value", "value_float", "value_floats", "value_int", "value_ints"] => n.g.constant(constant(n)?);
@@ -12,17 +13,13 @@ operators! { |n|
         let value = n.tensor("value")?.unwrap_or(Tensor::scalar(0f32)).reshape([0; 0])?;
         n.g.constant(value).broadcast_to(n.sizes(n.input(0)?)?)
     };
-    "Shape" ["start", "end"] => {
-        let shape = n.input(0)?.shape();
-        let place = |axis: isize| if axis < 0 { axis + shape.len() as isize } else { axis }.clamp(0, shape.len() as isize) as usize;
-        n.g.sizes(shape.get(place(n.axis("start", 0)?)..place(n.axis("end", shape.len() as isize)?)).unwrap_or_default())
-    };
+    "Shape" ["start", "end"] => shape(n)?;
     "Size" => n.g.size(n.input(0)?.shape().count());
     "Range" ["stash_type"] => range(n)?;
     "EyeLike" ["dtype", "k"] => {
         let x = n.input(0)?;
         ensure!(x.rank() == 2, "it takes a matrix");
-        let dtype = n.int("dtype")?.map_or(Ok(x.dtype()), tensors::dtype)?;
+        let dtype = n.dtype("dtype")?.unwrap_or(x.dtype());
         (x.positions(1) - x.positions(0)).equal(n.int("k")?.unwrap_or(0)).cast(dtype)
     };
 }
@@ -43,6 +40,15 @@ fn constant(n: &Node<'_, '_>) -> Check<Tensor> {
     })
 }
 
+/// The sizes of the axes from `start` to `end`, which are clamped to the rank.
+fn shape<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+    let shape = n.input(0)?.shape();
+    let rank = shape.len() as isize;
+    let place = |axis: isize| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
+    let (start, end) = (place(n.axis("start", 0)?), place(n.axis("end", rank)?));
+    Ok(n.g.sizes(shape.get(start..end).unwrap_or_default()))
+}
+
 fn range<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let dtype = n.input(0)?.dtype();
     let wide = match n.int("stash_type")? {
@@ -51,7 +57,7 @@ fn range<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         _ => dtype,
     };
     let [start, limit, step] =
-        [n.input(0)?, n.input(1)?, n.input(2)?].map(|var| var.reshape([0; 0]).cast(wide));
+        [n.input(0)?, n.input(1)?, n.input(2)?].map(|var| scalar(var).cast(wide));
     let count = if dtype.is_float() {
         ((limit.cast(DType::F64) - start.cast(DType::F64)) / step.cast(DType::F64))
             .ceil()

@@ -11,6 +11,7 @@ use seafan_tensor::{DType, Sizes, Tensor};
 use super::adaptation::{Change, identity};
 use super::axes::Operation;
 use crate::model::Loaded;
+use crate::views::move_axis;
 use crate::{Imported, proto};
 
 const MIXES: &str = "may mix the examples";
@@ -67,16 +68,12 @@ impl Place {
 
     /// `x` with a row for each of its `count` examples.
     pub fn to_rows(self, x: Var<'_>, count: Dim) -> Var<'_> {
-        let (spread, examples) = (self.spread(x), self.axis + 1);
-        let others = (0..spread.rank()).filter(|&axis| axis != examples);
         let mut row = x.shape().with(self.axis, self.outer * self.inner).to_vec();
         if self.outer * self.inner == 1 {
             row.remove(self.axis);
         }
-        let moved = match self == Place::ROWS {
-            true => x,
-            false => spread.permute([examples].into_iter().chain(others).collect::<Vec<_>>()),
-        };
+        let moved =
+            if self == Place::ROWS { x } else { move_axis(self.spread(x), self.axis + 1, 0) };
         moved.reshape([vec![count], row].concat())
     }
 }

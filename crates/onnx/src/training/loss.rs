@@ -4,6 +4,8 @@ use seafan_graph::composites::Softmax;
 use seafan_graph::{Check, Dim, Var, ensure, refuse};
 use seafan_nn::{cross_entropy_each, is_correct, squared_error};
 
+use crate::views::move_axis;
+
 /// What training makes small. Axes of size 1 in the output and the target don't matter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
@@ -59,8 +61,7 @@ impl Loss {
             target.dtype()
         );
         let classes = self.class_axis(&shape, &given)?;
-        let order = (0..shape.len()).filter(|&axis| axis != classes).chain([classes]);
-        let prediction = output.permute(order.collect::<Vec<_>>());
+        let prediction = move_axis(output, classes, shape.len() - 1);
         let target = target.reshape(&prediction.shape()[..shape.len() - 1]);
         Ok(Pair { loss: self, prediction, target })
     }

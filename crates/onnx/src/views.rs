@@ -1,0 +1,26 @@
+//! Small rearrangements that many operators need.
+
+use seafan_graph::{Shape, Var};
+
+/// A tensor of one element, with no axes.
+pub(crate) fn scalar(x: Var<'_>) -> Var<'_> {
+    x.reshape(Shape::default())
+}
+
+/// One slice along the first axis, without that axis.
+pub(crate) fn row(x: Var<'_>, index: usize) -> Var<'_> {
+    x.slice(0, index as isize..=index as isize).squeeze(0)
+}
+
+/// A vector, shaped to broadcast along one of `rank` axes.
+pub(crate) fn along(vector: Var<'_>, axis: usize, rank: usize) -> Var<'_> {
+    vector.reshape(Shape::from(vec![1; rank]).with(axis, vector.shape().count()))
+}
+
+/// Moves an axis to another place, and keeps the order of the others.
+pub(crate) fn move_axis(x: Var<'_>, from: usize, to: usize) -> Var<'_> {
+    let mut axes: Vec<usize> = (0..x.rank()).filter(|&axis| axis != from).collect();
+    // A poisoned value has no axes.
+    axes.insert(to.min(axes.len()), from);
+    x.permute(axes)
+}
