@@ -60,7 +60,7 @@ pub(crate) struct Importer<'m, 'g> {
     known: Option<&'m BTreeMap<String, Tensor>>,
     assumptions: RefCell<Assumptions>,
     adaptation: Option<&'m Adaptation>,
-    /// How many nodes of functions and subgraphs have been built.
+    /// How many nodes of functions and subgraphs have been built, with the cost of sequences.
     built: Cell<usize>,
     /// How many nodes the graph had before.
     earlier: usize,

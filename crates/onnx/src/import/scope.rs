@@ -7,7 +7,10 @@ use seafan_graph::{Check, Origin, Var, ensure, refuse};
 
 use super::{Importer, Node};
 use crate::weights::blame;
-use crate::{operators, proto};
+use crate::{operators, proto, support};
+
+/// Reading so many tensors at once counts as one node.
+const TENSORS_PER_NODE: usize = 32;
 
 /// What a name stands for.
 #[derive(Clone, Debug)]
@@ -125,21 +128,33 @@ impl<'a, 'g> Scope<'a, 'g> {
             .collect()
     }
 
-    fn get(&self, name: &str) -> Check<Item<'g>> {
+    fn get(&self, name: &str) -> Check<&Item<'g>> {
         match (self.items.get(name), self.outer) {
-            _ if name.is_empty() => Ok(Item::Nothing),
-            (Some(item), _) => Ok(item.clone()),
+            _ if name.is_empty() => Ok(&Item::Nothing),
+            (Some(item), _) => Ok(item),
             (None, Some(outer)) => outer.get(name),
             (None, None) => refuse!("nothing before it defines `{name}`"),
         }
+    }
+
+    /// Copies of what these names stand for. A short name may stand for a long sequence, so the
+    /// copies count toward the limit on nodes, which also bounds their number for one node.
+    fn get_all(&self, names: impl IntoIterator<Item = &'a String>) -> Check<Vec<Item<'g>>> {
+        let items: Vec<_> = names.into_iter().map(|name| self.get(name)).collect::<Check<_>>()?;
+        let count: usize = items.iter().map(|item| item.tensors().len()).sum();
+        if count >= TENSORS_PER_NODE {
+            self.importer.built.update(|built| built + count / TENSORS_PER_NODE);
+            self.importer.check_limits(self.depth)?;
+            support::check_limits(self.depth, count)?;
+        }
+        Ok(items.into_iter().cloned().collect())
     }
 
     /// Builds the nodes. One that fails poisons its outputs.
     pub fn run(&mut self, nodes: &'a [proto::Node]) {
         let g = self.importer.g;
         for node in nodes {
-            let inputs: Check<Vec<Item<'g>>> =
-                node.inputs.iter().map(|name| self.get(name)).collect();
+            let inputs = self.get_all(&node.inputs);
             let operands: Vec<Var<'g>> =
                 inputs.iter().flatten().flat_map(Item::tensors).copied().collect();
             let (operation, scope) =
@@ -209,7 +224,7 @@ impl<'a, 'g> Scope<'a, 'g> {
             scope.define(name, node.items().get(index).cloned().unwrap_or(Item::Nothing));
         }
         scope.run(&function.nodes);
-        function.outputs.iter().map(|name| scope.get(name)).collect()
+        scope.get_all(&function.outputs)
     }
 
     /// Builds a subgraph, which sees this scope's names, and gives its outputs.
@@ -240,6 +255,6 @@ impl<'a, 'g> Scope<'a, 'g> {
             scope.define(&input.name, argument);
         }
         scope.run(&graph.nodes);
-        graph.outputs.iter().map(|output| scope.get(&output.name)).collect()
+        scope.get_all(graph.outputs.iter().map(|output| &output.name))
     }
 }

@@ -73,6 +73,15 @@ fn nested_loops_are_not_built_without_end() {
     assert_says(outputs(file, &[]), &["more than 2000000 nodes"]);
 }
 
+#[test]
+fn a_long_sequence_is_not_copied_without_end() {
+    let nodes = [
+        node(&format!("s = SequenceConstruct {}", "x ".repeat(20_000))),
+        node(&format!("y = SequenceLength {}", "s ".repeat(20_000))),
+    ];
+    assert_says(outputs(graph("x:f32[1] -> y", nodes), &[]), &["more than 2000000 nodes"]);
+}
+
 /// Calls a function that runs the graph which is the default of its attribute `g`.
 fn through_a_default(default: proto::Node) -> seafan_graph::Result<Compiled> {
     let function = proto::Function {
