@@ -127,11 +127,8 @@ fn slice<'g>(x: Var<'g>, spans: &[Span], shape: Shape) -> Var<'g> {
         *step == 1 && len.number().is_none() && start + len == sizes[axis]
     };
     let each = |entry: &dyn Fn(usize, &Span) -> Dim| {
-        list(
-            x,
-            (0..spans.len())
-                .map(|at| if is_open(at) { (-1).into() } else { entry(at, &spans[at]) }),
-        )
+        let or_open = |axis| if is_open(axis) { (-1).into() } else { entry(axis, &spans[axis]) };
+        list(x, (0..spans.len()).map(or_open))
     };
     if spans.iter().all(|span| span.step == 1) {
         return operator(Code::SLICE)

@@ -27,7 +27,7 @@ pub struct Imported<'g> {
     imaginary: HashMap<usize, Var<'g>>,
     /// Whether the inputs have the very shapes that the file declares.
     is_as_declared: bool,
-    /// A replacement that names no tensor.
+    /// The error for a replacement that names no tensor. Every tensor then gives it.
     mistake: Option<Var<'g>>,
 }
 
@@ -39,12 +39,21 @@ impl<'g> Imported<'g> {
 
     /// The outputs, in the file's order.
     pub fn outputs(&self) -> Vec<Var<'g>> {
-        self.model.outputs().iter().map(|port| self.tensor(&port.name)).collect()
+        let file = &self.model.loaded.file;
+        file.outputs
+            .iter()
+            .map(|&number| self.value(Some(number), &file.tensors[number].name))
+            .collect()
     }
 
     /// Any tensor of the main graph, by its name or else by its name in the signature.
     pub fn tensor(&self, name: &str) -> Var<'g> {
-        let problem = match self.number(name).and_then(|at| Some((at, self.values[at]?))) {
+        self.value(self.number(name), name)
+    }
+
+    /// The tensor with this number, or an error that calls it `name`.
+    fn value(&self, number: Option<usize>, name: &str) -> Var<'g> {
+        let problem = match number.and_then(|at| Some((at, self.values[at]?))) {
             Some((number, _)) if self.imaginary.contains_key(&number) => {
                 format!("`{name}` is complex: only its parts and its size can be results")
             }

@@ -58,11 +58,10 @@ impl<'m, 'g> Node<'m, 'g> {
     pub fn real_weights(&self, index: usize) -> Check<Var<'g>> {
         let x = self.input(index)?;
         match Encoding::of(x) {
-            Ok(own) if own.dtype == DType::U8 && own.zero_point() == 0 => Ok(x
-                .codes()
-                .bitcast(DType::I8)
-                .encoded(&Encoding { dtype: DType::I8, ..own })
-                .dequantize()),
+            Ok(own) if own.dtype == DType::U8 && own.zero_point() == 0 => {
+                let signed = Encoding { dtype: DType::I8, ..own };
+                Ok(x.codes().bitcast(DType::I8).encoded(&signed).dequantize())
+            }
             _ => self.real(index),
         }
     }
@@ -192,11 +191,8 @@ impl<'m, 'g> Node<'m, 'g> {
             return Ok(poisoned);
         }
         if operands[0].ty().quantization.is_some() {
-            return Ok(self.g.quantized(
-                kind,
-                operands,
-                self.byte_output()?.activation(activation),
-            ));
+            let output = self.byte_output()?.activation(activation);
+            return Ok(self.g.quantized(kind, operands, output));
         }
         ensure!(
             self.declared(0).encoding.is_none(),

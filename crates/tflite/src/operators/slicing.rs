@@ -146,9 +146,8 @@ pub fn mirror<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         let (before, after) =
             (backwards(&before + skipped - 1, before), backwards(x.dim(axis) - 1 - skipped, after));
         if before.or(after).is_some() {
-            x = n
-                .g
-                .concat(axis, &[before, Some(x), after].into_iter().flatten().collect::<Vec<_>>());
+            let parts: Vec<_> = [before, Some(x), after].into_iter().flatten().collect();
+            x = n.g.concat(axis, &parts);
         }
     }
     Ok(x)

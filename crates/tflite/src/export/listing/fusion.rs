@@ -15,7 +15,7 @@ impl Listing {
         // For each tensor with a single reader, the step that gives it.
         let mut makers = vec![None; self.tensors.len()];
         for mut step in std::mem::take(&mut self.steps) {
-            self.tidy(&mut step);
+            self.prefer_plain_padding(&mut step);
             let maker = self.absorb(&step, &makers).unwrap_or(self.steps.len());
             makers[step.output] = (readers[step.output] == 1).then_some(maker);
             match self.steps.get_mut(maker) {
@@ -27,16 +27,12 @@ impl Listing {
     }
 
     /// `PAD` fills with zeros, and more runtimes have it than `PADV2`.
-    fn tidy(&self, step: &mut Step) {
+    fn prefer_plain_padding(&self, step: &mut Step) {
         if let (Code::PADV2, &[_, _, fill]) = (step.operator.code, &step.inputs[..]) {
             let fill = &self.tensors[fill];
             let zero = fill.ty.quantization.as_ref().map_or(0, |own| own.zero_points()[0]);
-            if fill
-                .data
-                .as_ref()
-                .and_then(|own| own.get(0))
-                .is_some_and(|own| own.to_f64() == f64::from(zero))
-            {
+            let value = fill.data.as_ref().and_then(|own| own.get(0));
+            if value.is_some_and(|own| own.to_f64() == f64::from(zero)) {
                 step.operator.code = Code::PAD;
                 step.inputs.pop();
             }

@@ -190,15 +190,7 @@ impl Listing {
         let len = contents.iter().map(|bytes| bytes.len()).sum::<usize>()
             + entries().map(Entry::most_bytes).sum::<usize>()
             + self.steps.iter().map(|step| OVERHEAD + 4 * step.inputs.len()).sum::<usize>()
-            + names
-                .inputs
-                .iter()
-                .chain(&names.outputs)
-                .map(|own| OVERHEAD + own.0.len())
-                .sum::<usize>()
-            + notes.iter().map(|(name, bytes)| OVERHEAD + name.len() + bytes.len()).sum::<usize>()
-            + names.key.len()
-            + 2 * OVERHEAD;
+            + most_bytes_for(options);
         if len > most_bytes {
             return Err(Error::Invalid(format!(
                 "the model needs about {len} bytes, and a TFLite file holds at most {most_bytes}"
@@ -221,11 +213,8 @@ impl Listing {
         let tensors: Vec<_> = tensors.collect();
         let code = |step: &Step| (step.operator.code, self.version(step));
         let codes = Vec::from_iter(BTreeSet::from_iter(self.steps.iter().map(code)));
-        let steps = Vec::from_iter(
-            self.steps
-                .iter()
-                .map(|step| w.step(step, codes.partition_point(|&own| own < code(step)), &number)),
-        );
+        let place = |step: &Step| codes.partition_point(|&own| own < code(step));
+        let steps = Vec::from_iter(self.steps.iter().map(|own| w.step(own, place(own), &number)));
         let codes: Vec<_> = codes.into_iter().map(|code| w.code(code)).collect();
         let main = [
             (subgraph::TENSORS, w.vector(tensors)),
@@ -253,6 +242,14 @@ impl Listing {
         w.0.finish(root, Some(IDENTIFIER));
         Ok(w.0.finished_data().to_vec())
     }
+}
+
+/// A bound on what the signature, the metadata and the model's own table take in the file.
+fn most_bytes_for(Options { signature, metadata, .. }: &Options) -> usize {
+    let aliases = signature.inputs.iter().chain(&signature.outputs).map(|(alias, _)| alias.len());
+    let notes = metadata.iter().map(|(name, bytes)| name.len() + bytes.len());
+    let entries: usize = aliases.chain(notes).map(|len| OVERHEAD + len).sum();
+    entries + signature.key.len() + 2 * OVERHEAD
 }
 
 impl Entry {
