@@ -6,7 +6,7 @@ use std::path::Path;
 
 use seafan_graph::{Check, Problem, Result, State, Type, ensure, refuse};
 use seafan_tensor::Tensor;
-use seafan_tensor::files::{FileError, read_safetensors, write_safetensors};
+use seafan_tensor::files::{FileError, read_safetensors, remove_partial_writes, write_safetensors};
 
 use crate::loading::Mismatch;
 use crate::weights::TRAINING;
@@ -21,6 +21,8 @@ pub(crate) type Tensors = BTreeMap<String, Tensor>;
 impl Weights {
     /// Writes a checkpoint: the whole store, whatever this handle's path, as it is at one moment
     /// between steps. The file is safetensors, and appears whole or not at all. Only rank 0 writes.
+    ///
+    /// It first removes the temporary files of earlier saves to this path that were killed.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.check()?;
         if !self.ranks().is_first() {
@@ -31,11 +33,9 @@ impl Weights {
         let tensors = store.entries.keys().cloned().zip(State::get_all(&states)?).collect();
         drop(store);
         let metadata = [(VERSION_KEY, VERSION.to_string()), (CHECKSUM_KEY, checksum(&tensors))];
-        Ok(write_safetensors(
-            path,
-            &tensors,
-            &metadata.map(|(key, text)| (key.into(), text)).into(),
-        )?)
+        let metadata = metadata.map(|(key, text)| (key.into(), text)).into();
+        remove_partial_writes(&path);
+        Ok(write_safetensors(path, &tensors, &metadata)?)
     }
 
     /// Sets the whole store to a checkpoint, or changes nothing. Compiled programs see the new

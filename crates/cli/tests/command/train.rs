@@ -101,6 +101,12 @@ fn a_killed_run_resumes_to_the_same_bits_and_no_other_run_takes_its_checkpoint()
     train(&folder, &format!("{options} --restart"));
 }
 
+/// A kill may leave an empty temporary file, which takes no room.
+fn filled_files(folder: &Folder) -> usize {
+    let files = folder.path("").read_dir().unwrap();
+    files.filter(|file| file.as_ref().unwrap().metadata().unwrap().len() > 0).count()
+}
+
 #[test]
 fn fifty_kills_at_random_moments_change_no_bit() {
     let (folder, options) = (circle(), "--loss cross-entropy --batch 7");
@@ -129,6 +135,7 @@ fn fifty_kills_at_random_moments_change_no_bit() {
         weights(&folder)
     });
     assert_eq!(resumed, unbroken);
+    assert_eq!(filled_files(&folder), filled_files(&circle()) + 1);
 }
 
 #[cfg(unix)]
@@ -138,8 +145,7 @@ fn a_full_disk_loses_no_checkpoint() {
     let mut child = start(&folder, "--loss cross-entropy");
     child.kill().unwrap();
     child.wait().unwrap();
-    let files = || folder.path("").read_dir().unwrap().count();
-    let before = (std::fs::read(folder.path("out.onnx.checkpoint")).unwrap(), files());
+    let before = std::fs::read(folder.path("out.onnx.checkpoint")).unwrap();
     // A limit on the size of files fails a write midway, as a full disk does.
     let line =
         format!("trap '' XFSZ; ulimit -f 1; exec \"$0\" {TRAIN} --loss cross-entropy --epochs 999");
@@ -154,7 +160,8 @@ fn a_full_disk_loses_no_checkpoint() {
         done.status.code() == Some(1) && said.contains("cannot write out.onnx.checkpoint"),
         "{said}"
     );
-    assert_eq!((std::fs::read(folder.path("out.onnx.checkpoint")).unwrap(), files()), before);
+    assert_eq!(std::fs::read(folder.path("out.onnx.checkpoint")).unwrap(), before);
+    assert_eq!(filled_files(&folder), filled_files(&circle()) + 1);
 }
 
 #[cfg(unix)]

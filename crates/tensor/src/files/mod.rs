@@ -28,7 +28,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-pub use self::atomic::write_atomically;
+pub use self::atomic::{remove_partial_writes, write_atomically};
 pub use self::error::{FileError, impostor};
 pub use self::idx::read_idx;
 pub use self::safetensors::{read_safetensors, write_safetensors};

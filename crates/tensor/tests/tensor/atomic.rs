@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use seafan_tensor::files::{FileError, write_atomically};
+use seafan_tensor::files::{FileError, remove_partial_writes, write_atomically};
 
 use crate::support::assert_fails;
 
@@ -27,6 +27,28 @@ fn a_failure_leaves_the_old_file_and_nothing_else() {
     assert_fails(write("", "new"), "cannot write");
     assert_eq!(fs::read_to_string(&path).unwrap(), "old");
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn only_the_abandoned_temporary_files_of_one_path_are_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = || Vec::from_iter(fs::read_dir(&folder).unwrap().map(|own| own.unwrap().path()));
+    let [path, other] = ["weights", "other"].map(|name| folder.path().join(name));
+    let mut partial = Vec::new();
+    let written = write_atomically(&path, |file| {
+        file.write_all(b"half")?;
+        remove_partial_writes(&path);
+        partial = files();
+        Ok(())
+    });
+    written.unwrap();
+
+    // This is what a kill would have left.
+    fs::write(&partial[0], "half").unwrap();
+    remove_partial_writes(&other);
+    assert_eq!(files().len(), 2);
+    remove_partial_writes(&path);
+    assert_eq!(files(), [path]);
 }
 
 #[test]
@@ -65,6 +87,7 @@ fn links_are_written_through() {
         assert_eq!(fs::read_to_string(at("real")).unwrap(), text);
         assert!(at("link").is_symlink() && at("inner/link").is_symlink());
     }
+    remove_partial_writes(at("loop"));
     assert_fails(write(at("loop"), "new"), "cannot write");
 }
 
