@@ -5,6 +5,7 @@ mod layout;
 mod options;
 mod target;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -80,14 +81,15 @@ impl<'a> TableReader<'a> {
         say(&format!("Read {} rows from {}", table.len(), path.display()));
         table.notes().iter().for_each(|note| say(&format!("  {note}")));
         let targets = self.target_columns(&table, wanted)?;
+        let among_targets: HashSet<_> = targets.iter().collect();
         let mut left = table.names();
-        left.retain(|name| !targets.contains(name));
+        left.retain(|name| !among_targets.contains(name));
         let mut tensors = Tensors::new();
         for (port, columns) in self.input_columns(&table, wanted, &mut left)? {
             let Some(shape) = example_shape(port, columns.len()) else {
                 bail!(misfit(port, &columns, &table));
             };
-            if let Some(both) = columns.iter().find(|name| targets.contains(name)) {
+            if let Some(both) = columns.iter().find(|name| among_targets.contains(name)) {
                 bail!("`{both}` can't be both an input and the target");
             }
             say(&format!("  input `{}`: {}", port.name, Table::list(&columns)));
@@ -113,7 +115,7 @@ impl<'a> TableReader<'a> {
                     self.known.target = owned(&targets);
                 }
             }
-            None => left.extend(targets),
+            None => left.extend(&targets),
         }
         if !left.is_empty() {
             say(&format!("  not used: {}", Table::list(&left)));
@@ -172,7 +174,8 @@ impl<'a> TableReader<'a> {
                 })?,
                 (None, None) => self.by_name(port, left, wanted.inputs.len() == 1),
             };
-            left.retain(|name| !columns.contains(name));
+            let taken: HashSet<_> = columns.iter().collect();
+            left.retain(|name| !taken.contains(name));
             if columns.is_empty() { unfed.push(port) } else { fed.push((port, columns)) }
         }
         match unfed[..] {

@@ -12,7 +12,7 @@ mod records;
 mod totals;
 mod write;
 
-use std::collections::TryReserveError;
+use std::collections::{HashMap, TryReserveError};
 use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
@@ -23,7 +23,8 @@ pub use read::TableOptions;
 
 use crate::files::FileError;
 
-/// Named columns of equal length, as in a CSV file. `docs/data.md` has the rules of reading one.
+/// Named columns of equal length, as in a CSV file. The manual's page on data has the rules of
+/// reading one.
 ///
 /// An error about a cell names its file, line, column and value.
 ///
@@ -40,6 +41,8 @@ pub struct Table {
     /// What errors call it.
     path: PathBuf,
     columns: Vec<Column>,
+    /// The positions of the columns that have each [`loose`] name.
+    places: HashMap<String, Vec<usize>>,
     /// The line on which each row starts.
     lines: Vec<usize>,
     has_header: bool,
@@ -88,6 +91,11 @@ impl Column {
     }
 }
 
+/// A name without its case, spaces, `_` and `-`.
+fn loose(name: &str) -> String {
+    name.replace([' ', '\u{a0}', '_', '-'], "").to_lowercase()
+}
+
 fn too_large(_: TryReserveError) -> String {
     "cannot allocate memory for the table".into()
 }
@@ -97,6 +105,7 @@ impl Default for Table {
         Table {
             path: "the table".into(),
             columns: Vec::new(),
+            places: HashMap::new(),
             lines: Vec::new(),
             has_header: true,
             separator: b',',
@@ -157,15 +166,19 @@ impl Table {
         self.find(column).map_or_else(|error| error, |column| self.error_at(row, column, cause))
     }
 
+    fn add(&mut self, column: Column) {
+        self.places.entry(loose(&column.name)).or_default().push(self.columns.len());
+        self.columns.push(column);
+    }
+
+    fn alike(&self, name: &str) -> impl Iterator<Item = &Column> + use<'_> {
+        self.places.get(&loose(name)).into_iter().flatten().map(|&place| &self.columns[place])
+    }
+
     fn find(&self, wanted: &str) -> Result<&Column, FileError> {
-        if let Some(exact) = self.columns.iter().find(|column| column.name == wanted) {
-            return Ok(exact);
-        }
-        let loose = |name: &str| name.replace([' ', '\u{a0}', '_', '-'], "").to_lowercase();
-        let key = loose(wanted);
-        let mut alike = self.columns.iter().filter(|column| loose(&column.name) == key);
-        match (alike.next(), alike.next()) {
-            (Some(only), None) => Ok(only),
+        let alike: Vec<_> = self.alike(wanted).collect();
+        match (alike.iter().find(|column| column.name == wanted), &alike[..]) {
+            (Some(found), _) | (None, [found]) => Ok(found),
             _ => Err(self.error(format!("there is no column `{wanted}`. {}", self.summary()))),
         }
     }

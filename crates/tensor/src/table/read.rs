@@ -55,6 +55,8 @@ impl Table {
         self.fill(text, options).map_err(|problem| self.error(problem))?;
         self.drop_totals()?;
         self.settle_names().map_err(|problem| self.error(problem))?;
+        // Only now are the columns settled, and can be indexed.
+        std::mem::take(&mut self.columns).into_iter().for_each(|column| self.add(column));
         Ok(self)
     }
 
@@ -69,7 +71,7 @@ impl Table {
             Some(mark) => return Err(format!("{mark:?} can't separate cells")),
             None => records::find_separator(text),
         };
-        let mut records = Records::new(text, 1, self.separator);
+        let mut records = Records::new(text, self.separator);
         let sample = records.by_ref().take(SAMPLE).collect::<Result<Vec<_>, _>>()?;
         if sample.is_empty() {
             return Err("the file is empty".into());

@@ -11,7 +11,7 @@ use super::too_large;
 pub(super) const SAMPLE: usize = 200;
 
 /// The most cells in a line. A spreadsheet has 2¹⁴.
-const MOST_CELLS: usize = 1 << 20;
+pub(super) const MOST_CELLS: usize = 1 << 20;
 
 /// In order of preference: a comma is the likeliest to be part of a cell.
 const SEPARATORS: [u8; 4] = *b"\t;|,";
@@ -48,10 +48,9 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// `text` starts on `line`.
-    pub fn new(text: &'a str, line: usize, separator: u8) -> Self {
+    pub fn new(text: &'a str, separator: u8) -> Self {
         let reader = ReaderBuilder::new().delimiter(separator).build();
-        Records { rest: text, line, separator: separator.into(), reader, unquoted: Vec::new() }
+        Records { rest: text, line: 1, separator: separator.into(), reader, unquoted: Vec::new() }
     }
 
     fn record(&mut self) -> Result<Record<'a>, String> {
@@ -143,7 +142,7 @@ pub(super) fn commonest(numbers: impl Iterator<Item = usize>) -> (usize, usize) 
 pub(super) fn find_separator(text: &str) -> u8 {
     let score = |separator| {
         let sample: Vec<_> =
-            Records::new(text, 1, separator).take(SAMPLE).map_while(Result::ok).collect();
+            Records::new(text, separator).take(SAMPLE).map_while(Result::ok).collect();
         let (_, alike) = commonest(sample.iter().map(|own| own.cells.len()).filter(|&len| len > 1));
         let clean =
             sample.iter().filter(|own| own.filled().all(|cell| !cell.contains('"'))).count();

@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use super::cell::Decimal;
+use super::records::MOST_CELLS;
 use super::{Column, Table};
 use crate::files::{FileError, write_atomically};
 use crate::{DType, Scalar, Tensor, TensorError};
@@ -40,6 +41,10 @@ impl Table {
     pub fn push_tensor(&mut self, name: &str, tensor: &Tensor) -> Result<(), TensorError> {
         let (&rows, rest) = tensor.shape().split_first().unwrap_or((&1, &[]));
         let mut columns: Vec<_> = match rest.iter().product() {
+            width if width > MOST_CELLS => {
+                return refuse(name, format!("a row would have more than {MOST_CELLS} cells"));
+            }
+            0 => return Ok(()),
             1 => vec![Column::named(name)],
             width => (0..width).map(|place| Column::named(format!("{name}_{place}"))).collect(),
         };
@@ -57,17 +62,16 @@ impl Table {
     }
 
     fn extend(&mut self, name: &str, rows: usize, columns: Vec<Column>) -> Result<(), TensorError> {
-        let refuse = |problem| Err(TensorError::Column { name: name.into(), problem });
         if self.columns.is_empty() {
             self.lines = (2..rows + 2).collect();
         } else if rows != self.len() {
-            return refuse(format!("it has {rows} rows, and the table has {}", self.len()));
+            return refuse(name, format!("it has {rows} rows, and the table has {}", self.len()));
         }
-        let is_taken = |new: &&Column| self.columns.iter().any(|old| old.name == new.name);
+        let is_taken = |new: &&Column| self.alike(&new.name).any(|old| old.name == new.name);
         if let Some(taken) = columns.iter().find(is_taken) {
-            return refuse(format!("there is a column `{}` already", taken.name));
+            return refuse(name, format!("there is a column `{}` already", taken.name));
         }
-        self.columns.extend(columns);
+        columns.into_iter().for_each(|column| self.add(column));
         Ok(())
     }
 
@@ -115,6 +119,10 @@ impl Table {
         }
         writeln!(out)
     }
+}
+
+fn refuse(name: &str, problem: String) -> Result<(), TensorError> {
+    Err(TensorError::Column { name: name.into(), problem })
 }
 
 /// Text that is guarded already counts too, so that reading gives it back as it was.

@@ -293,3 +293,22 @@ fn a_line_has_a_limit_on_its_cells() {
     let error = Table::parse_with(&",".repeat(1 << 20), options).unwrap_err();
     assert!(error.to_string().contains("line 1 has more than 1048576 cells"), "{error}");
 }
+
+#[test]
+fn an_empty_tensor_of_any_shape_makes_no_huge_table() {
+    let mut table = Table::new();
+    let [wide, long] = [[0, 1 << 40], [1 << 40, 0]].map(|shape| counting(U8, &shape));
+    assert_fails(table.push_tensor("wide", &wide), "more than 1048576 cells");
+    table.push_tensor("long", &long).unwrap();
+    assert!(table.is_empty() && table.names().is_empty());
+}
+
+#[test]
+fn added_columns_are_found_as_read_ones_are() {
+    let mut table = Table::parse(",Tree Height\n0,7\n").unwrap();
+    assert_eq!(table.text("tree_height").unwrap(), ["7"]);
+    table.push_text("tree-height", ["8"]).unwrap();
+    assert_eq!(table.text("tree-height").unwrap(), ["8"]);
+    assert_eq!(table.text("Tree Height").unwrap(), ["7"]);
+    assert_fails(table.text("tree_height"), "there is no column `tree_height`");
+}
