@@ -1,6 +1,6 @@
 //! A table's rows, in the batches of a model that fixes their size.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use seafan::Tensor;
 
 use crate::inputs::{Inputs, Tensors};
@@ -25,7 +25,10 @@ impl<'a> Batches<'a> {
 
     /// The batch from the row `start` on. A short one is filled up with copies of its own rows.
     pub fn starting_at(&self, start: usize) -> Result<Tensors> {
-        let rows: Vec<_> = (start..self.rows).cycle().take(self.size).collect();
+        let (mut rows, size) = (Vec::new(), self.size);
+        rows.try_reserve_exact(size)
+            .with_context(|| format!("cannot allocate the model's batch of {size} rows"))?;
+        rows.extend((start..self.rows).cycle().take(size));
         let mut batch = self.inputs.tensors.clone();
         for name in &self.inputs.from_tables {
             batch.insert(name.clone(), batch[name].rows(&rows)?);

@@ -187,8 +187,7 @@ impl Weights {
         shape: &[usize],
         initial: impl Into<Scalar>,
     ) -> Result<State> {
-        let separator = if self.path.is_empty() { "" } else { "/" };
-        let (name, initial) = (format!("{TRAINING}{}{separator}{name}", self.path), initial.into());
+        let (name, initial) = (self.training_name(name), initial.into());
         let mut store = self.lock();
         let entry = match store.entries.entry(name.clone()) {
             Occupied(found) => found.into_mut(),
@@ -246,6 +245,11 @@ impl Weights {
     pub(crate) fn name_of(&self, name: &str) -> String {
         let separator = if self.path.is_empty() || name.is_empty() { "" } else { "." };
         format!("{}{separator}{name}", self.path)
+    }
+
+    pub(crate) fn training_name(&self, name: &str) -> String {
+        let separator = if self.path.is_empty() { "" } else { "/" };
+        format!("{TRAINING}{}{separator}{name}", self.path)
     }
 
     fn covers(&self, entry: &Entry) -> bool {

@@ -90,12 +90,12 @@ impl Checkpoint {
 
         let position = weights.training_state("position", U64, &[3], 0)?.get()?.to_vec::<u64>();
         let (done, taken) = (position[0], position[1]);
+        let epoch = done.saturating_add(1);
         ensure!(
             (done, taken) <= (epochs as u64, 0),
-            "{path} is in epoch {}, past --epochs: ask for more, or pass --restart to replace it",
-            done + 1
+            "{path} is in epoch {epoch}, past --epochs: ask for more, or pass --restart to replace it"
         );
-        say(&format!("Resuming from {path}, at example {taken} of epoch {}", done + 1));
+        say(&format!("Resuming from {path}, at example {taken} of epoch {epoch}"));
         Ok(())
     }
 

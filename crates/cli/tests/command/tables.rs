@@ -85,6 +85,10 @@ fn a_model_of_a_fixed_batch_size_runs_on_any_number_of_rows() {
     assert_eq!(run(&folder, "a\n5\n2\n", "")[0], "y\n7.0\n");
     folder.write("in.csv", "a\n5\n2\n3\n");
     folder.fails("run model.onnx -i in.csv -o out.csv", 1, "Give it a table of 2 rows, not 3");
+
+    let huge = Model::default().input("x", &[&(1u64 << 58).to_string(), "1"]);
+    folder.write("model.onnx", huge.node("flip", "Neg", &["x"], "y").output("y").bytes());
+    folder.fails("run model.onnx -i in.csv -o out.csv", 1, "cannot allocate");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Scores, and their record over a run.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
@@ -10,6 +11,9 @@ use seafan_tensor::{DType, Tensor};
 use crate::Weights;
 
 pub(super) const LOSS: &str = "loss";
+
+/// An epoch's row among the weights is called this and its number.
+const ROW: &str = "fit/history/";
 
 /// The means of the loss and of each metric over some examples. `scores["accuracy"]` gives one,
 /// and panics if there is none of that name.
@@ -118,7 +122,7 @@ impl Epoch {
     /// Its row among the weights: the rate, the sums of training, and those of validation.
     fn state(number: usize, names: &[String], weights: &Weights) -> Result<State> {
         let width = 1 + 2 * (1 + names.len());
-        weights.training_state(&format!("fit/history/{number}"), DType::F64, &[width], 0)
+        weights.training_state(&format!("{ROW}{number}"), DType::F64, &[width], 0)
     }
 
     pub(super) fn record(&self, weights: &Weights) -> Result<()> {
@@ -128,12 +132,20 @@ impl Epoch {
         Epoch::state(self.number, &none.names, weights)?.set(Tensor::new([row.len()], row)?)
     }
 
-    /// What was recorded. There is nothing for an epoch that some other loop ran.
-    pub(super) fn recall(
-        number: usize,
+    /// Those of the first `count` that were recorded. Some other loop may have run the rest.
+    pub(super) fn recall_all(
+        count: usize,
         names: &Arc<[String]>,
         weights: &Weights,
-    ) -> Result<Option<Epoch>> {
+    ) -> Result<Vec<Epoch>> {
+        let prefix = weights.training_name(ROW);
+        let number = |name: &String| name.strip_prefix(&prefix)?.parse().ok();
+        let numbers: BTreeSet<usize> = weights.lock().entries.keys().filter_map(number).collect();
+        let recall = |&number| Epoch::recall(number, names, weights).transpose();
+        numbers.range(..=count).filter_map(recall).collect()
+    }
+
+    fn recall(number: usize, names: &Arc<[String]>, weights: &Weights) -> Result<Option<Epoch>> {
         let row = Epoch::state(number, names, weights)?.get()?.to_vec::<f64>();
         let halves = row[1..].chunks(1 + names.len()).map(|sums| Scores::from_sums(names, sums));
         let mut halves = halves.map(|scores| (scores.count() != 0.0).then_some(scores));

@@ -69,10 +69,9 @@ impl<'a, 'f> Run<'a, 'f> {
     pub fn train(mut self) -> Result<History> {
         let mut epochs =
             self.fit.data.shuffled(self.fit.batch_size).epochs(self.fit.epochs, &self.place)?;
-        let (finished, mut history) = (epochs.finished(), History::default());
-        for number in 1..=finished {
-            history.epochs.extend(Epoch::recall(number, &self.names, &self.place)?);
-        }
+        let finished = epochs.finished();
+        let earlier = Epoch::recall_all(finished, &self.names, &self.place)?;
+        let mut history = History { epochs: earlier, ..History::default() };
         let resumed = self.saver.as_ref().is_some_and(Saver::exists);
         self.tell(Progress::Start { finished, resumed });
 

@@ -109,7 +109,7 @@ impl Record {
             self.lowest.set(Tensor::scalar(value))?;
             self.forgive()?;
         } else {
-            self.stale.set(Tensor::scalar(self.stale()? as u64 + 1))?;
+            self.stale.set(Tensor::scalar(self.stale()?.saturating_add(1) as u64))?;
         }
         self.stale()
     }

@@ -129,6 +129,17 @@ fn a_finished_run_has_nothing_left_but_a_named_one_starts_afresh() -> Result<()>
 }
 
 #[test]
+fn only_recorded_epochs_are_recalled_however_many_are_done() -> Result<()> {
+    let (weights, g) = (Weights::seeded(0), Graph::new());
+    let (objective, data, sgd) = (constant(&g, &weights), targets(&[16.0]), Sgd::new(0.25));
+    let run = || Fit::new(&data).epochs(2).quiet().run(&objective, &sgd, &weights, &Interpreter);
+    let first = run()?;
+    weights.get("training/position")?.set(Tensor::new([3], [u64::MAX, 0, 1])?)?;
+    assert_eq!(run()?, first);
+    Ok(())
+}
+
+#[test]
 fn a_plateau_lowers_the_rate() -> Result<()> {
     let (history, _) = approach(|fit| fit.reduce_on_plateau(Plateau::new(0.5, 1)), 8.0)?;
     let rates: Vec<_> = history.epochs.iter().map(|epoch| epoch.rate).collect();
