@@ -48,10 +48,9 @@ impl Scores {
             return Err(Error::Invalid(format!("{batch:?} is not a count and each of {names:?}")));
         }
         // The mean over no examples is NaN, and must add nothing.
-        let own = Tensor::from_fn([batch.len()], |index| match (index, batch[0]) {
-            (0, count) | (_, count @ 0.0) => count,
-            (_, count) => batch[index] * count,
-        })?;
+        let count = batch[0];
+        let terms = batch[1..].iter().map(|mean| if count == 0.0 { 0.0 } else { mean * count });
+        let own = Tensor::new([batch.len()], Vec::from_iter([count].into_iter().chain(terms)))?;
         let all = ranks.exchange(Exchange::Sum, "sums the scores of a batch", own)?.to_vec::<f64>();
         let sums: Vec<f64> = self.sums.iter().zip(all).map(|(old, new)| old + new).collect();
         Ok(Scores::from_sums(&self.names, &sums))
@@ -161,7 +160,7 @@ impl fmt::Display for Epoch {
     }
 }
 
-/// How a run went.
+/// How a run went. It prints a line for each epoch, and one for how the run ended.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct History {
@@ -179,5 +178,24 @@ impl History {
     /// The epoch that the run ended on: the one that was restored, or else the last.
     pub fn result(&self) -> Option<&Epoch> {
         self.epochs.iter().rfind(|epoch| self.restored.is_none_or(|number| number == epoch.number))
+    }
+
+    pub(super) fn ending(&self) -> String {
+        let ending = match (self.interrupted, self.stopped_early) {
+            (true, _) => "interrupted",
+            (_, true) => "stopped early",
+            _ => "finished",
+        };
+        self.restored
+            .map_or(ending.into(), |best| format!("{ending}, with the weights of epoch {best}"))
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for epoch in &self.epochs {
+            writeln!(f, "epoch {}  {epoch}", epoch.number)?;
+        }
+        f.write_str(&self.ending())
     }
 }

@@ -51,10 +51,7 @@ pub(super) fn printer(epochs: usize) -> impl FnMut(Progress<'_>) {
                 let seconds = std::mem::replace(&mut began, Instant::now()).elapsed().as_secs_f64();
                 format!("epoch {}/{epochs}  {epoch}  |  {seconds:.1} s", epoch.number)
             }
-            Progress::End(History { restored: Some(best), stopped_early, .. }) => {
-                let ending = if *stopped_early { "stopped early" } else { "finished" };
-                format!("{ending}, with the weights of epoch {best}")
-            }
+            Progress::End(history) if history.restored.is_some() => history.ending(),
             _ => return,
         };
         let _ = writeln!(io::stderr(), "{line}");

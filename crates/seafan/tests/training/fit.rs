@@ -109,6 +109,10 @@ fn early_stopping_ends_with_the_best_weights() -> Result<()> {
     let (history, w) =
         approach(|fit| fit.watch_highest("mae").early_stopping(EarlyStopping::after(3)), 12.5)?;
     assert_eq!((history.epochs.len(), w), (4, 8.0));
+    let text = history.to_string();
+    let first = "epoch 1  loss 256.0000  mae 16.0000  below 1.0000  |  validation loss 20.2500";
+    assert!(text.starts_with(first), "{text}");
+    assert_eq!(text.lines().nth(4), Some("stopped early, with the weights of epoch 1"));
     Ok(())
 }
 
