@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod checkpoint;
+mod checks;
 mod data;
 mod fit;
 mod generator;

@@ -12,6 +12,7 @@ use seafan_graph::{ensure, refuse};
 use seafan_tensor::{DType, Scalar, Tensor};
 
 use crate::Init;
+use crate::checks::invalid;
 
 /// Starts the name of all state that belongs to training, and not to the model.
 pub(crate) const TRAINING: &str = "training/";
@@ -173,7 +174,7 @@ impl Weights {
     /// Takes in a state that was made elsewhere, such as a weight of an imported model.
     pub fn adopt(&self, name: &str, state: &State, role: Role) -> Result<()> {
         let entry = Entry::new(&self.name_of(name), state.clone(), role);
-        self.insert(entry).map_err(|problem| Error::Invalid(problem.0))
+        self.insert(entry).map_err(invalid)
     }
 
     /// State that training needs and the model doesn't, filled with `initial`. If it exists

@@ -15,10 +15,11 @@ pub use history::{Epoch, History, Scores};
 pub use learner::Learner;
 pub use objective::Objective;
 pub use progress::Progress;
-use seafan_graph::{Check, Device, Error, Result, ensure};
+use seafan_graph::{Check, Device, Result, ensure};
 use seafan_tensor::Tensor;
 pub use stopping::EarlyStopping;
 
+use crate::checks::invalid;
 use crate::{Dataset, Optimizer, Plateau, Tensors, Weights};
 
 /// A run of training: the data, how long to go on, and what to do along the way.
@@ -162,7 +163,7 @@ impl<'a> Fit<'a> {
         weights: &Weights,
     ) -> Result<History> {
         let names = [vec![history::LOSS.into()], learner.metrics()].concat();
-        self.check(&names).map_err(|problem| Error::Invalid(problem.0))?;
+        self.check(&names).map_err(invalid)?;
         run::Run::open(self, names.into(), learner, optimizer, weights)?.train()
     }
 

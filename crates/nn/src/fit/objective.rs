@@ -1,11 +1,12 @@
 //! A loss and its metrics, and the programs that compute them.
 
-use seafan_graph::{Device, Error, Program, ProgramBuilder, Ranks, Result, State, Var};
+use seafan_graph::{Device, Program, ProgramBuilder, Ranks, Result, State, Var};
 use seafan_tensor::{DType, Tensor};
 
 use super::history::LOSS;
 use super::learner::score_all;
 use super::{Learner, Scores};
+use crate::checks::invalid;
 use crate::{Dataset, Optimizer, Tensors, Weights};
 
 /// What to make small and what else to measure, as functions of a batch.
@@ -81,17 +82,13 @@ impl<'g> Objective<'g> {
         }
         for (name, _) in &self.metrics {
             if names.contains(&&**name) {
-                return Err(invalid(&format!("two scores are called `{name}`")));
+                return Err(invalid(format!("two scores are called `{name}`")));
             }
             names.push(name);
         }
         let outputs = [count, self.loss].into_iter().chain(self.metrics.iter().map(|own| own.1));
         Ok(self.loss.graph().compile(self.inputs.clone(), outputs))
     }
-}
-
-fn invalid(problem: &str) -> Error {
-    Error::Invalid(problem.into())
 }
 
 /// Runs a program whose outputs are scalars.

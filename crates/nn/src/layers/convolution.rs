@@ -19,6 +19,36 @@ fn filter_form(first: usize, second: usize, taps: &[usize], options: &Convolutio
     Ok((shape, fans))
 }
 
+/// The methods that both layers have.
+macro_rules! convolution_methods {
+    () => {
+        /// A layer with stride 1 and no padding. `taps` has one size for each spatial axis: `[3, 3]`.
+        #[track_caller]
+        pub fn new(
+            weights: &Weights,
+            inputs: usize,
+            outputs: usize,
+            taps: impl AsRef<[usize]>,
+        ) -> Self {
+            Self::with(weights, inputs, outputs, taps, &Convolution::new())
+        }
+
+        /// A layer with a stride, padding, dilation or groups.
+        #[track_caller]
+        pub fn with(
+            weights: &Weights,
+            inputs: usize,
+            outputs: usize,
+            taps: impl AsRef<[usize]>,
+            options: &Convolution,
+        ) -> Self {
+            Self::build(weights, [inputs, outputs], taps.as_ref(), options.clone())
+        }
+
+        affine_methods!();
+    };
+}
+
 /// A convolution of `[batch, inputs, spatial..]`, on 1 to 3 spatial axes, plus a bias.
 ///
 /// The `weight` is `[outputs, inputs / groups, taps..]` and starts Glorot uniform. The `bias`
@@ -30,31 +60,18 @@ pub struct Conv {
 }
 
 impl Conv {
-    /// A layer with stride 1 and no padding. `taps` has one size for each spatial axis: `[3, 3]`.
-    #[track_caller]
-    pub fn new(
-        weights: &Weights,
-        inputs: usize,
-        outputs: usize,
-        taps: impl AsRef<[usize]>,
-    ) -> Self {
-        Self::with(weights, inputs, outputs, taps, &Convolution::new())
-    }
+    convolution_methods!();
 
-    /// A layer with a stride, padding, dilation or groups.
     #[track_caller]
-    pub fn with(
+    fn build(
         weights: &Weights,
-        inputs: usize,
-        outputs: usize,
-        taps: impl AsRef<[usize]>,
-        options: &Convolution,
+        [inputs, outputs]: [usize; 2],
+        taps: &[usize],
+        options: Convolution,
     ) -> Self {
-        let form = filter_form(outputs, inputs, taps.as_ref(), options);
-        Conv { affine: Affine::new(weights, "Conv::new", form, outputs), options: options.clone() }
+        let form = filter_form(outputs, inputs, taps, &options);
+        Conv { affine: Affine::new(weights, "Conv::new", form, outputs), options }
     }
-
-    affine_methods!();
 }
 
 impl Layer for Conv {
@@ -64,7 +81,8 @@ impl Layer for Conv {
     }
 }
 
-/// The transpose of a [`Conv`], plus a bias. A stride enlarges the image.
+/// The transpose of a [`Conv`], plus a bias. Its options are those of the convolution that it
+/// transposes, so a stride enlarges the image.
 ///
 /// The `weight` is `[inputs, outputs / groups, taps..]` and starts Glorot uniform. The `bias`
 /// starts at zero.
@@ -76,30 +94,19 @@ pub struct ConvTranspose {
 }
 
 impl ConvTranspose {
-    /// Like [`Conv::new`].
-    #[track_caller]
-    pub fn new(
-        weights: &Weights,
-        inputs: usize,
-        outputs: usize,
-        taps: impl AsRef<[usize]>,
-    ) -> Self {
-        Self::with(weights, inputs, outputs, taps, &Convolution::default())
-    }
+    convolution_methods!();
 
-    /// Like [`Conv::with`]. The options are those of the convolution that this transposes.
     #[track_caller]
-    pub fn with(
+    fn build(
         weights: &Weights,
-        inputs: usize,
-        outputs: usize,
-        taps: impl AsRef<[usize]>,
-        options: &Convolution,
+        [inputs, outputs]: [usize; 2],
+        taps: &[usize],
+        options: Convolution,
     ) -> Self {
-        let form = filter_form(inputs, outputs, taps.as_ref(), options)
+        let form = filter_form(inputs, outputs, taps, &options)
             .map(|(shape, fans)| (shape, fans.transposed()));
         let affine = Affine::new(weights, "ConvTranspose::new", form, outputs);
-        ConvTranspose { affine, options: options.clone(), output_padding: 0.into() }
+        ConvTranspose { affine, options, output_padding: 0.into() }
     }
 
     /// Adds so much to the end of each spatial axis. See [`Var::conv_transpose`].
@@ -107,8 +114,6 @@ impl ConvTranspose {
     pub fn output_padding(self, padding: impl Into<PerAxis>) -> Self {
         ConvTranspose { output_padding: padding.into(), ..self }
     }
-
-    affine_methods!();
 }
 
 impl Layer for ConvTranspose {

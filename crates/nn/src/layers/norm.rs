@@ -1,9 +1,10 @@
 //! Normalization layers.
 
-use seafan_graph::{Check, Statistics, Var, ensure};
+use seafan_graph::{Check, Statistics, Var};
 use seafan_tensor::DType;
 
 use super::{Layer, filled_form, shaped, use_layer};
+use crate::checks::not_negative;
 use crate::{Init, Parameter, Role, Weights};
 
 /// What the norms share: a scale that starts at one, a bias that starts at zero, and an epsilon.
@@ -18,12 +19,6 @@ struct Norm {
 #[track_caller]
 fn constant(place: &Weights, name: &str, shape: &[usize], value: f64, role: Role) -> Parameter {
     place.create("norm", name, filled_form(shape), Init::Constant(value), role)
-}
-
-fn check_epsilon(epsilon: f64) -> Check<()> {
-    let valid = (0.0..f64::INFINITY).contains(&epsilon);
-    ensure!(valid, "epsilon must be finite and at least 0, not {epsilon}");
-    Ok(())
 }
 
 impl Norm {
@@ -44,7 +39,7 @@ impl Norm {
     ) -> Var<'g> {
         let (scale, bias) = (self.weight.var(x.graph()), self.bias.var(x.graph()));
         use_layer(&self.place, operation, &[x, scale, bias], || {
-            check_epsilon(self.epsilon)?;
+            not_negative("epsilon", self.epsilon)?;
             build(scale, bias)
         })
     }
@@ -115,7 +110,7 @@ impl Layer for RmsNorm {
     fn forward<'g>(&self, x: Var<'g>) -> Var<'g> {
         let scale = self.weight.var(x.graph());
         use_layer(&self.place, "rms_norm", &[x, scale], || {
-            check_epsilon(self.epsilon)?;
+            not_negative("epsilon", self.epsilon)?;
             let first = x.rank().saturating_sub(scale.rank());
             let x = shaped(x, [&x.shape()[..first], &scale.shape()].concat().into(), "the input")?;
             Ok(x.rms_norm((first..x.rank()).collect::<Vec<_>>(), scale, self.epsilon))

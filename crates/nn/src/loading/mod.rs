@@ -14,6 +14,7 @@ use seafan_tensor::Tensor;
 use seafan_tensor::files::write_safetensors;
 
 use crate::checkpoint::{Tensors, in_file, read_model};
+use crate::checks::invalid;
 use crate::{Role, Weights};
 
 /// PyTorch's batch norms count their steps under this name. Ours have no use for that.
@@ -57,7 +58,7 @@ impl Weights {
         tensors: impl IntoIterator<Item = (String, Tensor)>,
         options: &Loading,
     ) -> Result<LoadReport> {
-        assign(self.model_states()?, tensors, options).map_err(|problem| Error::Invalid(problem.0))
+        assign(self.model_states()?, tensors, options).map_err(invalid)
     }
 
     fn model_states(&self) -> Result<BTreeMap<String, State>> {

@@ -3,7 +3,8 @@
 use seafan_graph::{Check, Var};
 use seafan_tensor::DType;
 
-use super::{Optimizer, Step, not_negative, positive};
+use super::{Optimizer, Step, setters};
+use crate::checks::{not_negative, positive};
 
 /// Duchi, Hazan and Singer's AdaGrad, as in PyTorch: it divides each gradient by the root of the
 /// sum of its squares so far.
@@ -27,24 +28,15 @@ impl AdaGrad {
         AdaGrad { rate, rate_decay: 0.0, initial_sum: 0.0, epsilon: 1e-10, weight_decay: 0.0 }
     }
 
-    /// Divides the rate by `1 + rate_decay * steps taken`.
-    pub fn rate_decay(self, rate_decay: f64) -> AdaGrad {
-        AdaGrad { rate_decay, ..self }
-    }
-
-    /// What the sum of squares starts from: 0 by default.
-    pub fn initial_sum(self, initial_sum: f64) -> AdaGrad {
-        AdaGrad { initial_sum, ..self }
-    }
-
-    /// What is added to the denominator: 1e-10 by default.
-    pub fn epsilon(self, epsilon: f64) -> AdaGrad {
-        AdaGrad { epsilon, ..self }
-    }
-
-    /// Adds this multiple of each parameter to its gradient.
-    pub fn weight_decay(self, weight_decay: f64) -> AdaGrad {
-        AdaGrad { weight_decay, ..self }
+    setters! {
+        /// Divides the rate by `1 + rate_decay * steps taken`.
+        rate_decay: f64,
+        /// What the sum of squares starts from: 0 by default.
+        initial_sum: f64,
+        /// What is added to the denominator: 1e-10 by default.
+        epsilon: f64,
+        /// Adds this multiple of each parameter to its gradient.
+        weight_decay: f64,
     }
 }
 

@@ -3,7 +3,8 @@
 use seafan_graph::{Check, Var};
 use seafan_tensor::DType;
 
-use super::{Optimizer, Step, below_one, not_negative, positive};
+use super::{Optimizer, Step};
+use crate::checks::{below_one, not_negative, positive};
 
 /// Kingma and Ba's Adam, as in PyTorch.
 ///
@@ -17,11 +18,13 @@ use super::{Optimizer, Step, below_one, not_negative, positive};
 /// let adam = seafan_nn::Adam::new(1e-3).momentum(0.9);
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Adam(Options);
 
 /// Loshchilov and Hutter's AdamW, as in PyTorch: [`Adam`], with a weight decay that shrinks the
 /// parameters directly and stays out of the moments.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct AdamW(Options);
 
 #[derive(Clone, Debug)]
@@ -77,19 +80,16 @@ macro_rules! adam {
 
             /// How much of themselves the running means of the gradient and of its square keep
             /// at each step: 0.9 and 0.999 by default.
-            #[must_use]
             pub fn betas(self, first: f64, second: f64) -> $T {
                 $T(Options { betas: [first, second], ..self.0 })
             }
 
             /// What is added to the denominator: 1e-8 by default.
-            #[must_use]
             pub fn epsilon(self, epsilon: f64) -> $T {
                 $T(Options { epsilon, ..self.0 })
             }
 
             #[doc = $decay_doc]
-            #[must_use]
             pub fn weight_decay(self, weight_decay: f64) -> $T {
                 $T(Options { weight_decay, ..self.0 })
             }

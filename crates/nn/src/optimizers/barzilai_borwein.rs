@@ -2,7 +2,8 @@
 
 use seafan_graph::{Check, Var};
 
-use super::{Optimizer, Step, dot, positive};
+use super::{Optimizer, Step, dot};
+use crate::checks::positive;
 
 /// Gradient descent that takes its rate from the curvature along its last move. With `s` that
 /// move and `y` the change in the gradient, over all its parameters, the rate is `s·y / y·y`.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use seafan_graph::{Check, State, Var, ensure, refuse};
 
-use super::{Optimizer, Schedule, Selection, Step, dot, not_negative, positive};
+use super::{Optimizer, Schedule, Selection, Step, dot};
+use crate::checks::{not_negative, positive};
 use crate::{Entry, Role};
 
 /// An optimizer with some of the options that all optimizers have.

@@ -20,7 +20,7 @@ pub use plateau::Plateau;
 pub(crate) use plateau::Record;
 pub use rmsprop::RmsProp;
 pub use schedule::Schedule;
-use seafan_graph::{Check, Error, Graph, Problem, Result, State, Updates, Var, ensure};
+use seafan_graph::{Check, Graph, Problem, Result, State, Updates, Var};
 use seafan_tensor::{DType, Tensor};
 pub use selection::Selection;
 pub use sgd::Sgd;
@@ -28,6 +28,31 @@ pub use step::Step;
 
 use self::configured::Setting;
 use crate::Weights;
+use crate::checks::{invalid, not_negative};
+
+/// Methods that each set the field of their own name.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $field:ident: $T:ty,)*) => {$(
+        $(#[$doc])*
+        pub fn $field(self, $field: $T) -> Self {
+            Self { $field, ..self }
+        }
+    )*};
+}
+use setters;
+
+/// Methods that each add one [`Setting`] to any optimizer.
+macro_rules! shared_options {
+    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $T:ty),*) => $setting:expr;)*) => {$(
+        $(#[$doc])*
+        fn $name(self, $($argument: $T),*) -> Configured
+        where
+            Self: Sized + 'static,
+        {
+            Configured::new(self).with($setting)
+        }
+    )*};
+}
 
 /// A rule that turns gradients into updates of parameters.
 ///
@@ -99,124 +124,49 @@ pub trait Optimizer: Send + Sync {
         state.map_err(invalid)?.set(Tensor::scalar(rate))
     }
 
-    /// Gives it state of its own, apart from another of its kind.
-    fn named(self, name: &str) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::Name(name.into()))
-    }
+    shared_options! {
+        /// Gives it state of its own, apart from another of its kind.
+        fn named(name: &str) => Setting::Name(name.into());
 
-    /// Trains as if the loss also held `strength * Σ |w|`.
-    fn l1_penalty(self, strength: f64) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::L1Penalty(strength))
-    }
+        /// Trains as if the loss also held `strength * Σ |w|`.
+        fn l1_penalty(strength: f64) => Setting::L1Penalty(strength);
 
-    /// Trains as if the loss also held `strength * Σ w² / 2`.
-    fn l2_penalty(self, strength: f64) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::L2Penalty(strength))
-    }
+        /// Trains as if the loss also held `strength * Σ w² / 2`.
+        fn l2_penalty(strength: f64) => Setting::L2Penalty(strength);
 
-    /// Holds each element of each gradient between `-limit` and `limit`.
-    fn clip_value(self, limit: f64) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::ClipValue(limit))
-    }
+        /// Holds each element of each gradient between `-limit` and `limit`.
+        fn clip_value(limit: f64) => Setting::ClipValue(limit);
 
-    /// Scales all gradients by one factor, so that their joint Euclidean norm is at most `limit`.
-    fn clip_norm(self, limit: f64) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::ClipNorm(limit))
-    }
+        /// Scales all gradients by one factor, so that their joint Euclidean norm is at most `limit`.
+        fn clip_norm(limit: f64) => Setting::ClipNorm(limit);
 
-    /// Takes one step for so many runs of the program, with the mean of their gradients.
-    /// Parameters, moments and the step count change only in the last of them.
-    fn accumulate(self, batches: usize) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::Accumulate(batches))
-    }
+        /// Takes one step for so many runs of the program, with the mean of their gradients.
+        /// Parameters, moments and the step count change only in the last of them.
+        fn accumulate(batches: usize) => Setting::Accumulate(batches);
 
-    /// Multiplies the learning rate by a function of the step count. Several schedules multiply.
-    fn schedule(self, schedule: Schedule) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::Schedule(schedule))
-    }
+        /// Multiplies the learning rate by a function of the step count. Several schedules multiply.
+        fn schedule(schedule: Schedule) => Setting::Schedule(schedule);
 
-    /// Leaves some parameters alone. They have no moments, and no part in a norm that is clipped.
-    fn freeze(self, parameters: impl Into<Selection>) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::Freeze(parameters.into()))
-    }
+        /// Leaves some parameters alone. They have no moments, and no part in a norm that is clipped.
+        fn freeze(parameters: impl Into<Selection>) => Setting::Freeze(parameters.into());
 
-    /// Spares some parameters all weight decay and penalties.
-    fn no_decay(self, parameters: impl Into<Selection>) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::NoDecay(parameters.into()))
-    }
+        /// Spares some parameters all weight decay and penalties.
+        fn no_decay(parameters: impl Into<Selection>) => Setting::NoDecay(parameters.into());
 
-    /// Multiplies the learning rate of some parameters by `factor`.
-    fn scale_rate(self, parameters: impl Into<Selection>, factor: f64) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::ScaleRate(parameters.into(), factor))
-    }
+        /// Multiplies the learning rate of some parameters by `factor`.
+        fn scale_rate(parameters: impl Into<Selection>, factor: f64)
+            => Setting::ScaleRate(parameters.into(), factor);
 
-    /// Hands some parameters to another optimizer, with its own rate and options. The options of
-    /// this [`Configured`] cover them too. No parameter may be in two groups.
-    fn group(self, parameters: impl Into<Selection>, other: impl Optimizer + 'static) -> Configured
-    where
-        Self: Sized + 'static,
-    {
-        Configured::new(self).with(Setting::Group(parameters.into(), Configured::new(other)))
+        /// Hands some parameters to another optimizer, with its own rate and options. The options of
+        /// this [`Configured`] cover them too. No parameter may be in two groups.
+        fn group(parameters: impl Into<Selection>, other: impl Optimizer + 'static)
+            => Setting::Group(parameters.into(), Configured::new(other));
     }
 
     #[doc(hidden)]
     fn as_configured(&self) -> Option<&Configured> {
         None
     }
-}
-
-fn invalid(problem: Problem) -> Error {
-    Error::Invalid(problem.0)
-}
-
-fn not_negative(option: &str, value: f64) -> Check<()> {
-    let valid = (0.0..f64::INFINITY).contains(&value);
-    ensure!(valid, "the {option} must be finite and at least 0, not {value}");
-    Ok(())
-}
-
-fn positive(option: &str, value: f64) -> Check<()> {
-    let valid = value > 0.0 && value.is_finite();
-    ensure!(valid, "the {option} must be finite and above 0, not {value}");
-    Ok(())
-}
-
-fn below_one(option: &str, value: f64) -> Check<()> {
-    ensure!(
-        (0.0..1.0).contains(&value),
-        "the {option} must be at least 0 and below 1, not {value}"
-    );
-    Ok(())
 }
 
 fn rate_state(optimizer: &(impl Optimizer + ?Sized), weights: &Weights) -> Check<State> {

@@ -3,8 +3,9 @@
 use seafan_graph::{Check, Result, State, ensure};
 use seafan_tensor::{DType, Tensor};
 
-use super::{Optimizer, below_one, invalid, not_negative};
+use super::{Optimizer, setters};
 use crate::Weights;
+use crate::checks::{below_one, invalid, not_negative};
 
 /// Lowers an optimizer's rate when a loss has stopped falling, as PyTorch's `ReduceLROnPlateau`
 /// does. What it has seen is state among the weights, so it resumes with a checkpoint.
@@ -36,19 +37,13 @@ impl Plateau {
         Plateau { factor, patience, threshold: 1e-4, cooldown: 0, min_rate: 0.0 }
     }
 
-    /// The fraction of the best loss by which another must beat it: 1e-4 by default.
-    pub fn threshold(self, threshold: f64) -> Plateau {
-        Plateau { threshold, ..self }
-    }
-
-    /// So many losses after each reduction don't count against the patience.
-    pub fn cooldown(self, cooldown: usize) -> Plateau {
-        Plateau { cooldown, ..self }
-    }
-
-    /// It lowers the rate no further than this.
-    pub fn min_rate(self, min_rate: f64) -> Plateau {
-        Plateau { min_rate, ..self }
+    setters! {
+        /// The fraction of the best loss by which another must beat it: 1e-4 by default.
+        threshold: f64,
+        /// So many losses after each reduction don't count against the patience.
+        cooldown: usize,
+        /// It lowers the rate no further than this.
+        min_rate: f64,
     }
 
     /// Takes note of a loss, usually once an epoch, and lowers the rate if it is time. For a

@@ -2,7 +2,8 @@
 
 use seafan_graph::{Check, Var};
 
-use super::{Optimizer, Step, below_one, not_negative, positive};
+use super::{Optimizer, Step, setters};
+use crate::checks::{below_one, not_negative, positive};
 
 /// Tieleman and Hinton's RMSProp, as in PyTorch: it divides each gradient by the root of its
 /// running mean square.
@@ -34,29 +35,20 @@ impl RmsProp {
         }
     }
 
-    /// How much of themselves the running means keep at each step: 0.99 by default.
-    pub fn alpha(self, alpha: f64) -> RmsProp {
-        RmsProp { alpha, ..self }
-    }
-
-    /// What is added to the denominator: 1e-8 by default.
-    pub fn epsilon(self, epsilon: f64) -> RmsProp {
-        RmsProp { epsilon, ..self }
-    }
-
-    /// Steps along a velocity, which keeps this fraction of itself and adds each scaled gradient.
-    pub fn momentum(self, momentum: f64) -> RmsProp {
-        RmsProp { momentum, ..self }
+    setters! {
+        /// How much of themselves the running means keep at each step: 0.99 by default.
+        alpha: f64,
+        /// What is added to the denominator: 1e-8 by default.
+        epsilon: f64,
+        /// Steps along a velocity, which keeps this fraction of itself and adds each scaled gradient.
+        momentum: f64,
+        /// Adds this multiple of each parameter to its gradient.
+        weight_decay: f64,
     }
 
     /// Divides by the gradient's running deviation from its mean, as Graves does.
     pub fn centered(self) -> RmsProp {
         RmsProp { centered: true, ..self }
-    }
-
-    /// Adds this multiple of each parameter to its gradient.
-    pub fn weight_decay(self, weight_decay: f64) -> RmsProp {
-        RmsProp { weight_decay, ..self }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use seafan_graph::{Check, Graph, Result, Var, ensure};
 use seafan_tensor::DType;
 
-use super::{invalid, not_negative};
+use crate::checks::{invalid, not_negative};
 
 /// A factor for the learning rate, as a function of the number of steps already taken. It is
 /// computed in the program, and has no state: a run resumes with its step count.

@@ -2,10 +2,12 @@
 
 use seafan_graph::{Check, Var, ensure};
 
-use super::{Optimizer, Step, below_one, not_negative};
+use super::{Optimizer, Step, setters};
+use crate::checks::{below_one, not_negative};
 
 /// Gradient descent, with optional momentum and weight decay, as in PyTorch.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Sgd {
     rate: f64,
     momentum: f64,
@@ -19,22 +21,16 @@ impl Sgd {
         Sgd { rate, momentum: 0.0, nesterov: false, weight_decay: 0.0 }
     }
 
-    /// Steps along a velocity, which keeps this fraction of itself and adds each gradient.
-    #[must_use]
-    pub fn momentum(self, momentum: f64) -> Sgd {
-        Sgd { momentum, ..self }
+    setters! {
+        /// Steps along a velocity, which keeps this fraction of itself and adds each gradient.
+        momentum: f64,
+        /// Adds this multiple of each parameter to its gradient.
+        weight_decay: f64,
     }
 
     /// Nesterov's form of momentum: steps along the gradient plus the velocity's next kept part.
-    #[must_use]
     pub fn nesterov(self) -> Sgd {
         Sgd { nesterov: true, ..self }
-    }
-
-    /// Adds this multiple of each parameter to its gradient.
-    #[must_use]
-    pub fn weight_decay(self, weight_decay: f64) -> Sgd {
-        Sgd { weight_decay, ..self }
     }
 }
 
