@@ -16,7 +16,7 @@ const VERSION: u64 = 1;
 const VERSION_KEY: &str = "seafan.checkpoint";
 const CHECKSUM_KEY: &str = "seafan.crc32";
 
-pub(crate) type Tensors = BTreeMap<String, Tensor>;
+pub(crate) type NamedTensors = BTreeMap<String, Tensor>;
 
 impl Weights {
     /// Writes a checkpoint: the whole store, whatever this handle's path, as it is at one moment
@@ -84,7 +84,7 @@ impl Weights {
             && entry.state != *self.random().state()
     }
 
-    fn check_names(&self, entries: &BTreeMap<String, Entry>, tensors: &Tensors) -> Check<()> {
+    fn check_names(&self, entries: &BTreeMap<String, Entry>, tensors: &NamedTensors) -> Check<()> {
         let mut report = LoadReport::default();
         for (name, entry) in entries.iter().filter(|(_, entry)| !self.is_unclaimed(entry)) {
             match (tensors.get(name).map(Type::of), entry.state.ty()) {
@@ -109,7 +109,7 @@ pub(crate) fn in_file(path: &Path) -> impl FnOnce(Problem) -> FileError {
 }
 
 /// The tensors of any safetensors file, less the state of training if it is a checkpoint.
-pub(crate) fn read_model(path: &Path) -> Result<Tensors> {
+pub(crate) fn read_model(path: &Path) -> Result<NamedTensors> {
     let (mut tensors, metadata) = read_safetensors(path)?;
     if metadata.contains_key(VERSION_KEY) {
         check_format(&tensors, &metadata).map_err(in_file(path))?;
@@ -118,7 +118,7 @@ pub(crate) fn read_model(path: &Path) -> Result<Tensors> {
     Ok(tensors)
 }
 
-fn check_format(tensors: &Tensors, metadata: &BTreeMap<String, String>) -> Check<()> {
+fn check_format(tensors: &NamedTensors, metadata: &BTreeMap<String, String>) -> Check<()> {
     let Some(version) = metadata.get(VERSION_KEY) else {
         refuse!(
             "it holds tensors, but is no checkpoint: its metadata has no `{VERSION_KEY}`. \
@@ -140,7 +140,7 @@ fn check_format(tensors: &Tensors, metadata: &BTreeMap<String, String>) -> Check
 }
 
 /// The CRC-32 of each name and its elements, in order of name.
-fn checksum(tensors: &Tensors) -> String {
+fn checksum(tensors: &NamedTensors) -> String {
     let mut hasher = crc32fast::Hasher::new();
     for (name, tensor) in tensors {
         hasher.update(name.as_bytes());

@@ -72,6 +72,29 @@ impl<T: Tensors> Dataset<T> {
         Shuffled { data: self.clone(), size }
     }
 
+    /// Sets `count` examples apart, which the seed picks. Gives the others, and then those.
+    pub fn hold_out(&self, count: usize, seed: u64) -> Result<(Self, Self)> {
+        let len = self.len;
+        if !(1..len).contains(&count) {
+            return Err(Error::Invalid(format!("can't hold out {count} of {len} examples")));
+        }
+        let mut order: Vec<_> = (0..len).collect();
+        // Training never reaches this epoch, so it has no part in the order of any other.
+        shuffle(&mut order, seed, usize::MAX);
+        let (larger, smaller) = order.split_at(count.max(len - count));
+        let (kept, held) =
+            if larger.len() == count { (smaller, larger) } else { (larger, smaller) };
+        Ok((self.rows(kept)?, self.rows(held)?))
+    }
+
+    fn rows(&self, rows: &[usize]) -> Result<Self> {
+        let mut tensors = self.tensors.clone();
+        for tensor in tensors.as_mut() {
+            *tensor = tensor.rows(rows)?;
+        }
+        Ok(Dataset { tensors, len: rows.len() })
+    }
+
     /// The same with a type that doesn't say how many tensors there are.
     pub(crate) fn to_list(&self) -> Dataset<Vec<Tensor>> {
         Dataset { tensors: self.tensors.as_ref().to_vec(), len: self.len }
@@ -104,6 +127,10 @@ impl<T: Tensors> Dataset<T> {
             position: None,
         })
     }
+}
+
+fn shuffle(order: &mut [usize], seed: u64, epoch: usize) {
+    Generator::new(seed, &(epoch as u64).to_le_bytes()).shuffle(order);
 }
 
 /// A data set to be shuffled, and a batch size. See [`Dataset::shuffled`].
@@ -215,7 +242,7 @@ impl<T> Batches<T> {
     }
 
     fn shuffle(mut self, seed: u64, epoch: usize) -> Self {
-        Generator::new(seed, &(epoch as u64).to_le_bytes()).shuffle(&mut self.order);
+        shuffle(&mut self.order, seed, epoch);
         Batches { epoch, ..self }
     }
 

@@ -38,7 +38,7 @@ pub enum Init {
 
 /// How many connections a weight makes, which sets the scale of Glorot's and He's draws.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Fans {
+pub(crate) struct Fans {
     /// The inputs that each output sums.
     pub inputs: f64,
     /// The outputs that each input reaches.

@@ -3,7 +3,8 @@
 use seafan_graph::{Check, Graph, Operand, Result, State, Var};
 
 use crate::generator::Generator;
-use crate::{Entry, Fans, Init, Role, Weights};
+use crate::init::Fans;
+use crate::{Entry, Init, Role, Weights};
 
 /// A named tensor of a model. It belongs to no graph, and can stand beside any handle:
 /// `x * &self.gain`.
@@ -45,7 +46,8 @@ pub(crate) fn plain_form(shape: &[usize]) -> Form {
 
 impl Weights {
     /// A new trainable parameter. Its values depend on the seed and its whole name, and not on
-    /// what was made before it. Its fans are those of [`Fans::of`] with one group.
+    /// what was made before it. Glorot's and He's draws read its shape as
+    /// `[outputs, inputs, taps..]`.
     #[track_caller]
     pub fn parameter(&self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Parameter {
         self.create("parameter", name, Ok(plain_form(shape.as_ref())), init, Role::Trainable)

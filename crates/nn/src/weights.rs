@@ -7,8 +7,8 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use seafan_graph::{Check, Error, Origin, Problem, Random, Ranks, Result, State, Type, Var};
-use seafan_graph::{ensure, refuse};
+use seafan_graph::ensure;
+use seafan_graph::{Check, Error, Graph, Origin, Problem, Random, Ranks, Result, State, Type, Var};
 use seafan_tensor::{DType, Scalar, Tensor};
 
 use crate::Init;
@@ -70,7 +70,7 @@ impl Entry {
         Entry { name: name.into(), state, role, initial: None }
     }
 
-    fn is_parameter(&self) -> bool {
+    pub(crate) fn is_parameter(&self) -> bool {
         matches!(self.role, Role::Trainable | Role::Frozen)
     }
 }
@@ -173,8 +173,12 @@ impl Weights {
 
     /// Takes in a state that was made elsewhere, such as a weight of an imported model.
     pub fn adopt(&self, name: &str, state: &State, role: Role) -> Result<()> {
-        let entry = Entry::new(&self.name_of(name), state.clone(), role);
-        self.insert(entry).map_err(invalid)
+        let name = self.name_of(name);
+        let is_elsewhere = |other: &&Entry| other.state == *state && other.name != name;
+        if let Some(Entry { name: other, .. }) = self.lock().entries.values().find(is_elsewhere) {
+            return Err(invalid(format!("`{name}` is already among the weights, as `{other}`")));
+        }
+        self.insert(Entry::new(&name, state.clone(), role)).map_err(invalid)
     }
 
     /// State that training needs and the model doesn't, filled with `initial`. If it exists
@@ -210,6 +214,18 @@ impl Weights {
         }
     }
 
+    /// The trainable parameters under this path, in the order of their names. They are the sources
+    /// for a [`GradientCheck`](seafan_graph::GradientCheck) of a whole model.
+    #[track_caller]
+    pub fn variables<'g>(&self, g: &'g Graph) -> Vec<Var<'g>> {
+        self.trainable().iter().map(|state| g.state(state)).collect()
+    }
+
+    fn trainable(&self) -> Vec<State> {
+        let trainable = self.entries().into_iter().filter(|entry| entry.role == Role::Trainable);
+        trainable.map(|entry| entry.state).collect()
+    }
+
     /// The gradient of `loss` for each trainable parameter under this path that it depends on.
     /// Change them, and hand them to [`Optimizer::apply`](crate::Optimizer::apply).
     #[track_caller]
@@ -225,8 +241,7 @@ impl Weights {
         count: Option<Var<'g>>,
     ) -> Result<Vec<(State, Var<'g>)>> {
         self.check()?;
-        let trainable = self.entries().into_iter().filter(|entry| entry.role == Role::Trainable);
-        let states: Vec<State> = trainable.map(|entry| entry.state).collect();
+        let states = self.trainable();
         let values: Vec<_> = states.iter().map(|state| loss.graph().state(state)).collect();
         let gradients = states.into_iter().zip(self.ranks.gradients(loss.check()?, count, &values));
         gradients
@@ -275,9 +290,6 @@ impl Weights {
             !store.entries.contains_key(name),
             "the name `{name}` is taken: give each layer a path of its own, with `at`"
         );
-        if let Some(same) = store.entries.values().find(|other| other.state == *state) {
-            refuse!("`{name}` is already among the weights, as `{}`", same.name);
-        }
         store.entries.insert(name.clone(), entry);
         Ok(())
     }

@@ -3,8 +3,9 @@
 use seafan_graph::{Check, Convolution, PerAxis, Var, ensure};
 
 use super::{Affine, Layer, affine_methods, filled_form};
+use crate::Weights;
+use crate::init::Fans;
 use crate::parameter::Form;
-use crate::{Fans, Weights};
 
 /// The form of a filter `[first, second / groups, taps..]`.
 fn filter_form(first: usize, second: usize, taps: &[usize], options: &Convolution) -> Check<Form> {

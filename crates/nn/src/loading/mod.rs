@@ -13,7 +13,7 @@ use seafan_graph::{Check, Error, Result, State, Type, ensure};
 use seafan_tensor::Tensor;
 use seafan_tensor::files::write_safetensors;
 
-use crate::checkpoint::{Tensors, in_file, read_model};
+use crate::checkpoint::{NamedTensors, in_file, read_model};
 use crate::checks::invalid;
 use crate::{Role, Weights};
 
@@ -79,7 +79,7 @@ fn assign(
     tensors: impl IntoIterator<Item = (String, Tensor)>,
     options: &Loading,
 ) -> Check<LoadReport> {
-    let mut tensors: Tensors = options.renamed(tensors)?;
+    let mut tensors: NamedTensors = options.renamed(tensors)?;
     let mut report = LoadReport::default();
     let named = states.keys().chain(tensors.keys().filter(|name| !states.contains_key(*name)));
     report.skipped = named.filter(|name| options.skips(name)).cloned().collect();

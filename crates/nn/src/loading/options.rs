@@ -7,7 +7,7 @@ use seafan_graph::{Check, ensure, refuse};
 use seafan_tensor::{Layout, Tensor};
 
 use super::LoadReport;
-use crate::checkpoint::Tensors;
+use crate::checkpoint::NamedTensors;
 
 type Rule<T> = Box<dyn Fn(&str) -> T + Send + Sync>;
 
@@ -83,8 +83,8 @@ impl Loading {
     pub(super) fn renamed(
         &self,
         tensors: impl IntoIterator<Item = (String, Tensor)>,
-    ) -> Check<Tensors> {
-        let (mut renamed, mut sources) = (Tensors::new(), BTreeMap::new());
+    ) -> Check<NamedTensors> {
+        let (mut renamed, mut sources) = (NamedTensors::new(), BTreeMap::new());
         for (old, tensor) in tensors {
             let new = self.renames.iter().fold(old.clone(), |name, rename| rename(&name));
             if let Some(other) = sources.insert(new.clone(), old.clone()) {

@@ -79,7 +79,7 @@ impl<'g> Terms<'g> {
 
 /// The operation behind [`cross_entropy_each`]. It takes logits, and labels that are checked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct CrossEntropy;
+struct CrossEntropy;
 
 impl Operation for CrossEntropy {
     fn name(&self) -> &str {
@@ -108,7 +108,7 @@ impl Operation for CrossEntropy {
 /// The gradient of a [`CrossEntropy`]'s logits, from that of its result and its two operands: the
 /// softmax, less 1 at the label.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct CrossEntropyBackward;
+struct CrossEntropyBackward;
 
 impl Operation for CrossEntropyBackward {
     fn name(&self) -> &str {

@@ -68,7 +68,7 @@ pub fn binary_cross_entropy_each<'g>(probability: Var<'g>, target: Var<'g>) -> V
 
 /// The operation behind the losses that take a prediction and a target of one type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum PairLoss {
+enum PairLoss {
     /// [`squared_error`].
     Squared,
     /// [`absolute_error`].

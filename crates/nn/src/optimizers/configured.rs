@@ -7,8 +7,8 @@ use std::sync::Arc;
 use seafan_graph::{Check, State, Var, ensure, refuse};
 
 use super::{Optimizer, Schedule, Selection, Step, dot};
+use crate::Entry;
 use crate::checks::{not_negative, positive};
-use crate::{Entry, Role};
 
 /// An optimizer with some of the options that all optimizers have.
 ///
@@ -236,8 +236,7 @@ pub(super) fn freezes(settings: &[Setting], parameter: &Entry) -> bool {
 
 /// A selection of nothing is a mistyped name, and groups that overlap would depend on their order.
 pub(super) fn check_selections(settings: &[Setting], entries: &[Entry]) -> Check<()> {
-    let parameters =
-        || entries.iter().filter(|own| matches!(own.role, Role::Trainable | Role::Frozen));
+    let parameters = || entries.iter().filter(|own| own.is_parameter());
     for setting in settings {
         use Setting::{Freeze, Group, NoDecay, ScaleRate};
         if let Freeze(own) | NoDecay(own) | ScaleRate(own, _) | Group(own, _) = setting {
