@@ -94,7 +94,8 @@ impl Train {
         let source = Model::load(&self.model)?;
         let model = source.to_trainable()?;
         let files = || self.data.iter().chain(&self.validation);
-        output::protect(&self.output, &source, files().map(|file| &*file.path))?;
+        let sources = files().map(|file| &*file.path).chain([&*self.model]);
+        output::protect(&self.output, &source, sources)?;
         if ranks.is_first() {
             check_writable(&self.output)?;
         }

@@ -194,6 +194,7 @@ fn mistakes_are_found_before_any_training() {
     for (options, status, message) in [
         ("--output missing/out.onnx", 1, "missing/out.onnx"),
         ("--output data.npz", 1, "would replace"),
+        ("--output ./model.onnx", 1, "would replace"),
         ("--output out.onnx --freeze head", 1, "`head` matches none"),
         ("--output out.onnx --freeze *", 1, "no trainable parameter"),
         (
