@@ -11,12 +11,13 @@ use seafan::tensor::files;
 use serde_json::json;
 
 use crate::device::DeviceOptions;
-use crate::inputs::{TARGET, Tensors};
+use crate::inputs::Tensors;
+use crate::loss::{LossKind, TARGET};
 use crate::model::Model;
 use crate::profile::Profile;
 use crate::sample::{self, Sample};
-use crate::train::LossKind;
-use crate::{output, run, terminal};
+use crate::terminal::{self, milliseconds};
+use crate::{parse, paths, run};
 
 const LEARNING_RATE: f64 = 1e-3;
 /// The training steps whose losses are reported.
@@ -33,7 +34,7 @@ pub struct Bench {
     #[command(flatten)]
     sample: Sample,
     /// How long to time it for
-    #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
+    #[arg(long, value_name = "S", default_value = "2", value_parser = parse::seconds)]
     seconds: Duration,
     /// Time a training step: this loss against the array `target`, backward, and Adam at 0.001
     #[arg(long, value_name = "LOSS", value_enum)]
@@ -45,14 +46,10 @@ pub struct Bench {
     #[arg(long)]
     json: bool,
     /// Write the last iteration's outputs. With --train, write the weights after five steps
-    #[arg(short, long, value_name = "FILE", value_parser = output::tensor_file)]
+    #[arg(short, long, value_name = "FILE", value_parser = parse::tensor_file)]
     output: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceOptions,
-}
-
-pub fn seconds(text: &str) -> Result<Duration> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 impl Bench {
@@ -62,7 +59,7 @@ impl Bench {
         let loading = start.elapsed();
         let mut inputs = self.sample.inputs(&model, self.train)?;
         if let Some(path) = &self.output {
-            output::protect(path, &model, self.sample.source.paths())?;
+            paths::protect(path, &model, self.sample.source.paths())?;
         }
 
         let start = Instant::now();
@@ -166,10 +163,6 @@ fn random_target(
 fn weights(model: &Model) -> Result<Tensors> {
     let states = model.weights().iter().map(|weight| &weight.state);
     states.map(|state| Ok((state.name().into(), state.get()?))).collect()
-}
-
-pub fn milliseconds(time: Duration) -> f64 {
-    time.as_nanos() as f64 / 1e6
 }
 
 /// Repeats `iterate` for `limit`, and at least once. Gives its median time, and the count.

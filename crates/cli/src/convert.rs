@@ -8,7 +8,7 @@ use seafan::Graph;
 
 use crate::export::Destination;
 use crate::model::Model;
-use crate::output;
+use crate::paths;
 
 /// Writes a float or quantized model as an ONNX or a TFLite file
 #[derive(Args)]
@@ -23,7 +23,7 @@ impl Convert {
     pub fn execute(self) -> Result<()> {
         self.destination.check(&self.model)?;
         let model = Model::load(&self.model)?;
-        output::protect(&self.destination.output, &model, [&*self.model])?;
+        paths::protect(&self.destination.output, &model, [&*self.model])?;
         let g = Graph::new();
         let built = model.build(&g);
         self.destination.save(&model, built.inputs(), built.outputs())

@@ -7,14 +7,15 @@ use clap::Args;
 use seafan::graph::Shape;
 use seafan::{Var, onnx, tflite};
 
-use crate::inputs::has_extension;
-use crate::model::{Model, is_tflite};
-use crate::output::say;
+use crate::model::Model;
+use crate::parse;
+use crate::paths::is_tflite;
+use crate::terminal::say;
 
 #[derive(Args)]
 pub struct Destination {
     /// The file to write: .onnx or .tflite
-    #[arg(short, long, value_name = "FILE", value_parser = model_file)]
+    #[arg(short, long, value_name = "FILE", value_parser = parse::model_file)]
     pub output: PathBuf,
     /// In a .tflite file, takes and gives images as NHWC, so that nothing is transposed
     #[arg(long, alias = "nhwc")]
@@ -22,14 +23,6 @@ pub struct Destination {
     /// In a .tflite file, takes and gives 8-bit codes in place of floats
     #[arg(long)]
     integer_ports: bool,
-}
-
-/// Parses the name of a file for a model, so that a wrong one is refused before any work.
-fn model_file(text: &str) -> Result<PathBuf> {
-    let path = PathBuf::from(text);
-    let known = ["onnx", "tflite"].iter().any(|kind| has_extension(&path, kind));
-    ensure!(known, "its name should end in .onnx or .tflite");
-    Ok(path)
 }
 
 impl Destination {
@@ -40,7 +33,7 @@ impl Destination {
             "--channels-last is for ONNX models: a TFLite model has its channels last already"
         );
         ensure!(
-            has_extension(&self.output, "tflite") || !(self.channels_last || self.integer_ports),
+            is_tflite(&self.output) || !(self.channels_last || self.integer_ports),
             "--channels-last and --integer-ports are for .tflite files"
         );
         Ok(())
@@ -54,13 +47,9 @@ impl Destination {
         outputs: impl IntoIterator<Item = Var<'g>>,
     ) -> Result<()> {
         let outputs = source.named(outputs);
-        if has_extension(&self.output, "onnx") {
-            return Ok(onnx::save_with_metadata(
-                &self.output,
-                inputs,
-                outputs,
-                &source.metadata(),
-            )?);
+        if !is_tflite(&self.output) {
+            let metadata = source.metadata();
+            return Ok(onnx::save_with_metadata(&self.output, inputs, outputs, &metadata)?);
         }
         let source = if self.channels_last { &without_image_columns(source)? } else { source };
         let options = source

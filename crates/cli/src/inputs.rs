@@ -9,12 +9,10 @@ use seafan::Tensor;
 use seafan::graph::quantized::Rounding;
 use seafan::tensor::files;
 
+use crate::loss::{LossKind, TARGET};
 use crate::model::Model;
-use crate::table::{Need, TableOptions, TableReader, Wanted, is_table};
-use crate::train::LossKind;
-
-/// The name of what a loss holds the first output against.
-pub const TARGET: &str = "target";
+use crate::paths::{has_extension, is_table};
+use crate::table::{Need, TableOptions, TableReader, Wanted};
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
@@ -109,7 +107,7 @@ impl<'a> Reader<'a> {
         ensure!(has_table || !options.need_a_table(), "the options for tables need a .csv file");
         ensure!(
             options.classes.is_empty()
-                || loss.is_none_or(|loss| has_table && matches!(loss, LossKind::CrossEntropy)),
+                || loss.is_none_or(|loss| has_table && loss.is_for_classes()),
             "--classes is for cross-entropy, on a .csv file"
         );
         Ok(Reader { model, tables: TableReader::new(model, options, loss)? })
@@ -118,7 +116,7 @@ impl<'a> Reader<'a> {
     /// Every tensor of the files, by name. Tables come last, and give what the others don't.
     pub fn read(&mut self, files: &[InputFile]) -> Result<Inputs> {
         let only_input = match (files, self.model.inputs()) {
-            ([file], [port]) if has_extension(&file.path, "npy") => Some(&port.name),
+            ([file], [port]) if has_extension(&file.path, &["npy"]) => Some(&port.name),
             _ => None,
         };
         let mut files: Vec<_> = files.iter().collect();
@@ -166,8 +164,4 @@ impl<'a> Reader<'a> {
             }
         }
     }
-}
-
-pub fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }

@@ -1,5 +1,5 @@
-//! The `seafan` command. Each subcommand is one file, and the options that they share are in
-//! `device`, `inputs`, `model`, `output` and `table`.
+//! The `seafan` command. Each subcommand has the module of its name, and the options that they
+//! share are in `device`, `export`, `inputs`, `sample` and `table`.
 #![forbid(unsafe_code)]
 
 mod batches;
@@ -12,8 +12,10 @@ mod export;
 mod grad;
 mod inputs;
 mod inspect;
+mod loss;
 mod model;
-mod output;
+mod parse;
+mod paths;
 mod profile;
 mod quantize;
 mod run;

@@ -9,13 +9,9 @@ use seafan::onnx::{self, FileNode, Port, Role, Weight};
 use seafan::prelude::{Graph, Var, Weights};
 use seafan::{nn, tflite};
 
-use crate::inputs::{Tensors, has_extension};
+use crate::inputs::Tensors;
+use crate::paths::is_tflite;
 use crate::table::Layout;
-
-/// Whether a file's name says that it is a TFLite file. Any other is taken for ONNX.
-pub fn is_tflite(path: &Path) -> bool {
-    ["tflite", "lite", "tfl"].iter().any(|extension| has_extension(path, extension))
-}
 
 #[derive(Clone)]
 enum Format {

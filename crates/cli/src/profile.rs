@@ -8,8 +8,7 @@ use std::time::Duration;
 use seafan::graph::{Report, StepReport};
 use serde_json::{Value, json};
 
-use crate::bench::milliseconds;
-use crate::terminal::table;
+use crate::terminal::{milliseconds, table};
 
 pub struct Profile {
     /// In the tape's order, each with its number there.

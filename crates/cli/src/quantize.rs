@@ -1,6 +1,5 @@
 //! `seafan quantize`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -13,7 +12,7 @@ use crate::export::Destination;
 use crate::inputs::{InputFile, Reader};
 use crate::model::Model;
 use crate::table::TableOptions;
-use crate::{output, terminal};
+use crate::{paths, terminal};
 
 /// Turns a float model into an 8-bit one, and reports each layer's error
 #[derive(Args)]
@@ -60,7 +59,7 @@ impl Quantize {
         self.destination.check(&self.model)?;
         let model = Model::load(&self.model)?;
         let sources = self.data.iter().map(|file| &*file.path).chain([&*self.model]);
-        output::protect(&self.destination.output, &model, sources)?;
+        paths::protect(&self.destination.output, &model, sources)?;
         let sample = Reader::new(&model, &self.tables, None, &self.data)?.read(&self.data)?.tensors;
 
         let g = Graph::new();
@@ -84,7 +83,7 @@ impl Quantize {
         terminal::print(&format!("{report:#}"))?;
         self.destination.save(&model, float.inputs(), outputs)?;
         for warning in report.warnings() {
-            writeln!(io::stderr(), "warning: {}", terminal::printable(&warning))?;
+            terminal::say(&format!("warning: {}", terminal::printable(&warning)));
         }
         Ok(())
     }

@@ -9,9 +9,10 @@ use seafan::tensor::{Table, files};
 
 use crate::batches::Batches;
 use crate::device::DeviceOptions;
-use crate::inputs::{Inputs, ModelAndInputs, Tensors, has_extension};
+use crate::inputs::{Inputs, ModelAndInputs, Tensors};
 use crate::model::Model;
-use crate::output;
+use crate::parse;
+use crate::paths::{self, has_extension};
 
 /// Computes a model's outputs
 #[derive(Args)]
@@ -25,7 +26,7 @@ impl Run {
         let (model, inputs, device) = self.job.open()?;
         let outputs = outputs(&model, &inputs, &*device)?;
         let (path, given) = (&self.job.output, &self.job.source.tables.classes);
-        if !has_extension(path, "csv") {
+        if !has_extension(path, &["csv"]) {
             return Ok(files::save(path, &outputs)?);
         }
         let mut table = Table::new();
@@ -78,7 +79,7 @@ pub struct Job {
     #[command(flatten)]
     source: ModelAndInputs,
     /// Where the results go, under the model's names: .npz, .safetensors, .csv, or .npy for one
-    #[arg(short, long, value_name = "FILE", value_parser = output::tensor_file)]
+    #[arg(short, long, value_name = "FILE", value_parser = parse::tensor_file)]
     pub output: PathBuf,
     #[command(flatten)]
     device: DeviceOptions,
@@ -87,7 +88,7 @@ pub struct Job {
 impl Job {
     pub fn open(&self) -> Result<(Model, Inputs, Box<dyn Device>)> {
         let model = self.source.open()?;
-        output::protect(&self.output, &model, self.source.paths())?;
+        paths::protect(&self.output, &model, self.source.paths())?;
         let inputs = self.source.read(&model, None)?;
         Ok((model, inputs, self.device.open()?))
     }

@@ -12,9 +12,9 @@ use seafan::{DType, Tensor};
 
 use crate::batches::Batches;
 use crate::inputs::{ModelAndInputs, Tensors};
+use crate::loss::LossKind;
 use crate::model::Model;
-use crate::output::say;
-use crate::train::LossKind;
+use crate::terminal::say;
 
 #[derive(Args)]
 pub struct Sample {

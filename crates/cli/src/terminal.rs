@@ -1,6 +1,8 @@
 //! Text for a terminal. Names come from files, and must not be able to drive it.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 pub use seafan::graph::printable;
@@ -17,6 +19,20 @@ pub fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
+}
+
+static SILENT: AtomicBool = AtomicBool::new(false);
+
+/// Prints lines on standard error. The work goes on if nobody reads them.
+pub fn say(text: &str) {
+    if !SILENT.load(Ordering::Relaxed) {
+        let _ = writeln!(io::stderr(), "{}", printable_lines(text));
+    }
+}
+
+/// Has [`say`] print nothing, in a rank that another speaks for.
+pub fn silence() {
+    SILENT.store(true, Ordering::Relaxed);
 }
 
 /// Prints JSON on one line. It escapes more characters than JSON must, and means the same.
@@ -42,6 +58,10 @@ pub fn table<const N: usize>(align: &str, rows: impl IntoIterator<Item = [String
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
 }
 
 /// An amount with a decimal prefix, such as `12.3 MB`.

@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::HashSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use clap::builder::ArgPredicate;
 use clap::{Arg, Args};
 use seafan::onnx::FileNode;
@@ -19,7 +19,7 @@ use crate::device::DeviceOptions;
 use crate::inputs::Tensors;
 use crate::model::{Imported, Model};
 use crate::sample::Sample;
-use crate::terminal;
+use crate::{parse, terminal};
 
 /// Holds the compiled model against the reference interpreter
 ///
@@ -31,14 +31,15 @@ pub struct Check {
     #[command(flatten)]
     sample: Sample,
     /// The relative error to allow in floats [default: 1e-3 for a model in f32]
-    #[arg(long, value_name = "T", value_parser = tolerance)]
+    #[arg(long, value_name = "T", value_parser = parse::not_negative)]
     tolerance: Option<f64>,
     /// Check seeded random operators, float and quantized, in place of a model
     ///
     /// With a PATTERN, only the cases that have it in their names run. SEAFAN_SEEDS=A..B chooses
     /// the seeds, and SEAFAN_LEVEL the instruction set.
     #[arg(long, value_name = "PATTERN", num_args = 0..=1, default_missing_value = "")]
-    #[arg(conflicts_with_all = ["model", "inputs", "rounding", "size", "seed", "tolerance"], conflicts_with = "TableOptions")]
+    #[arg(conflicts_with_all = ["model", "inputs", "rounding", "size", "seed", "tolerance"])]
+    #[arg(conflicts_with = "TableOptions")]
     kernels: Option<String>,
     /// Print JSON
     #[arg(long)]
@@ -51,12 +52,6 @@ pub struct Check {
 fn optional_with_kernels(model: Arg) -> Arg {
     let model = model.required(false).required_unless_present("kernels");
     model.default_value_if("kernels", ArgPredicate::IsPresent, "-")
-}
-
-fn tolerance(text: &str) -> Result<f64> {
-    let tolerance: f64 = text.parse()?;
-    ensure!(tolerance.is_finite() && tolerance >= 0.0, "it should be a number, 0 or more");
-    Ok(tolerance)
 }
 
 impl Check {

@@ -16,14 +16,10 @@ use seafan::onnx::Port;
 use seafan::prelude::F32;
 use seafan::tensor::Table;
 
-use crate::inputs::{TARGET, Tensors, has_extension};
+use crate::inputs::Tensors;
+use crate::loss::{LossKind, TARGET};
 use crate::model::Model;
-use crate::output::say;
-use crate::train::LossKind;
-
-pub fn is_table(path: &Path) -> bool {
-    ["csv", "tsv", "txt"].iter().any(|extension| has_extension(path, extension))
-}
+use crate::terminal::say;
 
 /// Reads tables for one model. Each is read by the names of the columns and classes that an earlier
 /// one had, or that the model's file records.

@@ -7,7 +7,7 @@ use seafan::tensor::Table;
 
 use super::columns::{example_shape, example_size};
 use crate::model::Model;
-use crate::output::say;
+use crate::terminal::say;
 
 /// The label that counts for nothing, as in PyTorch.
 const IGNORED: i64 = -100;

@@ -10,7 +10,7 @@ use seafan::onnx::{Model, Task};
 use seafan::prelude::{State, Tensor, U32, U64, Weights};
 
 use super::Train;
-use crate::output::say;
+use crate::terminal::say;
 
 /// A checksum for each of [`PARTS`].
 pub type Identity = [u32; 3];

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use seafan::prelude::{Cpu, Ranks};
 
-use crate::output;
+use crate::terminal;
 
 /// Runs `work` with the job's ranks and this rank's processor. Rank 0 alone prints, and ends with
 /// the error of whichever rank had one.
@@ -13,7 +13,7 @@ pub fn run(work: impl FnOnce(&Ranks, Cpu) -> Result<()>) -> Result<()> {
         count => join(count)?,
     };
     if !ranks.is_first() {
-        output::silence();
+        terminal::silence();
     }
     let outcome = work(&ranks, cpu).and_then(|()| Ok(ranks.agree("has finished")?));
     if let Err(error) = &outcome {

@@ -14,7 +14,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use checkpoint::Checkpoint;
 use clap::Args;
-pub use options::LossKind;
 use options::Recipe;
 use run::Run;
 use seafan::onnx::{self, Loss, Task, Trainer};
@@ -24,9 +23,10 @@ use seafan::tflite;
 
 use crate::device::DeviceOptions;
 use crate::inputs::{InputFile, Reader};
-use crate::model::{Model, is_tflite};
+use crate::model::Model;
+use crate::paths::{self, is_tflite};
 use crate::table::TableOptions;
-use crate::{bench, output, terminal};
+use crate::{parse, terminal};
 
 /// With this many examples or more, this share is held out unless the user says otherwise.
 const ENOUGH_TO_HOLD_OUT: usize = 1000;
@@ -51,21 +51,21 @@ pub struct Train {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// How many times to go through the data
-    #[arg(long, value_name = "N", default_value = "1", value_parser = options::positive)]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse::positive)]
     epochs: usize,
     /// Examples to score after each epoch, in the form of --data
     #[arg(long, value_name = "[NAME=]FILE", value_parser = InputFile::parse)]
     validation: Vec<InputFile>,
     /// The share of the data to score and not train on [default: 0.05, or 0 if there are fewer than
     /// 1000 examples]
-    #[arg(long, value_name = "SHARE", conflicts_with = "validation", value_parser = options::share)]
+    #[arg(long, value_name = "SHARE", conflicts_with = "validation", value_parser = parse::share)]
     holdout: Option<f64>,
     /// Leave these weights alone. `*` stands for any text, and `encoder` covers `encoder.*`. May be
     /// repeated
     #[arg(long, value_name = "PATTERN")]
     freeze: Vec<String>,
     /// The most seconds between checkpoints
-    #[arg(long, value_name = "S", default_value = "60", value_parser = bench::seconds)]
+    #[arg(long, value_name = "S", default_value = "60", value_parser = parse::seconds)]
     checkpoint_every: Duration,
     /// Start from the beginning, and replace any checkpoint
     #[arg(long)]
@@ -95,7 +95,7 @@ impl Train {
         let model = source.to_trainable()?;
         let files = || self.data.iter().chain(&self.validation);
         let sources = files().map(|file| &*file.path).chain([&*self.model]);
-        output::protect(&self.output, &source, sources)?;
+        paths::protect(&self.output, &source, sources)?;
         if ranks.is_first() {
             check_writable(&self.output)?;
         }
@@ -145,7 +145,7 @@ impl Train {
                 save(&model, &source.with_layout(&reader.tables.layout()), &self.output)?;
                 checkpoint.remove()?;
             }
-            output::say(&format!("Wrote {}", self.output.display()));
+            terminal::say(&format!("Wrote {}", self.output.display()));
         }
         if self.json && ranks.is_first() { terminal::print_json(&json) } else { Ok(()) }
     }

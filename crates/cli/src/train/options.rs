@@ -5,6 +5,10 @@ use clap::{Args, ValueEnum};
 use seafan::onnx::Loss;
 use seafan::prelude::{Adam, AdamW, Optimizer, Sgd};
 
+use crate::loss::LossKind;
+use crate::parse;
+
+// A checkpoint knows its run by this type's `Debug` text: with other names here, none would resume.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Recipe")]
 pub struct Recipe {
@@ -18,41 +22,20 @@ pub struct Recipe {
     #[arg(long, value_enum, default_value = "adam")]
     optimizer: OptimizerKind,
     /// The learning rate
-    #[arg(long, value_name = "RATE", default_value = "0.001", value_parser = not_negative)]
+    #[arg(long, value_name = "RATE", default_value = "0.001", value_parser = parse::not_negative)]
     lr: f64,
     /// The momentum of sgd [default: 0]
-    #[arg(long, value_name = "M", value_parser = share)]
+    #[arg(long, value_name = "M", value_parser = parse::share)]
     momentum: Option<f64>,
     /// The weight decay [default: 0.01 for adamw, and otherwise 0]
-    #[arg(long, value_name = "DECAY", value_parser = not_negative)]
+    #[arg(long, value_name = "DECAY", value_parser = parse::not_negative)]
     weight_decay: Option<f64>,
     /// The examples in each step [default: 32, or the file's size if that can't be changed]
-    #[arg(long, value_name = "N", value_parser = positive)]
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
     pub batch: Option<usize>,
     /// Decides the order of the examples, which are held out, and the masks of dropout
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum LossKind {
-    /// `target` holds the numbers of classes
-    CrossEntropy,
-    /// The mean squared error: `target` has the output's shape
-    Mse,
-}
-
-impl LossKind {
-    pub fn is_for_classes(self) -> bool {
-        matches!(self, LossKind::CrossEntropy)
-    }
-
-    pub fn with_classes_on(self, axis: Option<isize>) -> Loss {
-        match self {
-            LossKind::CrossEntropy => axis.map_or(Loss::CrossEntropy, Loss::CrossEntropyOver),
-            LossKind::Mse => Loss::Mse,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -92,22 +75,4 @@ impl Recipe {
     pub fn settled(&self, batch: usize) -> Recipe {
         Recipe { batch: Some(batch), ..self.clone() }
     }
-}
-
-pub fn positive(text: &str) -> Result<usize> {
-    let number = text.parse()?;
-    ensure!(number > 0, "it must be at least 1");
-    Ok(number)
-}
-
-pub fn share(text: &str) -> Result<f64> {
-    let number = text.parse()?;
-    ensure!((0.0..1.0).contains(&number), "it must be at least 0 and below 1");
-    Ok(number)
-}
-
-fn not_negative(text: &str) -> Result<f64> {
-    let number = text.parse()?;
-    ensure!((0.0..f64::INFINITY).contains(&number), "it must be finite and at least 0");
-    Ok(number)
 }

@@ -8,8 +8,7 @@ use seafan::nn::{Epoch, Progress, Scores};
 use seafan::onnx::{Model, Role, Step, Task, Weight};
 use serde_json::{Value, json};
 
-use crate::output::say;
-use crate::terminal;
+use crate::terminal::{self, say};
 
 pub const ACCURACY: &str = "accuracy";
 

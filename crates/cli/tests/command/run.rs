@@ -64,7 +64,7 @@ fn wrong_usage_has_a_status_of_its_own() {
     folder.fails("bench model.onnx --seconds nan", 2, "--seconds");
     folder.fails("bench model.onnx --size batch", 2, "NAME=N");
     folder.fails("check model.onnx -i in.npz --size batch=2", 2, "cannot be used with");
-    folder.fails("check model.onnx --tolerance=-1", 2, "0 or more");
+    folder.fails("check model.onnx --tolerance=-1", 2, "finite and at least 0");
 }
 
 #[test]

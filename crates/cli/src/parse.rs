@@ -1,0 +1,44 @@
+//! The values of options. A wrong one is refused as wrong usage, before any work.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::paths::has_extension;
+
+pub fn positive(text: &str) -> Result<usize> {
+    let number = text.parse()?;
+    ensure!(number > 0, "it must be at least 1");
+    Ok(number)
+}
+
+pub fn share(text: &str) -> Result<f64> {
+    let number = text.parse()?;
+    ensure!((0.0..1.0).contains(&number), "it must be at least 0 and below 1");
+    Ok(number)
+}
+
+pub fn not_negative(text: &str) -> Result<f64> {
+    let number = text.parse()?;
+    ensure!((0.0..f64::INFINITY).contains(&number), "it must be finite and at least 0");
+    Ok(number)
+}
+
+pub fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+/// The name of a file to write tensors to.
+pub fn tensor_file(text: &str) -> Result<PathBuf> {
+    let known = has_extension(text.as_ref(), &["npz", "safetensors", "npy", "csv"]);
+    ensure!(known, "its name should end in .npz, .safetensors, .npy or .csv");
+    Ok(text.into())
+}
+
+/// The name of a file to write a model to.
+pub fn model_file(text: &str) -> Result<PathBuf> {
+    let known = has_extension(text.as_ref(), &["onnx", "tflite"]);
+    ensure!(known, "its name should end in .onnx or .tflite");
+    Ok(text.into())
+}

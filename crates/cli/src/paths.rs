@@ -1,0 +1,38 @@
+//! What a file's name says about it, and which files may be written.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::model::Model;
+
+pub fn has_extension(path: &Path, choices: &[&str]) -> bool {
+    path.extension()
+        .is_some_and(|own| choices.iter().any(|choice| own.eq_ignore_ascii_case(choice)))
+}
+
+/// Any other model is taken for ONNX.
+pub fn is_tflite(path: &Path) -> bool {
+    has_extension(path, &["tflite", "lite", "tfl"])
+}
+
+pub fn is_table(path: &Path) -> bool {
+    has_extension(path, &["csv", "tsv", "txt"])
+}
+
+/// Refuses an output that would replace one of `sources`, or a file of the model's weights.
+pub fn protect<'a>(
+    output: &Path,
+    model: &Model,
+    sources: impl IntoIterator<Item = &'a Path>,
+) -> Result<()> {
+    let Ok(target) = output.canonicalize() else { return Ok(()) };
+    for source in sources.into_iter().map(PathBuf::from).chain(model.external_files()) {
+        ensure!(
+            source.canonicalize().ok().as_ref() != Some(&target),
+            "the output would replace {}, which this command reads: choose another name",
+            source.display()
+        );
+    }
+    Ok(())
+}
