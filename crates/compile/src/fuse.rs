@@ -9,6 +9,7 @@ use seafan_graph::primitives::{Cast, Elementwise, Reduce};
 use seafan_graph::{Function, Node};
 
 use crate::Target;
+use crate::sets::Sets;
 
 /// Longer groups gain nothing, and would need more registers and kernel arguments.
 const MOST_NODES: usize = 96;
@@ -99,26 +100,4 @@ struct OpenGroup<'a> {
     unit: usize,
     loads: FxHashSet<usize>,
     reduced: Option<&'a [usize]>,
-}
-
-/// Disjoint sets of numbers.
-pub(crate) struct Sets(Vec<usize>);
-
-impl Sets {
-    pub fn new(count: usize) -> Sets {
-        Sets((0..count).collect())
-    }
-
-    pub fn find(&mut self, mut member: usize) -> usize {
-        while self.0[member] != member {
-            self.0[member] = self.0[self.0[member]];
-            member = self.0[member];
-        }
-        member
-    }
-
-    pub fn join(&mut self, a: usize, b: usize) {
-        let (a, b) = (self.find(a), self.find(b));
-        self.0[a.max(b)] = a.min(b);
-    }
 }

@@ -11,7 +11,7 @@ use crate::View;
 
 /// Elementwise operations and trailing reductions over one shape, which all its layouts have.
 /// If it loads from a buffer that it stores to, it does so at the same positions.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Group {
     /// The shape of the loop.
     pub shape: Sizes,
@@ -59,21 +59,18 @@ pub struct Store {
 }
 
 impl Group {
-    /// Writes each element's position in `layout`.
-    pub(crate) fn of_positions(layout: &Layout, to: &View) -> Group {
+    /// Fills `to` from a load, a constant or positions.
+    pub fn filling(to: &View, expr: Expr) -> Group {
         Group {
-            shape: layout.shape.clone(),
+            shape: to.layout.shape.clone(),
             reduced: Vec::new(),
-            instructions: vec![Instruction {
-                dtype: to.dtype,
-                expr: Expr::Position(layout.clone()),
-            }],
+            instructions: vec![Instruction { dtype: to.dtype, expr }],
             stores: vec![Store { value: 0, view: to.clone(), combine: None }],
         }
     }
 
     /// The views that it loads.
-    pub fn loads(&self) -> impl Iterator<Item = &View> {
+    pub(crate) fn loads(&self) -> impl Iterator<Item = &View> {
         self.instructions.iter().filter_map(|instruction| match &instruction.expr {
             Expr::Load(view) => Some(view),
             _ => None,

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_graph::primitives::{Cast, CheckIndex, Control, Elementwise, Input, Iota, Read};
 use seafan_graph::{Function, Graph, Node, State, Value, Var};
 
-use crate::fuse::Sets;
+use crate::sets::Sets;
 use crate::target::is_view;
 
 /// A function in two parts.

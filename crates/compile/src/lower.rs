@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use seafan_graph::primitives::{Broadcast, Concat, Constant, Elementwise, Input, Iota, Place};
-use seafan_graph::primitives::{Read, Reduce, Scatter, Slice, Span, Transpose};
+use seafan_graph::primitives::{Broadcast, Combine, Concat, Constant, Elementwise, Input, Iota};
+use seafan_graph::primitives::{Place, Read, Reduce, Scatter, Slice, Span, Transpose};
 use seafan_graph::{Function, Node, Origin, Result, Value};
 use seafan_tensor::{Layout, Sizes};
 
@@ -253,8 +253,7 @@ impl Lowering<'_> {
     fn group(&mut self, unit: &Unit) {
         let nodes = self.function.nodes();
         let shape = self.shapes[&nodes[unit[0]].operands[0]].clone();
-        let mut group =
-            Group { shape, reduced: Vec::new(), instructions: Vec::new(), stores: Vec::new() };
+        let mut group = Group { shape, ..Group::default() };
         let (mut numbers, mut results) = (FxHashMap::<Value, usize>::default(), Vec::new());
         for &index in unit {
             let (node, value) = (&nodes[index], Value::new(index, 0));
@@ -291,29 +290,20 @@ impl Lowering<'_> {
         }
         // An empty loop still gives a reduction's identity.
         if group.shape.contains(&0) {
-            for store in group.stores.iter().filter(|store| store.combine.is_some()) {
-                self.fill_with_identity(store, &nodes[unit[0]].origin);
+            for store in &group.stores {
+                if let Some(combine) = store.combine {
+                    self.fill_with_identity(&store.view, combine, &nodes[unit[0]].origin);
+                }
             }
         }
         self.schedule.push(Work::Group(group), &nodes[unit[unit.len() - 1]].origin);
     }
 
-    fn fill_with_identity(&mut self, store: &Store, origin: &Arc<Origin>) {
-        let dtype = store.view.dtype;
-        let shape: Sizes =
-            [self.schedule.buffers[store.view.buffer].bytes / dtype.size()].into_iter().collect();
-        let instructions = store
-            .combine
-            .iter()
-            .map(|combine| Instruction { dtype, expr: Expr::Constant(combine.identity(dtype)) })
-            .collect();
-        let stores = vec![Store {
-            value: 0,
-            view: store.view.with(Layout::contiguous(&shape)),
-            combine: None,
-        }];
-        self.schedule
-            .push(Work::Group(Group { shape, reduced: Vec::new(), instructions, stores }), origin);
+    fn fill_with_identity(&mut self, view: &View, combine: Combine, origin: &Arc<Origin>) {
+        let len = self.schedule.buffers[view.buffer].bytes / view.dtype.size();
+        let identity = Expr::Constant(combine.identity(view.dtype));
+        let group = Group::filling(&view.with(Layout::contiguous(&[len])), identity);
+        self.schedule.push(Work::Group(group), origin);
     }
 
     fn load(&self, view: &View) -> Instruction {

@@ -6,6 +6,9 @@ use seafan_graph::{Error, Result};
 
 use crate::{Home, Schedule};
 
+/// A step on a larger buffer keeps a device busy by itself, so that buffer need not linger.
+const LINGERING_BYTES: usize = 16 << 20;
+
 /// Where each buffer lies in the arena.
 #[derive(Debug)]
 pub struct MemoryPlan {
@@ -24,14 +27,9 @@ pub struct Arena<'a> {
     pub alignment: usize,
     /// The scratch bytes of each step, if they are to be part of the plan.
     pub scratch: &'a [usize],
-    /// For how many further steps a dead buffer of up to [`Arena::LINGERING_BYTES`] stays
-    /// reserved. Steps that share no memory can overlap in time.
+    /// For how many further steps a small buffer stays reserved once it is dead. Steps that share
+    /// no memory can overlap in time.
     pub linger: usize,
-}
-
-impl Arena<'_> {
-    /// A step on a larger buffer keeps a device busy by itself.
-    pub const LINGERING_BYTES: usize = 16 << 20;
 }
 
 impl MemoryPlan {
@@ -52,7 +50,7 @@ impl MemoryPlan {
                 let offset = offset.ok_or_else(|| {
                     Error::Device("the program needs more memory than can be addressed".into())
                 })?;
-                let linger = if size <= Arena::LINGERING_BYTES { arena.linger } else { 0 };
+                let linger = if size <= LINGERING_BYTES { arena.linger } else { 0 };
                 freed_after[last + linger].extend((size > 0).then_some((offset, size)));
                 Result::<usize>::Ok(offset)
             };

@@ -62,7 +62,9 @@ impl Sources {
         compute: impl FnOnce(&mut LockedStates) -> Result<()>,
     ) -> Result<()> {
         for (state, version) in &mut self.versions {
-            self.computed &= std::mem::replace(version, states.read(state).version()) == *version;
+            let current = states.read(state).version();
+            self.computed &= current == *version;
+            *version = current;
         }
         if !self.computed {
             compute(states)?;

@@ -99,8 +99,11 @@ impl Usage {
     /// can fail from then on, and nothing reads what it has overwritten.
     fn allows(&self, schedule: &Schedule, next: usize, old: usize) -> bool {
         let Some(&first) = self.first_write.get(&next) else { return false };
-        // A device that learns of a failure late can hold back its own kernels, but not a library's.
-        let own_result = matches!(&schedule.steps[first].work, Work::Call(call) if call.results.iter().flatten().any(|view| view.buffer == next));
+        // A device that learns of a failure late can hold back its own kernels, but no library's.
+        let own_result = match &schedule.steps[first].work {
+            Work::Call(call) => call.results.iter().flatten().any(|view| view.buffer == next),
+            Work::Group(_) | Work::Copy(..) => false,
+        };
         self.last_fallible < Some(first)
             && !own_result
             && match self.last_read.get(&old) {

@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use seafan_graph::primitives::Control;
-use seafan_graph::{Function, Node, Origin, State, Type};
+use seafan_graph::{Node, Origin, State, Type};
 use seafan_tensor::{DType, Layout, Tensor};
 
-use crate::Group;
+use crate::{Expr, Group, Order, Store};
 
 /// A function as a list of steps over buffers. It prints as a listing.
 #[derive(Default)]
@@ -89,45 +88,6 @@ pub struct Call {
     pub epilogue: Option<Group>,
 }
 
-impl Call {
-    /// Lays a loop's carried values out side by side. Gives each one's bytes, with whether its last
-    /// value is read, and the size of them all.
-    pub fn carried_places(
-        &self,
-        control: &Control,
-        alignment: usize,
-    ) -> (Vec<(Range<usize>, bool)>, usize) {
-        let mut total = 0;
-        let place = |(view, result): (&View, &Option<View>)| {
-            let bytes = total..total + view.bytes().len();
-            total = bytes.end.next_multiple_of(alignment);
-            (bytes, result.is_some())
-        };
-        (
-            self.operands[..control.carried(self.operands.len())]
-                .iter()
-                .zip(&self.results)
-                .map(place)
-                .collect(),
-            total,
-        )
-    }
-
-    /// The bodies of its branch or loop, each returning only what is read: a loop's carried
-    /// values, and the results that the call has.
-    pub fn pruned_bodies(&self, control: &Control) -> Vec<Function> {
-        let wanted = |index: usize| {
-            index < control.carried(self.operands.len())
-                || self.results.get(index).is_none_or(Option::is_some)
-        };
-        let pruned = |body: &Arc<Function>| {
-            let outputs = body.outputs().iter().enumerate().filter(|(index, _)| wanted(*index));
-            body.returning(&outputs.map(|(_, &output)| output).collect::<Vec<_>>())
-        };
-        control.bodies.iter().map(pruned).collect()
-    }
-}
-
 impl View {
     /// Its type.
     pub fn ty(&self) -> Type {
@@ -144,11 +104,18 @@ impl View {
     pub fn with(&self, layout: Layout) -> View {
         View { layout, ..*self }
     }
+
+    /// Whether two views of one shape put each element at the same position.
+    pub(crate) fn same_places(&self, other: &View) -> bool {
+        let (own, other) = (&self.layout, &other.layout);
+        let agree = |axis: usize| own.shape[axis] == 1 || own.strides[axis] == other.strides[axis];
+        own.offset == other.offset && own.shape == other.shape && (0..own.shape.len()).all(agree)
+    }
 }
 
 impl Step {
     /// The step's fused group or epilogue.
-    pub fn group(&self) -> Option<&Group> {
+    pub(crate) fn group(&self) -> Option<&Group> {
         match &self.work {
             Work::Group(group) => Some(group),
             Work::Call(call) => call.epilogue.as_ref(),
@@ -167,12 +134,12 @@ impl Step {
     }
 
     /// All that it reads.
-    pub fn reads(&self) -> impl Iterator<Item = &View> {
+    pub(crate) fn reads(&self) -> impl Iterator<Item = &View> {
         self.own_views().0.iter().chain(self.group().into_iter().flat_map(Group::loads))
     }
 
     /// All that it writes.
-    pub fn writes(&self) -> impl Iterator<Item = &View> {
+    pub(crate) fn writes(&self) -> impl Iterator<Item = &View> {
         let stores = self.group().into_iter().flat_map(|group| &group.stores);
         self.own_views().1.chain(stores.map(|store| &store.view))
     }
@@ -192,7 +159,7 @@ impl Step {
 
     /// Whether its group could write `store` over the buffer `old`: it reads each element of that
     /// only where it writes it.
-    pub(crate) fn can_overwrite(&self, old: usize, store: &crate::Store) -> bool {
+    pub(crate) fn can_overwrite(&self, old: usize, store: &Store) -> bool {
         let aligned = |load: &View| {
             load.dtype.size() == store.view.dtype.size() && load.same_places(&store.view)
         };
@@ -204,15 +171,6 @@ impl Step {
                 .flat_map(Group::loads)
                 .filter(|load| load.buffer == old)
                 .all(aligned)
-    }
-}
-
-impl View {
-    /// Whether two views of one shape put each element at the same position.
-    pub(crate) fn same_places(&self, other: &View) -> bool {
-        let (own, other) = (&self.layout, &other.layout);
-        let agree = |axis: usize| own.shape[axis] == 1 || own.strides[axis] == other.strides[axis];
-        own.offset == other.offset && own.shape == other.shape && (0..own.shape.len()).all(agree)
     }
 }
 
@@ -236,7 +194,7 @@ impl Schedule {
             home,
             view.dtype,
             &view.layout.shape,
-            &crate::Order::RowMajor.axes(view.layout.shape.len()),
+            &Order::RowMajor.axes(view.layout.shape.len()),
         )
     }
 
@@ -251,7 +209,7 @@ impl Schedule {
     /// Adds a step that copies one view to another.
     pub(crate) fn copy(&mut self, from: &View, to: &View, origin: &Arc<Origin>) {
         let work = match self.buffers[from.buffer].home {
-            Home::Positions => Work::Group(Group::of_positions(&from.layout, to)),
+            Home::Positions => Work::Group(Group::filling(to, Expr::Position(from.layout.clone()))),
             _ => Work::Copy(from.clone(), to.clone()),
         };
         self.push(work, origin);

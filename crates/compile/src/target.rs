@@ -1,7 +1,7 @@
 //! What a device tells the passes.
 
 use seafan_graph::primitives::{Broadcast, Elementwise, Reshape, Slice, Transpose};
-use seafan_graph::{Function, Node, Type};
+use seafan_graph::{Function, Node};
 use seafan_tensor::Sizes;
 
 use crate::Call;
@@ -12,7 +12,7 @@ pub trait Target {
     fn fuses(&self, function: Elementwise) -> bool;
 
     /// What the kernel for a node needs. It is not asked about views, joins and fused nodes.
-    fn demands(&self, node: &Node, operands: &[Type]) -> Demands;
+    fn demands(&self, node: &Node) -> Demands;
 
     /// If the call can finish with a fused group, the width of the matrix that its kernel sees in
     /// its result's buffer.
@@ -36,7 +36,7 @@ pub enum Order {
 
 impl Order {
     /// The axes, outermost first, of a new buffer that meets it.
-    pub fn axes(self, rank: usize) -> Sizes {
+    pub(crate) fn axes(self, rank: usize) -> Sizes {
         match self {
             Order::ChannelsLast if rank > 2 => [0].into_iter().chain(2..rank).chain([1]).collect(),
             _ => (0..rank).collect(),
@@ -83,7 +83,7 @@ pub(crate) fn is_view(node: &Node) -> bool {
 pub(crate) fn demands(function: &Function, target: &dyn Target) -> Vec<Option<Demands>> {
     let demands = |node: &Node| {
         let built_in = crate::lower::is_built_in(node) || crate::fuse::fuses(node, target);
-        (!built_in).then(|| target.demands(node, &function.operand_types(node)))
+        (!built_in).then(|| target.demands(node))
     };
     function.nodes().iter().map(demands).collect()
 }

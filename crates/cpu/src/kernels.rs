@@ -75,7 +75,7 @@ impl Target for CpuTarget {
         fused::Function::named(function.name()).is_some()
     }
 
-    fn demands(&self, node: &Node, _: &[Type]) -> Demands {
+    fn demands(&self, node: &Node) -> Demands {
         let (op, dense) = (&node.op, Demands::new(Order::RowMajor, Order::RowMajor));
         let families = [
             contractions::demands,

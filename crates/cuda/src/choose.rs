@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use seafan_compile::{Call, Demands, Home, Order, Schedule, Step, Target, View, Work};
+use seafan_compile::{Call, Demands, Order, Schedule, Step, Target, View, Work};
 use seafan_graph::primitives::{
     ArgSort, Bitcast, CheckIndex, Control, Conv, Cumulative, Elementwise,
 };
 use seafan_graph::primitives::{Gather, MatMul, Pool, Scatter};
-use seafan_graph::{Node, Problem, Result, Type};
+use seafan_graph::{Node, Problem, Result};
 
-use crate::backend::{ALIGNMENT, Routine};
+use crate::backend::Routine;
+use crate::context::Context;
 use crate::convolution::Convolution;
 use crate::generate::{self, Kernel, SCRATCH};
 use crate::product::{Product, bias_of};
-use crate::tape::Context;
 
 /// Up to this many multiplications, a product is quicker as a plain reduction than in cuBLASLt.
 const SMALL_PRODUCT: usize = 1 << 21;
@@ -26,14 +26,19 @@ impl Target for CudaTarget {
         true
     }
 
-    fn demands(&self, node: &Node, _: &[Type]) -> Demands {
+    fn demands(&self, node: &Node) -> Demands {
         let (op, strided) = (&node.op, Demands::new(Order::Any, Order::RowMajor));
-        match () {
-            _ if op.is::<MatMul>() => Demands::new(Order::Any, Order::Matrices),
-            _ if op.is::<Conv>() => Demands::new(Order::RowMajor, Order::RowMajor),
-            _ if op.is::<Control>() => Demands::new(Order::RowMajor, Order::RowMajor).fallible(),
-            _ if op.is::<CheckIndex>() => strided.fallible(),
-            _ => strided,
+        let dense = Demands::new(Order::RowMajor, Order::RowMajor);
+        if op.is::<MatMul>() {
+            Demands::new(Order::Any, Order::Matrices)
+        } else if op.is::<Conv>() {
+            dense
+        } else if op.is::<Control>() {
+            dense.fallible()
+        } else if op.is::<CheckIndex>() {
+            strided.fallible()
+        } else {
+            strided
         }
     }
 
@@ -50,12 +55,15 @@ impl Target for CudaTarget {
 /// One argument of a launch.
 pub(crate) struct Argument {
     pub buffer: usize,
-    /// The bytes of it that the routine touches. It gets the address of the first.
+    /// The bytes of it that the routine touches, if not all. It gets the address of the first.
     pub bytes: Option<Range<usize>>,
     pub written: bool,
 }
 
 impl Argument {
+    /// The step's scratch space.
+    pub const SCRATCH: Argument = Argument { buffer: SCRATCH, bytes: None, written: true };
+
     pub fn of(view: &View, written: bool) -> Argument {
         Argument { buffer: view.buffer, bytes: Some(view.bytes()), written }
     }
@@ -142,12 +150,11 @@ pub(crate) fn choose(
 }
 
 fn library_arguments([first, second]: [&View; 2], result: &View) -> Vec<Argument> {
-    let workspace = Argument { buffer: SCRATCH, bytes: None, written: true };
     vec![
         Argument::of(first, false),
         Argument::of(second, false),
         Argument::of(result, true),
-        workspace,
+        Argument::SCRATCH,
     ]
 }
 
@@ -155,13 +162,7 @@ fn product(call: &Call, c: &View, schedule: &Schedule, context: &Context<'_>) ->
     let (views, epilogue) = ([&call.operands[0], &call.operands[1], c], call.epilogue.as_ref());
     let terms = views[0].layout.shape[c.layout.shape.len() - 1];
     let multiplications = c.layout.len() * terms;
-    // In a loop's body, inputs and outputs are slices of sequences, and only as aligned as their size.
-    let alignment = |view: &View| {
-        let buffer = &schedule.buffers[view.buffer];
-        let sliced =
-            if matches!(buffer.home, Home::Input(_) | Home::Output(_)) { buffer.bytes } else { 0 };
-        1 << (ALIGNMENT | sliced | view.bytes().start).trailing_zeros()
-    };
+    let alignment = |view: &View| context.alignment(schedule, view);
     let (kind, launches) = match Product::of(views, &alignment, context.tf32) {
         _ if multiplications <= SMALL_PRODUCT => (
             "small",

@@ -8,11 +8,15 @@
 
 mod backend;
 mod choose;
+mod context;
 mod control;
 mod convolution;
 mod device;
+mod draft;
+mod emitter;
 mod generate;
 mod hazards;
+mod job;
 #[allow(unsafe_code)]
 mod nvidia;
 mod plan;

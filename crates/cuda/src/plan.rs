@@ -1,30 +1,15 @@
 //! The plans of one program, and what they share.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use seafan_compile::{Hoisted, Prologues, Sources, hoist, widen_halves};
-use seafan_graph::primitives::CheckIndex;
-use seafan_graph::{
-    Compiler, Function, LockedStates, Node, Plan, Report, Result, StepReport, Type,
-};
+use seafan_graph::{Compiler, Function, LockedStates, Plan, Report, Result};
 use seafan_tensor::{TensorView, TensorViewMut};
 
-use crate::backend::{ALIGNMENT, Action, Address, Allocation, Backend, Command, Queue, Recording};
-use crate::control::{Emitter, MOST_COMMANDS};
+use crate::backend::{Address, Allocation, Backend};
 use crate::convolution::make_regular;
-use crate::resident::Resident;
-use crate::tape::{Context, FAILURE_BYTES, Places, Tape};
-
-/// What all the plans of a program run with.
-struct Shared {
-    backend: Arc<dyn Backend>,
-    queue: Box<dyn Queue>,
-    /// As large as the largest plan that has run needs.
-    arena: Option<Allocation>,
-}
+use crate::job::{Job, Shared, bytes};
 
 pub(crate) struct CudaCompiler {
     backend: Arc<dyn Backend>,
@@ -35,18 +20,9 @@ pub(crate) struct CudaCompiler {
 
 impl CudaCompiler {
     pub fn new(backend: Arc<dyn Backend>, tf32: bool) -> Result<CudaCompiler> {
-        let shared = Shared { queue: backend.queue()?, backend: backend.clone(), arena: None };
-        Ok(CudaCompiler {
-            backend,
-            tf32,
-            shared: Arc::new(Mutex::new(shared)),
-            prologues: Prologues::default(),
-        })
+        let shared = Arc::new(Mutex::new(Shared::new(&backend)?));
+        Ok(CudaCompiler { backend, tf32, shared, prologues: Prologues::default() })
     }
-}
-
-fn bytes(ty: &Type) -> usize {
-    ty.count().unwrap_or(0) * ty.dtype.size()
 }
 
 impl Compiler for CudaCompiler {
@@ -74,184 +50,6 @@ impl Compiler for CudaCompiler {
             shared: self.shared.clone(),
             state_bytes: function.state_bytes(),
         }))
-    }
-}
-
-/// A tape, with its way to and from the host.
-///
-/// The arena starts with the inputs, the record of failure and the outputs, and the staging memory
-/// mirrors those. So one copy brings the inputs and clears the record, and one takes both back.
-struct Job {
-    tape: Tape,
-    inputs: Vec<Range<usize>>,
-    failure: usize,
-    outputs: Vec<Range<usize>>,
-    staged_bytes: usize,
-    residents: Vec<Resident>,
-    checks: Vec<(Node, Type)>,
-    lines: Vec<StepReport>,
-    times: Option<Vec<Duration>>,
-    /// All the addresses of this run, and those that the recording was made for.
-    addresses: Vec<Address>,
-    recording: Option<(Vec<Address>, Recording)>,
-    has_run: bool,
-}
-
-impl Job {
-    /// So many of the first inputs and outputs are the host's.
-    fn compile(
-        function: &Function,
-        inputs: usize,
-        outputs: usize,
-        backend: &Arc<dyn Backend>,
-        tf32: bool,
-    ) -> Result<Job> {
-        let mut context =
-            Context { backend, tf32, checks: Vec::new(), lines: Vec::new(), repeats: 1, depth: 0 };
-        let tape = Tape::compile(function, &mut context)?;
-        let mut end = 0usize;
-        let mut stage = |len: usize| {
-            let start = end;
-            end = start.saturating_add(len.next_multiple_of(ALIGNMENT));
-            start..start.saturating_add(len)
-        };
-        let inputs = function.inputs().take(inputs).map(|input| stage(bytes(&input.ty))).collect();
-        let failure = stage(FAILURE_BYTES).start;
-        let outputs = function.outputs()[..outputs]
-            .iter()
-            .map(|&output| stage(bytes(function.ty(output))))
-            .collect();
-        let (residents, Context { checks, lines, .. }) =
-            (tape.states.iter().map(Resident::new).collect(), context);
-        Ok(Job {
-            tape,
-            inputs,
-            failure,
-            outputs,
-            staged_bytes: end,
-            residents,
-            checks,
-            lines,
-            times: None,
-            addresses: Vec::new(),
-            recording: None,
-            has_run: false,
-        })
-    }
-
-    fn arena_bytes(&self) -> usize {
-        self.staged_bytes.saturating_add(self.tape.arena_bytes)
-    }
-
-    /// `derived` are its further inputs and `results` its further outputs, which stay on the GPU.
-    fn run(
-        &mut self,
-        (inputs, derived): (&[TensorView<'_>], &[Address]),
-        (outputs, results): (&mut [TensorViewMut<'_>], &[Allocation]),
-        states: &mut LockedStates,
-        Shared { backend, queue, arena }: &mut Shared,
-    ) -> Result<()> {
-        arena.take_if(|arena| arena.bytes < self.arena_bytes());
-        let arena = match arena {
-            Some(arena) => arena.address,
-            none => none.insert(Allocation::new(backend, self.arena_bytes())?).address,
-        };
-        let staging = queue.staging(self.staged_bytes)?;
-        for (place, input) in self.inputs.iter().zip(inputs) {
-            staging[place.clone()]
-                .copy_from_slice(input.contiguous_bytes().expect("a plan's inputs are row-major"));
-        }
-        staging[self.failure..][..FAILURE_BYTES].fill(0);
-        self.addresses.clear();
-        for resident in &mut self.residents {
-            self.addresses.push(resident.locate(states, backend)?);
-        }
-        self.addresses
-            .extend(derived.iter().copied().chain([arena, staging.as_ptr().addr() as Address]));
-        self.residents.iter().for_each(|resident| resident.begin_step(states));
-
-        match &self.recording {
-            Some((addresses, recording))
-                if *addresses == self.addresses && self.times.is_none() =>
-            {
-                queue.replay(recording)?
-            }
-            _ => self.launch(arena, derived, results, &**backend, &mut **queue)?,
-        }
-        let staging = queue.staging(self.staged_bytes)?;
-        self.check(&staging[self.failure..])?;
-        self.outputs.iter().zip(outputs).for_each(|(place, output)| {
-            output.bytes_mut().copy_from_slice(&staging[place.clone()])
-        });
-        Ok(())
-    }
-
-    /// Runs it without a recording. From the second run on it makes one, if it can: by then the
-    /// libraries have set themselves up, which they may not do while it records.
-    fn launch(
-        &mut self,
-        arena: Address,
-        derived: &[Address],
-        results: &[Allocation],
-        backend: &dyn Backend,
-        queue: &mut dyn Queue,
-    ) -> Result<()> {
-        let staged = |places: &[Range<usize>]| {
-            places.iter().map(|place| arena + place.start as u64).collect::<Vec<_>>()
-        };
-        let inputs = [&staged(&self.inputs), derived].concat();
-        let outputs =
-            [staged(&self.outputs), results.iter().map(|result| result.address).collect()].concat();
-        let (failure, states) =
-            (arena + self.failure as u64, &self.addresses[..self.residents.len()]);
-        let places = Places {
-            arena: arena + self.staged_bytes as u64,
-            failure,
-            inputs: &inputs,
-            outputs: &outputs,
-            states,
-        };
-
-        let recordable = self.times.is_none()
-            && self.tape.command_count().is_some_and(|count| count <= MOST_COMMANDS);
-        let mut emitter =
-            Emitter { commands: Vec::new(), backend, queue, times: self.times.as_deref_mut() };
-        emitter.push(Command::transfer(
-            Action::Upload(0),
-            None,
-            Some(arena),
-            self.failure + FAILURE_BYTES,
-        ))?;
-        self.tape.emit(&places, &mut emitter)?;
-        emitter.push(Command::transfer(
-            Action::Download(self.failure),
-            Some(failure),
-            None,
-            self.staged_bytes - self.failure,
-        ))?;
-        if !(std::mem::replace(&mut self.has_run, true) && recordable) {
-            return emitter.flush();
-        }
-        self.recording = None;
-        let recording = emitter.queue.record(&emitter.commands)?;
-        queue.replay(&self.recording.insert((self.addresses.clone(), recording)).1)
-    }
-
-    /// The error that a record of failure stands for.
-    fn check(&self, record: &[u8]) -> Result<()> {
-        let words = record.as_chunks().0;
-        let Some((node, indices)) =
-            (u64::from_le_bytes(words[0]) as usize).checked_sub(1).map(|check| &self.checks[check])
-        else {
-            return Ok(());
-        };
-        let value = if indices.dtype.is_signed() {
-            i64::from_le_bytes(words[1]).into()
-        } else {
-            u64::from_le_bytes(words[1]).into()
-        };
-        let check: &CheckIndex = node.op.get().expect("only checks of indices are listed");
-        Err(check.problem(value).at(&node.origin, vec![indices.clone()]))
     }
 }
 
@@ -290,7 +88,7 @@ impl Plan for CudaPlan {
     }
 
     fn time_steps(&mut self, on: bool) {
-        self.job.times = on.then(|| vec![Duration::ZERO; self.job.lines.len()]);
+        self.job.time_steps(on);
     }
 
     fn report(&self) -> Report {
@@ -301,21 +99,10 @@ impl Plan for CudaPlan {
         };
         for prologue in &self.prologues {
             let Prologue { job, results, .. } = &*prologue.lock();
-            report.add_prologue(
-                job.lines.clone(),
-                job.arena_bytes(),
-                results.iter().map(|result| result.bytes).sum(),
-            );
+            let derived = results.iter().map(|result| result.bytes).sum();
+            report.add_prologue(job.report(), job.arena_bytes(), derived);
         }
-        let times =
-            self.job.times.iter().flatten().copied().chain(std::iter::repeat(Duration::ZERO));
-        report.steps.extend(
-            self.job
-                .lines
-                .iter()
-                .zip(times)
-                .map(|(line, time)| StepReport { time, ..line.clone() }),
-        );
+        report.steps.extend(self.job.report());
         report
     }
 }

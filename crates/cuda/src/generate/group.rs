@@ -22,9 +22,7 @@ const SHARE: usize = 4;
 const LONGEST_SHARE: usize = 16;
 
 pub(crate) fn copy(from: &View, to: &View) -> Vec<Kernel> {
-    let instructions = vec![Instruction { dtype: from.dtype, expr: Expr::Load(from.clone()) }];
-    let stores = vec![Store { value: 0, view: to.clone(), combine: None }];
-    group(&Group { shape: to.layout.shape.clone(), reduced: Vec::new(), instructions, stores })
+    group(&Group::filling(to, Expr::Load(from.clone())))
 }
 
 pub(crate) fn group(group: &Group) -> Vec<Kernel> {
@@ -222,12 +220,7 @@ pub(super) fn reduction(group: &Group, order: &[usize], finish: Option<&Group>) 
     }
 
     line!(kernel, "if (lane == 0 && k < {results}u) {{");
-    let mut joining = Group {
-        shape: Default::default(),
-        reduced: Vec::new(),
-        instructions: Vec::new(),
-        stores: Vec::new(),
-    };
+    let mut joining = Group::default();
     for (number, &(store, ..)) in totals.iter().enumerate() {
         let target = match splits {
             1 => kernel.write(&store.view, &kept.position(&store.view.layout)),
