@@ -14,7 +14,7 @@ use crate::backend::Routine;
 use crate::context::Context;
 use crate::convolution::Convolution;
 use crate::generate::{self, Kernel, SCRATCH};
-use crate::product::{Product, bias_of};
+use crate::product::{BIAS_ALIGNMENT, Product, bias_of};
 
 /// Up to this many multiplications, a product is quicker as a plain reduction than in cuBLASLt.
 const SMALL_PRODUCT: usize = 1 << 21;
@@ -173,7 +173,7 @@ fn product(call: &Call, c: &View, schedule: &Schedule, context: &Context<'_>) ->
             let row_major = std::ptr::eq(operands[0], views[1]) && product.batch == 1;
             let bias = epilogue
                 .and_then(|group| bias_of(group, c))
-                .filter(|bias| row_major && alignment(bias) >= 16);
+                .filter(|bias| row_major && alignment(bias) >= BIAS_ALIGNMENT);
             let mut arguments = library_arguments(operands, c);
             arguments.extend(bias.map(|bias| Argument::of(bias, false)));
             let library = Launch::Library(

@@ -11,7 +11,7 @@ use libloading::Library;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use seafan_graph::primitives::{Conv, WindowAxis};
-use seafan_graph::{Compiler, Device, Dim, Operation, Result, Type};
+use seafan_graph::{Compiler, Device, Dim, Graph, Operation, Result, Type};
 use seafan_tensor::{DType, Scalar, Tensor};
 
 use crate::backend::{ALIGNMENT, Action, Address, Backend, Command, Queue, Recording, Routine};
@@ -22,6 +22,32 @@ use crate::plan::CudaCompiler;
 use crate::product::{Matrix, Product};
 
 seafan_suite::tests!([Emulated]);
+
+/// The emulated library insists on the alignment that it was promised.
+#[test]
+fn a_body_multiplies_a_slice_that_starts_anywhere() -> Result<()> {
+    let g = Graph::new();
+    let (flat, flag) =
+        (g.input("flat", DType::F32, [1 + 160 * 160]), g.input("flag", DType::Bool, [0; 0]));
+    let x = flat.slice(0, 1..).reshape([160, 160]);
+    let [y] = g.cond(flag, || [x.matmul(x)], || [x]);
+    let ones = Tensor::from_fn([1 + 160 * 160], |_| 1f32)?;
+    let [y] = g.compile([flat, flag], [y]).on(Emulated)?.run([&ones, &Tensor::scalar(true)])?;
+    assert_eq!(y.to_vec::<f32>(), [160.0; 160 * 160]);
+    Ok(())
+}
+
+#[test]
+fn totals_of_one_loop_stay_apart() -> Result<()> {
+    let g = Graph::new();
+    let x = g.input("x", DType::I32, [4096]);
+    let shifted = x + 1;
+    let totals = [shifted.sum(0), shifted.max(0), shifted.cast(DType::F64).min(0)];
+    let counting = Tensor::from_fn([4096], |position| position as i32)?;
+    let totals: [_; 3] = g.compile([x], totals).on(Emulated)?.run([&counting])?;
+    assert_eq!(totals.map(|total| total.to_vec::<f64>()[0]), [2048.0 * 4097.0, 4096.0, 1.0]);
+    Ok(())
+}
 
 #[derive(Debug)]
 struct Emulated;

@@ -4,6 +4,9 @@ use seafan_compile::{Expr, Group, View};
 use seafan_graph::primitives::Elementwise;
 use seafan_tensor::{DType, Layout};
 
+/// What cuBLASLt is promised of a bias's address.
+pub(crate) const BIAS_ALIGNMENT: usize = 16;
+
 /// `result = left × right`, in cuBLAS's column-major terms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Product {

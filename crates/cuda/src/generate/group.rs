@@ -6,10 +6,14 @@
 //! so a run gives the same bits each time.
 
 use seafan_compile::{Expr, Group, Instruction, Store, View};
-use seafan_tensor::Layout;
+use seafan_graph::primitives::Combine;
+use seafan_tensor::{DType, Layout};
 
 use super::walk::{Walk, memory_order};
 use super::{BLOCK, Kernel, SCRATCH, expressions, line};
+
+/// The threads that can exchange values with no shared memory.
+const WARP: usize = 32;
 
 /// Enough threads to fill a large GPU.
 const BUSY_THREADS: usize = 1 << 17;
@@ -107,11 +111,11 @@ impl Grid {
     fn new(results: usize, terms: usize, reduced_is_inner: bool, may_split: bool) -> Grid {
         // Eight neighbours make one transaction with memory.
         let least_kept = if reduced_is_inner { 1 } else { results.next_power_of_two().min(8) };
-        let least_reduced = if reduced_is_inner { terms.next_power_of_two().min(32) } else { 1 };
+        let least_reduced = if reduced_is_inner { terms.next_power_of_two().min(WARP) } else { 1 };
         let useful = terms.div_ceil(SHARE).min(BUSY_THREADS.div_ceil(results)).next_power_of_two();
         let reduced = useful.clamp(least_reduced, 4 * BLOCK / least_kept);
         let kept =
-            (BLOCK / reduced).min(results.next_power_of_two()).max(least_kept).max(32 / reduced);
+            (BLOCK / reduced).min(results.next_power_of_two()).max(least_kept).max(WARP / reduced);
         let share = terms.div_ceil(reduced);
         let splits = if may_split && share > LONGEST_SHARE {
             share.div_ceil(SHARE).min((2 * BUSY_THREADS).div_ceil(results * reduced))
@@ -122,8 +126,9 @@ impl Grid {
     }
 }
 
-/// Walks the axes in `order`. There are too few splits for their joining to be split in turn. If there is a `finish`, the thread that has a total runs that on it,
-/// with the kept axes as one row-major index.
+/// Walks the axes in `order`. If there is a `finish`, the thread that has a total runs that on it,
+/// with the kept axes as one row-major index. A second kernel joins any splits, of which there are
+/// too few for it to be split in turn.
 pub(super) fn reduction(group: &Group, order: &[usize], finish: Option<&Group>) -> Vec<Kernel> {
     let layouts = layouts(group);
     let is_reduced = |axis: &usize| group.reduced.contains(axis);
@@ -195,29 +200,7 @@ pub(super) fn reduction(group: &Group, order: &[usize], finish: Option<&Group>) 
     }
     kernel.push("}}");
 
-    let end = reduced_step * grid.reduced;
-    for (number, (_, combine, dtype)) in totals.iter().enumerate() {
-        let join = format!(
-            "t{number} = {};",
-            expressions::combine(*combine, *dtype, &format!("t{number}"), "other")
-        );
-        line!(
-            kernel,
-            "for (int mask = {reduced_step}; mask < {}; mask *= 2) {{ {dtype} other = from_lane(t{number}, mask); {join} }}",
-            end.min(32)
-        );
-        let warp_step = reduced_step.max(32);
-        if warp_step < end {
-            line!(
-                kernel,
-                "__shared__ {dtype} s{number}[{threads}];\ns{number}[threadIdx.x] = t{number};\n__syncthreads();"
-            );
-            line!(
-                kernel,
-                "if (lane == 0) for (int step = {warp_step}; step < {end}; step += {warp_step}) {{ {dtype} other = s{number}[threadIdx.x + step]; {join} }}"
-            );
-        }
-    }
+    join_lanes(&mut kernel, &totals, reduced_step, reduced_step * grid.reduced);
 
     line!(kernel, "if (lane == 0 && k < {results}u) {{");
     let mut joining = Group::default();
@@ -240,6 +223,36 @@ pub(super) fn reduction(group: &Group, order: &[usize], finish: Option<&Group>) 
     let order: Vec<usize> = (0..joining.shape.len()).collect();
     let second = (splits > 1).then(|| reduction(&joining, &order, None));
     [kernel].into_iter().chain(second.into_iter().flatten()).collect()
+}
+
+/// Leaves each total `t0`, `t1`, … with lane 0, whose other lanes are the threads at multiples of
+/// `step` after it, up to `end`.
+fn join_lanes(kernel: &mut Kernel, totals: &[(&Store, Combine, DType)], step: usize, end: usize) {
+    let (warp_step, warp_end) = (step.max(WARP), end.min(WARP));
+    if warp_step < end {
+        // The totals take turns with it, since a block may have only 48 KiB.
+        line!(kernel, "__shared__ u64 shares[{}];", kernel.threads);
+    }
+    for (number, &(_, combine, dtype)) in totals.iter().enumerate() {
+        let total = format!("t{number}");
+        let join = format!("{total} = {};", expressions::combine(combine, dtype, &total, "other"));
+        line!(kernel, "for (int mask = {step}; mask < {warp_end}; mask *= 2) {{");
+        line!(kernel, "{dtype} other = from_lane({total}, mask); {join} }}");
+        if warp_step < end {
+            if number > 0 {
+                kernel.push("__syncthreads();");
+            }
+            line!(kernel, "at<{dtype}>((char*)shares, threadIdx.x) = {total};\n__syncthreads();");
+            line!(
+                kernel,
+                "if (lane == 0) for (int step = {warp_step}; step < {end}; step += {warp_step}) {{"
+            );
+            line!(
+                kernel,
+                "{dtype} other = at<{dtype}>((char*)shares, threadIdx.x + step); {join} }}"
+            );
+        }
+    }
 }
 
 /// Finds room in the scratch space for one store's partial results, and has `joining` reduce them.
@@ -274,4 +287,25 @@ fn partials(
     });
     joining.instructions.push(Instruction { dtype, expr: Expr::Load(view.clone()) });
     view
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_totals_fit_a_blocks_shared_memory() {
+        let view = |buffer, layout| View { buffer, dtype: DType::F64, layout };
+        let terms = view(0, Layout::contiguous(&[4096]));
+        let mut sums = Group::filling(&terms, Expr::Load(terms.clone()));
+        let total = |buffer| Store {
+            value: 0,
+            view: view(buffer, Layout::contiguous(&[1]).broadcast(&[4096])),
+            combine: Some(Combine::Sum),
+        };
+        (sums.reduced, sums.stores) = (vec![0], (1..=20).map(total).collect());
+        let text = group(&sums)[0].source().text;
+        let arrays: Vec<_> = text.lines().filter(|line| line.contains("__shared__")).collect();
+        assert_eq!(arrays, ["__shared__ u64 shares[1024];"]);
+    }
 }

@@ -16,9 +16,9 @@ use seafan_tensor::DType;
 
 use super::stream::Stream;
 use super::tuning::fastest;
-use super::{Gpu, Launch, Owned, missing, owned};
+use super::{Gpu, Launch, Owned, missing, one_and_zero, owned};
 use crate::backend::Address;
-use crate::product::{Matrix, Product};
+use crate::product::{BIAS_ALIGNMENT, Matrix, Product};
 
 const MOST_WORKSPACE_BYTES: u64 = 32 << 20;
 const CANDIDATES: usize = 12;
@@ -33,15 +33,37 @@ fn check(status: cublasStatus_t) -> Result<()> {
     }
 }
 
-/// Sets an attribute of a descriptor to a plain value.
-macro_rules! set {
-    ($function:ident, $descriptor:expr, $attribute:expr, $value:expr) => {{
-        let value = $value;
+type Operation = Owned<sys::cublasLtMatmulDesc_t>;
+type Layout = Owned<sys::cublasLtMatrixLayout_t>;
+type Heuristic = sys::cublasLtMatmulHeuristicResult_t;
+type Setter<D> = unsafe fn(D, <D as Descriptor>::Attribute, *const c_void, usize) -> cublasStatus_t;
+
+/// A descriptor, and the function that sets its attributes.
+pub(super) trait Descriptor: Copy {
+    type Attribute;
+    const SET: Setter<Self>;
+}
+
+impl Descriptor for sys::cublasLtMatmulDesc_t {
+    type Attribute = sys::cublasLtMatmulDescAttributes_t;
+    const SET: Setter<Self> = sys::cublasLtMatmulDescSetAttribute;
+}
+
+impl Descriptor for sys::cublasLtMatrixLayout_t {
+    type Attribute = sys::cublasLtMatrixLayoutAttribute_t;
+    const SET: Setter<Self> = sys::cublasLtMatrixLayoutSetAttribute;
+}
+
+impl Descriptor for sys::cublasLtMatmulPreference_t {
+    type Attribute = sys::cublasLtMatmulPreferenceAttributes_t;
+    const SET: Setter<Self> = sys::cublasLtMatmulPreferenceSetAttribute;
+}
+
+impl<D: Descriptor> Owned<D> {
+    fn set<V: Copy>(&mut self, attribute: D::Attribute, value: V) -> Result<()> {
         // SAFETY: the descriptor is live, and the library checks the value's size.
-        check(unsafe {
-            sys::$function($descriptor, $attribute, (&raw const value).cast(), size_of_val(&value))
-        })
-    }};
+        check(unsafe { D::SET(self.0, attribute, (&raw const value).cast(), size_of::<V>()) })
+    }
 }
 
 pub(super) struct Handle {
@@ -73,123 +95,100 @@ impl Handle {
 struct Descriptors {
     handle: Arc<Handle>,
     /// It holds the bias's address, which each launch sets.
-    operation: Mutex<Owned<sys::cublasLtMatmulDesc_t>>,
-    layouts: [Owned<sys::cublasLtMatrixLayout_t>; 3],
+    operation: Mutex<Operation>,
+    layouts: [Layout; 3],
     dtype: DType,
 }
 
-struct Algorithm(Arc<Descriptors>, sys::cublasLtMatmulHeuristicResult_t);
+fn data_type(dtype: DType) -> cudaDataType {
+    if dtype == DType::F64 { cudaDataType::CUDA_R_64F } else { cudaDataType::CUDA_R_32F }
+}
+
+fn operation(product: &Product) -> Result<Operation> {
+    let compute = match product.dtype {
+        DType::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+        _ if product.tf32 => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+        _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
+    };
+    let ([left, right, _], scale) = (product.matrices, data_type(product.dtype));
+    let mut operation = owned!(
+        check, sys::cublasLtMatmulDescCreate, compute, scale; sys::cublasLtMatmulDescDestroy
+    )?;
+    operation.set(CUBLASLT_MATMUL_DESC_TRANSA, i32::from(left.transposed))?;
+    operation.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(right.transposed))?;
+    if product.bias {
+        operation.set(CUBLASLT_MATMUL_DESC_EPILOGUE, cublasLtEpilogue_t::CUBLASLT_EPILOGUE_BIAS)?;
+        // The heuristics look only at the address's alignment.
+        operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, BIAS_ALIGNMENT as Address)?;
+    }
+    Ok(operation)
+}
+
+fn layout(product: &Product, matrix: &Matrix) -> Result<Layout> {
+    let (data, leading) = (data_type(product.dtype), matrix.leading as i64);
+    let (rows, columns) = (matrix.rows as u64, matrix.columns as u64);
+    let mut layout = owned!(
+        check, sys::cublasLtMatrixLayoutCreate, data, rows, columns, leading;
+        sys::cublasLtMatrixLayoutDestroy
+    )?;
+    layout.set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, product.batch as i32)?;
+    layout.set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride as i64)?;
+    Ok(layout)
+}
+
+impl Descriptors {
+    /// The algorithms that can do the product, with the one that should be fastest first.
+    fn heuristics(&self, product: &Product) -> Result<Vec<Heuristic>> {
+        let mut preference = owned!(
+            check, sys::cublasLtMatmulPreferenceCreate; sys::cublasLtMatmulPreferenceDestroy
+        )?;
+        let [left, right, result] = product.matrices.map(|matrix| matrix.alignment as u32);
+        preference.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, MOST_WORKSPACE_BYTES)?;
+        preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left)?;
+        preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, right)?;
+        preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result)?;
+        preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result)?;
+
+        let (mut found, mut count) = ([MaybeUninit::<Heuristic>::zeroed(); CANDIDATES], 0);
+        let [a, b, c] = self.layouts.each_ref().map(|layout| layout.0);
+        // SAFETY: the descriptors are live, and it writes at most so many results, all plain data.
+        let found = unsafe {
+            check(sys::cublasLtMatmulAlgoGetHeuristic(
+                self.handle.raw.0,
+                self.operation.lock().0,
+                a,
+                b,
+                c,
+                c,
+                preference.0,
+                CANDIDATES as i32,
+                found.as_mut_ptr().cast(),
+                &mut count,
+            ))?;
+            found.map(|result| result.assume_init())
+        };
+        let written = found.into_iter().take(count as usize);
+        Ok(written.filter(|result| check(result.state).is_ok()).collect())
+    }
+}
+
+struct Algorithm(Arc<Descriptors>, Heuristic);
 
 pub(super) fn prepare(
     gpu: &Gpu,
     handle: Arc<Handle>,
     product: &Product,
 ) -> Result<Box<dyn Launch>> {
-    let (data, compute) = match product.dtype {
-        DType::F64 => (cudaDataType::CUDA_R_64F, cublasComputeType_t::CUBLAS_COMPUTE_64F),
-        _ if product.tf32 => {
-            (cudaDataType::CUDA_R_32F, cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32)
-        }
-        _ => (cudaDataType::CUDA_R_32F, cublasComputeType_t::CUBLAS_COMPUTE_32F),
-    };
     let [left, right, result] = &product.matrices;
-    let operation = owned!(check, sys::cublasLtMatmulDescCreate, compute, data; sys::cublasLtMatmulDescDestroy)?;
-    set!(
-        cublasLtMatmulDescSetAttribute,
-        operation.0,
-        CUBLASLT_MATMUL_DESC_TRANSA,
-        i32::from(left.transposed)
-    )?;
-    set!(
-        cublasLtMatmulDescSetAttribute,
-        operation.0,
-        CUBLASLT_MATMUL_DESC_TRANSB,
-        i32::from(right.transposed)
-    )?;
-    if product.bias {
-        set!(
-            cublasLtMatmulDescSetAttribute,
-            operation.0,
-            CUBLASLT_MATMUL_DESC_EPILOGUE,
-            cublasLtEpilogue_t::CUBLASLT_EPILOGUE_BIAS
-        )?;
-        // The heuristics look only at the address's alignment.
-        set!(
-            cublasLtMatmulDescSetAttribute,
-            operation.0,
-            CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-            16u64
-        )?;
-    }
-    let layout = |&Matrix { rows, columns, leading, batch_stride, .. }: &Matrix| {
-        let layout = owned!(check, sys::cublasLtMatrixLayoutCreate, data, rows as u64, columns as u64, leading as i64; sys::cublasLtMatrixLayoutDestroy)?;
-        set!(
-            cublasLtMatrixLayoutSetAttribute,
-            layout.0,
-            CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
-            product.batch as i32
-        )?;
-        set!(
-            cublasLtMatrixLayoutSetAttribute,
-            layout.0,
-            CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-            batch_stride as i64
-        )?;
-        Result::<_>::Ok(layout)
-    };
-    let layouts = [layout(left)?, layout(right)?, layout(result)?];
-
-    let preference =
-        owned!(check, sys::cublasLtMatmulPreferenceCreate; sys::cublasLtMatmulPreferenceDestroy)?;
-    set!(
-        cublasLtMatmulPreferenceSetAttribute,
-        preference.0,
-        CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-        MOST_WORKSPACE_BYTES
-    )?;
-    for (attribute, matrix) in [
-        (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left),
-        (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, right),
-        (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result),
-        (CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result),
-    ] {
-        set!(
-            cublasLtMatmulPreferenceSetAttribute,
-            preference.0,
-            attribute,
-            matrix.alignment as u32
-        )?;
-    }
-    let (mut found, mut count) = ([MaybeUninit::zeroed(); CANDIDATES], 0);
-    let [a, b, c] = layouts.each_ref().map(|layout| layout.0);
-    // SAFETY: the descriptors are live, and it writes at most so many results, which are plain data.
-    let found = unsafe {
-        check(sys::cublasLtMatmulAlgoGetHeuristic(
-            handle.raw.0,
-            operation.0,
-            a,
-            b,
-            c,
-            c,
-            preference.0,
-            CANDIDATES as i32,
-            found.as_mut_ptr().cast(),
-            &mut count,
-        ))?;
-        found.map(|result: MaybeUninit<sys::cublasLtMatmulHeuristicResult_t>| result.assume_init())
-    };
-
     let problem = format!("cuBLASLt {} {product:?}", handle.version);
     let descriptors = Arc::new(Descriptors {
         handle,
-        operation: Mutex::new(operation),
-        layouts,
+        operation: Mutex::new(operation(product)?),
+        layouts: [layout(product, left)?, layout(product, right)?, layout(product, result)?],
         dtype: product.dtype,
     });
-    let usable =
-        found.into_iter().take(count as usize).filter(|result| check(result.state).is_ok());
-    let candidates =
-        usable.map(|result| Box::new(Algorithm(descriptors.clone(), result)) as _).collect();
+    let algorithm = |heuristic| Box::new(Algorithm(descriptors.clone(), heuristic)) as _;
+    let candidates = descriptors.heuristics(product)?.into_iter().map(algorithm).collect();
     let bytes = |matrix: &Matrix| {
         (matrix.leading * matrix.columns + matrix.batch_stride * (product.batch - 1))
             * product.dtype.size()
@@ -199,40 +198,17 @@ pub(super) fn prepare(
         .chain(product.bias.then(|| bytes(result)))
         .collect();
     let terms = if left.transposed { left.rows } else { left.columns };
-    fastest(
-        gpu,
-        &problem,
-        2 * (product.batch * result.rows * result.columns * terms) as u64,
-        &sizes,
-        candidates,
-    )
-}
-
-/// The factors 1 and 0 in the given type, for a result that overwrites what was there.
-pub(super) fn one_and_zero(dtype: DType) -> [*const c_void; 2] {
-    static SINGLE: [f32; 2] = [1.0, 0.0];
-    static DOUBLE: [f64; 2] = [1.0, 0.0];
-    [0, 1].map(|index| {
-        if dtype == DType::F64 {
-            (&raw const DOUBLE[index]).cast()
-        } else {
-            (&raw const SINGLE[index]).cast()
-        }
-    })
+    let flops = 2 * (product.batch * result.rows * result.columns * terms) as u64;
+    fastest(gpu, &problem, flops, &sizes, candidates)
 }
 
 impl Launch for Algorithm {
     unsafe fn launch(&self, stream: &Stream, arguments: &[Address]) -> Result<()> {
         let Algorithm(descriptors, chosen) = self;
-        let (operation, [one, zero]) =
+        let (mut operation, [one, zero]) =
             (descriptors.operation.lock(), one_and_zero(descriptors.dtype));
         if let Some(&bias) = arguments.get(4) {
-            set!(
-                cublasLtMatmulDescSetAttribute,
-                operation.0,
-                CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-                bias
-            )?;
+            operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias)?;
         }
         let [a, b, c, workspace] = [0, 1, 2, 3].map(|index| arguments[index] as *mut c_void);
         let [left, right, result] = descriptors.layouts.each_ref().map(|layout| layout.0);

@@ -12,10 +12,9 @@ use seafan_graph::primitives::ConvRole;
 use seafan_graph::{Error, Result};
 use seafan_tensor::{DType, Layout};
 
-use super::cublas::one_and_zero;
 use super::stream::Stream;
 use super::tuning::fastest;
-use super::{Gpu, Launch, Owned, missing, owned};
+use super::{Gpu, Launch, Owned, missing, one_and_zero, owned};
 use crate::backend::Address;
 use crate::convolution::{Convolution, Window};
 

@@ -9,11 +9,13 @@ mod offline;
 mod stream;
 mod tuning;
 
+use std::ffi::c_void;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use seafan_graph::{Error, Result};
+use seafan_tensor::DType;
 
 use self::driver::{Context, Module};
 use self::nvrtc::Nvrtc;
@@ -30,6 +32,19 @@ fn missing(library: &str, package: &str) -> Error {
         "{library} was not found. Install it with the CUDA toolkit or with `pip install {package}`, \
          and put its folder on the library path (LD_LIBRARY_PATH, or PATH on Windows)"
     ))
+}
+
+/// The factors 1 and 0 in the given type, for a result that overwrites what was there.
+fn one_and_zero(dtype: DType) -> [*const c_void; 2] {
+    static SINGLE: [f32; 2] = [1.0, 0.0];
+    static DOUBLE: [f64; 2] = [1.0, 0.0];
+    [0, 1].map(|index| {
+        if dtype == DType::F64 {
+            (&raw const DOUBLE[index]).cast()
+        } else {
+            (&raw const SINGLE[index]).cast()
+        }
+    })
 }
 
 /// A handle that a library made, and that is destroyed with this.

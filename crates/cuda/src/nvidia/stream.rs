@@ -6,12 +6,17 @@ use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use cudarc::driver::sys;
+use parking_lot::RwLock;
 use seafan_graph::Result;
 
 use super::driver::{Context, check, query};
 use super::{Launchable, Owned, owned};
 use crate::backend::{Action, Command, Queue, Recording};
 use crate::hazards::dependencies;
+
+/// Held alone while a stream is recorded, and shared while others are launched on. All streams use
+/// one cuDNN handle, whose inner streams stay part of a recording until that ends.
+static LAUNCHING: RwLock<()> = RwLock::new(());
 
 pub(super) struct Stream {
     context: Context,
@@ -20,12 +25,13 @@ pub(super) struct Stream {
     staging: Option<(Owned<*mut c_void>, usize)>,
 }
 
-pub(super) type Graph = Owned<sys::CUgraphExec>;
+type Graph = Owned<sys::CUgraphExec>;
 
 impl Stream {
     pub fn new(context: Context) -> Result<Stream> {
         context.enter()?;
-        let handle = owned!(check, sys::cuStreamCreate, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32; sys::cuStreamDestroy_v2)?;
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let handle = owned!(check, sys::cuStreamCreate, flags; sys::cuStreamDestroy_v2)?;
         Ok(Stream { context, handle, staging: None })
     }
 
@@ -33,9 +39,18 @@ impl Stream {
         self.handle.0
     }
 
-    pub fn wait(&self) -> Result<()> {
+    fn wait(&self) -> Result<()> {
         // SAFETY: the stream is live.
         check(unsafe { sys::cuStreamSynchronize(self.raw()) })
+    }
+
+    /// Waits for what `enqueue` puts on the stream, even if that fails halfway.
+    pub fn perform(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.context.enter()?;
+        let launching = LAUNCHING.read();
+        let enqueued = enqueue();
+        drop(launching);
+        self.wait().and(enqueued)
     }
 
     fn enqueue(&self, Command { action, reads, writes, .. }: &Command) -> Result<()> {
@@ -79,8 +94,9 @@ impl Stream {
 
     /// Records what `enqueue` puts on the stream. In the relaxed mode, this and other threads may
     /// go on allocating and loading meanwhile.
-    pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
+    fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
         self.context.enter()?;
+        let alone = LAUNCHING.write();
         // SAFETY: the stream is live, and is not being captured.
         check(unsafe {
             sys::cuStreamBeginCapture_v2(
@@ -93,6 +109,7 @@ impl Stream {
         let mut graph = null_mut();
         // SAFETY: the capture began on this thread.
         let ended = check(unsafe { sys::cuStreamEndCapture(self.raw(), &mut graph) });
+        drop(alone);
         // SAFETY: it gets the graph that was just made.
         let graph = ended.map(|()| Owned(graph, |graph| _ = unsafe { sys::cuGraphDestroy(graph) }));
         enqueued?;
@@ -100,7 +117,7 @@ impl Stream {
         owned!(check, sys::cuGraphInstantiateWithFlags, graph.0, 0; sys::cuGraphExecDestroy)
     }
 
-    pub fn launch(&self, graph: &Graph) -> Result<()> {
+    fn launch(&self, graph: &Graph) -> Result<()> {
         self.context.enter()?;
         // SAFETY: whoever recorded the graph has checked that its addresses still hold.
         check(unsafe { sys::cuGraphLaunch(graph.0, self.raw()) })?;
@@ -194,9 +211,7 @@ impl Queue for Stream {
     }
 
     fn run(&mut self, commands: &[Command]) -> Result<()> {
-        self.context.enter()?;
-        let enqueued = commands.iter().try_for_each(|command| self.enqueue(command));
-        self.wait().and(enqueued)
+        self.perform(|| commands.iter().try_for_each(|command| self.enqueue(command)))
     }
 
     fn time(&mut self, commands: &[Command]) -> Result<Vec<Duration>> {
