@@ -8,8 +8,9 @@ use seafan_tensor::Tensor;
 use crate::convert::Conversion;
 use crate::moments::Moments;
 use crate::plan::Plan;
+use crate::probe::Probe;
 use crate::range::{Calibration, Histogram, Range};
-use crate::sample::{Probe, Sample};
+use crate::sample::Sample;
 
 /// The work on a covariance grows with the cube of its channels.
 const MOST_CORRELATED: usize = 1024;
@@ -65,11 +66,11 @@ impl Calibrated {
 struct Observations {
     histograms: BTreeMap<Value, Histogram>,
     /// The channels of each contraction's operand.
-    pub channels: BTreeMap<Value, Moments>,
+    channels: BTreeMap<Value, Moments>,
 }
 
 impl Observations {
-    pub fn new(plan: &Plan, sample: &Sample, device: &dyn Device) -> Result<Observations> {
+    fn new(plan: &Plan, sample: &Sample, device: &dyn Device) -> Result<Observations> {
         let histograms = plan.measured().into_iter().map(|own| (own, Histogram::new())).collect();
         let (mut seen, mut correlated) =
             (Observations { histograms, channels: BTreeMap::new() }, BTreeSet::new());
@@ -109,7 +110,7 @@ impl Observations {
     }
 
     /// The range of each measured value. Constants and outputs are never clipped.
-    pub fn ranges(&self, plan: &Plan, calibration: Calibration) -> BTreeMap<Value, Range> {
+    fn ranges(&self, plan: &Plan, calibration: Calibration) -> BTreeMap<Value, Range> {
         let outputs = plan.function.outputs().iter().filter_map(|output| plan.sources.get(output));
         let outputs: Vec<_> = outputs.flat_map(|sources| sources.iter()).collect();
         let range = |(&value, histogram): (&Value, &Histogram)| {

@@ -7,10 +7,11 @@ use seafan_graph::quantized::{Encoding, Output};
 use seafan_graph::{Bindings, Function, Graph, Result, Value, Var};
 use seafan_tensor::{DType, Tensor};
 
-use crate::layer::{Layer, Rebuilt, activations, along, inputs_like};
+use crate::layer::{Layer, activations, along};
 use crate::moments::Moments;
 use crate::plan::Plan;
 use crate::range::Range;
+use crate::walk::{Rebuilt, inputs_like};
 use crate::weights::{self, Codes};
 
 /// All that decides the integer function.

@@ -10,9 +10,10 @@ use seafan_graph::quantized::Activation;
 use seafan_graph::{Function, Graph, Result, Value};
 use seafan_tensor::Tensor;
 
-use crate::layer::{Rebuilt, along, inputs_like};
+use crate::layer::along;
 use crate::moments::Moments;
 use crate::plan::Plan;
+use crate::walk::{Rebuilt, inputs_like};
 use crate::weights::first_input;
 
 /// A channel grows to this share of the widest, which leaves room for what the sample lacks.

@@ -11,7 +11,8 @@ use seafan_graph::quantized::{Activation, Curve, Kind};
 use seafan_graph::{Convolution, PerAxis, Pooling};
 use seafan_graph::{Dim, Function, Graph, Node, Op, Result, Value, Var};
 
-use crate::layer::{Layer, Rebuilt, along, fixed_nodes, inputs_like, readers};
+use crate::layer::{Layer, along};
+use crate::walk::{Rebuilt, fixed_nodes, inputs_like, readers};
 
 /// The same function, with [`Layer`]s in it.
 pub(crate) fn find_layers(function: &Function) -> Result<Function> {

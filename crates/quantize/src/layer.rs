@@ -1,9 +1,9 @@
-//! The float operation that has an 8-bit form, and the walk that every pass here makes.
+//! The float operation that has an 8-bit form, and the operations that can move codes.
 
-use seafan_graph::primitives::{Broadcast, Concat, Constant, Gather, Iota, Place, Read};
-use seafan_graph::primitives::{ConvRole, Reshape, Slice, Transpose};
+use seafan_graph::primitives::{Broadcast, Concat, ConvRole, Gather, Place};
+use seafan_graph::primitives::{Reshape, Slice, Transpose};
 use seafan_graph::quantized::{Activation, Curve, Encoding, Kind, Quantized};
-use seafan_graph::{Dim, Function, Graph, Node, Op, Operation, Result, Value, Var};
+use seafan_graph::{Dim, Node, Op, Operation, Value, Var};
 use seafan_tensor::DType;
 
 use crate::range::Range;
@@ -108,70 +108,6 @@ pub(crate) fn activations(node: &Node) -> &[Value] {
         true => &node.operands[..1],
         false => &node.operands,
     }
-}
-
-/// For each node, whether it follows from weights and constants alone.
-pub(crate) fn fixed_nodes(function: &Function) -> Vec<bool> {
-    let mut fixed = Vec::new();
-    for Node { op, operands, types, .. } in function.nodes() {
-        let follows = match operands.is_empty() {
-            true => op.is::<Read>() || op.is::<Constant>() || op.is::<Iota>(),
-            false => operands.iter().all(|operand| fixed[operand.node()]),
-        };
-        fixed.push(follows && types.iter().all(|ty| ty.count().is_some()));
-    }
-    fixed
-}
-
-/// For each node, the nodes that read it. An output is read by `None`.
-pub(crate) fn readers(function: &Function) -> Vec<Vec<Option<usize>>> {
-    let mut readers = vec![Vec::new(); function.nodes().len()];
-    for (index, node) in function.nodes().iter().enumerate() {
-        node.operands.iter().for_each(|operand| readers[operand.node()].push(Some(index)));
-    }
-    function.outputs().iter().for_each(|output| readers[output.node()].push(None));
-    readers
-}
-
-/// What a function's values became in another graph.
-pub(crate) struct Rebuilt<'g>(Vec<Vec<Var<'g>>>);
-
-impl<'g> Rebuilt<'g> {
-    /// Builds each node again on `inputs`. `rule` takes its position and its new operands, and
-    /// gives its first result, or `None` to keep the operation.
-    pub fn new(
-        g: &'g Graph,
-        function: &Function,
-        inputs: &[Var<'g>],
-        mut rule: impl FnMut(usize, &mut [Var<'g>]) -> Result<Option<Var<'g>>>,
-    ) -> Result<Rebuilt<'g>> {
-        let mut built = Rebuilt(inputs.iter().map(|&input| vec![input]).collect());
-        for (index, node) in function.nodes().iter().enumerate().skip(inputs.len()) {
-            let mut operands = built.all(&node.operands);
-            let results = g.with_origin(&node.origin, &operands.clone(), || -> Result<_> {
-                Ok(match rule(index, &mut operands)? {
-                    Some(result) => vec![result],
-                    None => g.apply(node.op.clone(), &operands).take(node.types.len()),
-                })
-            })?;
-            results[0].check()?;
-            built.0.push(results);
-        }
-        Ok(built)
-    }
-
-    pub fn get(&self, value: Value) -> Var<'g> {
-        self.0[value.node()][value.result()]
-    }
-
-    pub fn all(&self, values: &[Value]) -> Vec<Var<'g>> {
-        values.iter().map(|&value| self.get(value)).collect()
-    }
-}
-
-/// New inputs like those of a function.
-pub(crate) fn inputs_like<'g>(g: &'g Graph, function: &Function) -> Vec<Var<'g>> {
-    function.inputs().map(|input| g.input_of(&input.name, input.ty.clone())).collect()
 }
 
 /// A vector, shaped to broadcast along one axis of a tensor of that rank.

@@ -29,12 +29,15 @@ mod layer;
 mod moments;
 mod outputs;
 mod plan;
+mod probe;
 mod range;
 mod report;
 mod sample;
 mod screen;
 mod sensitivity;
 mod simulate;
+mod tally;
+mod walk;
 mod weights;
 
 use std::collections::BTreeMap;
@@ -125,36 +128,40 @@ impl<'g> Quantizer<'g> {
         }
         let measure = |plan| Calibrated::new(plan, self.calibration, &sample, &device);
         let replan = |function, demoted: &_| measure(Plan::new(function, &self.excluded, demoted)?);
-        let build = |own: &Calibrated| finish(&own.conversion(), g, &self.inputs, &sample, &device);
+        let build =
+            |model: &Calibrated| finish(&model.conversion(), g, &self.inputs, &sample, &device);
 
-        let (mut own, mut demoted) = (measure(plan)?, BTreeMap::new());
-        if let Some(even) = equalize::equalize(&own.plan, &own.weights, &own.channels)? {
-            own = replan(even, &demoted)?;
+        let (mut model, mut demoted) = (measure(plan)?, BTreeMap::new());
+        if let Some(even) = equalize::equalize(&model.plan, &model.weights, &model.channels)? {
+            model = replan(even, &demoted)?;
         }
-        let mut unlike = outputs::unlike_joins(&own.plan, &own.ranges);
+
+        // What makes an output stays in float, if one scale would lose a part of that output.
+        let mut unlike = outputs::unlike_joins(&model.plan, &model.ranges);
         if unlike.is_empty() && self.tolerance != Some(f64::INFINITY) {
-            unlike = outputs::coarse_layers(&own.conversion(), &sample, &device)?;
+            unlike = outputs::coarse_layers(&model.conversion(), &sample, &device)?;
         }
         demoted.extend(unlike.into_iter().map(|index| (index, Reason::UnlikeRanges)));
         if !demoted.is_empty() {
-            own = replan(own.plan.function, &demoted)?;
+            model = replan(model.plan.function, &demoted)?;
         }
-        let whole = build(&own)?;
+        let whole = build(&model)?;
 
-        let is_mixed = whole.report.layers.iter().any(|own| own.in_float == Some(Reason::NoForm));
+        let is_mixed =
+            whole.report.layers.iter().any(|layer| layer.in_float == Some(Reason::NoForm));
         let tolerance =
             self.tolerance.unwrap_or(report::LARGE_ERROR / if is_mixed { 2.0 } else { 1.0 });
         if whole.report.worst_error() <= tolerance {
             return Ok(whole);
         }
-        // The rest of the tolerance is left to the weights.
+        // The activations may cause a third of the error, which leaves the rest to the weights.
         let sensitive =
-            sensitivity::sensitive_nodes(&own.conversion(), tolerance / 3.0, &sample, &device)?;
+            sensitivity::sensitive_nodes(&model.conversion(), tolerance / 3.0, &sample, &device)?;
         if sensitive.is_empty() {
             return Ok(whole);
         }
         demoted.extend(sensitive.into_iter().map(|index| (index, Reason::Sensitive)));
-        let mixed = build(&replan(own.plan.function, &demoted)?)?;
+        let mixed = build(&replan(model.plan.function, &demoted)?)?;
         Ok(if mixed.report.worst_error() < whole.report.worst_error() { mixed } else { whole })
     }
 

@@ -9,8 +9,9 @@ use seafan_tensor::Tensor;
 use crate::convert::Conversion;
 use crate::layer::moves;
 use crate::plan::Plan;
+use crate::probe::Probe;
 use crate::range::Range;
-use crate::sample::{Probe, Sample};
+use crate::sample::Sample;
 
 /// A join is too coarse for a part whose own steps would be so many times finer.
 const WIDEST_JOIN: f32 = 32.0;

@@ -9,9 +9,10 @@ use seafan_graph::primitives::{
 use seafan_graph::quantized::{Curve, Kind};
 use seafan_graph::{Error, Function, Node, Result, Value};
 
-use crate::layer::{Layer, activations, fixed_nodes, moves, readers};
+use crate::layer::{Layer, activations, moves};
 use crate::range::Range;
 use crate::report::Reason;
+use crate::walk::{fixed_nodes, readers};
 
 /// Weights that stay under float arithmetic are stored as codes from this many elements.
 const LEAST_STORED: usize = 1024;

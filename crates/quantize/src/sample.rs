@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 
 use seafan_graph::primitives::Input;
-use seafan_graph::{Device, Error, Function, Graph, Program, Result, Value};
+use seafan_graph::{Error, Function, Result};
 use seafan_tensor::{DType, Tensor};
 
-use crate::layer::{Rebuilt, inputs_like};
-use crate::moments::Moments;
 use crate::screen;
 
 /// Every activation of a batch is held at once, so batches are small: in rows, and in elements.
@@ -180,29 +178,5 @@ impl Column {
             Cut::Exactly(count) => rows(batch * count, count)?,
             Cut::AtMost(most) => rows(batch * most, most.min(self.rows() - batch * most))?,
         })
-    }
-}
-
-/// A program that gives some values of a function as `f32`, and then the products of the
-/// channels of some others.
-pub(crate) struct Probe(Program);
-
-impl Probe {
-    pub fn new(
-        function: &Function,
-        values: &[Value],
-        correlated: &[Value],
-        device: &dyn Device,
-    ) -> Result<Probe> {
-        let g = Graph::new();
-        let inputs = inputs_like(&g, function);
-        let built = Rebuilt::new(&g, function, &inputs, |_, _| Ok(None))?;
-        let floats = |values| built.all(values).into_iter().map(|var| var.cast(DType::F32));
-        let outputs = floats(values).chain(floats(correlated).map(Moments::products_of));
-        Ok(Probe(g.compile(inputs, outputs).on(device)?))
-    }
-
-    pub fn run(&mut self, batch: &[Tensor]) -> Result<&[Tensor]> {
-        self.0.run_all(&batch.iter().map(Tensor::view).collect::<Vec<_>>())
     }
 }

@@ -9,9 +9,9 @@ use seafan_graph::{Device, Graph, Random, Result, Value, Var};
 use seafan_tensor::{DType, Tensor};
 
 use crate::convert::Conversion;
-use crate::layer::{Rebuilt, inputs_like};
 use crate::range::Range;
 use crate::sample::Sample;
+use crate::walk::{Rebuilt, inputs_like};
 
 /// Prices need to be rough only, and each batch costs a step of training.
 const MOST_BATCHES: usize = 16;

@@ -7,10 +7,11 @@ use seafan_graph::{Device, Error, Graph, Keep, Result, State, Value, Var};
 use seafan_tensor::{DType, Tensor};
 
 use crate::convert::Conversion;
-use crate::layer::{Rebuilt, activations};
+use crate::layer::activations;
 use crate::plan::Plan;
 use crate::range::Range;
 use crate::sample::Sample;
+use crate::walk::Rebuilt;
 use crate::{Quantized, by_name, finish, weights};
 
 /// The weight of each new batch in a running range.
