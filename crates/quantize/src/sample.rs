@@ -167,16 +167,26 @@ impl Column {
         }
     }
 
+    /// So many rows from `start` on, going round. The model's file decides `count`, so nothing but
+    /// the tensor, whose allocation may fail, grows with it.
+    fn cycle(&self, start: usize, count: usize) -> Result<Tensor> {
+        let (bytes, width) = (self.tensor.bytes(), self.tensor.bytes().len() / self.rows());
+        let shape = [&[count], &self.tensor.shape()[1..]].concat();
+        let mut taken = Tensor::zeros(self.tensor.dtype(), shape)?;
+        let rows = bytes[start * width..].chunks(width).chain(bytes.chunks(width).cycle());
+        for (target, row) in taken.bytes_mut().chunks_mut(width).zip(rows) {
+            target.copy_from_slice(row);
+        }
+        Ok(taken)
+    }
+
     fn batch(&self, batch: usize) -> Result<Tensor> {
         let (tensor, batch) = (&self.tensor, batch % self.batches());
-        let rows = |start: usize, count: usize| {
-            tensor.rows(&(start..start + count).map(|row| row % self.rows()).collect::<Vec<_>>())
-        };
         Ok(match self.cut {
             Cut::Whole => tensor.clone(),
-            Cut::Stacked => rows(batch, 1)?.reshape(&tensor.shape()[1..])?,
-            Cut::Exactly(count) => rows(batch * count, count)?,
-            Cut::AtMost(most) => rows(batch * most, most.min(self.rows() - batch * most))?,
+            Cut::Stacked => self.cycle(batch, 1)?.reshape(&tensor.shape()[1..])?,
+            Cut::Exactly(count) => self.cycle(batch * count, count)?,
+            Cut::AtMost(most) => self.cycle(batch * most, most.min(self.rows() - batch * most))?,
         })
     }
 }

@@ -23,6 +23,7 @@ const MOMENTUM: f64 = 0.01;
 pub struct Simulated<'g> {
     /// Stand-ins for the float outputs, on which to build the loss.
     pub outputs: Vec<Var<'g>>,
+    g: &'g Graph,
     inputs: Vec<Var<'g>>,
     plan: Plan,
     /// The least and the greatest of each measured value, which are 0 before the first step.
@@ -35,7 +36,7 @@ impl<'g> Simulated<'g> {
         let state =
             |(number, value)| (value, State::new(format!("ranges.{number}"), zeros.clone()));
         let ranges = plan.measured().into_iter().enumerate().map(state).collect();
-        let mut own = Simulated { outputs: Vec::new(), inputs, plan, ranges };
+        let mut own = Simulated { outputs: Vec::new(), g, inputs, plan, ranges };
 
         let (plan, mut entered) = (&own.plan, BTreeMap::new());
         let built = Rebuilt::new(g, &plan.function, &own.inputs, |index, operands| {
@@ -97,7 +98,7 @@ impl<'g> Simulated<'g> {
         }
         let conversion =
             Conversion { plan, ranges: &ranges, weights: &weights, channels: &BTreeMap::new() };
-        finish(&conversion, self.outputs[0].graph(), &self.inputs, &sample, &device)
+        finish(&conversion, self.g, &self.inputs, &sample, &device)
     }
 
     /// `x` on the grid of its codes. The gradient passes where the range doesn't clip.

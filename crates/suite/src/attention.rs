@@ -38,19 +38,20 @@ fn visible<'g>(trial: &mut Trial<'g>, scores: &Shape) -> Var<'g> {
     ahead.less_equal(trial.rng.i64(-1..3)) & ahead.greater(-trial.rng.i64(1..300))
 }
 
-/// Puts NaN in one row of `x`, which must reach whatever it would without a fast path.
-fn spoiled<'g>(trial: &mut Trial<'g>, x: Var<'g>) -> Var<'g> {
-    x.positions(-2).equal(trial.rng.i64(0..40)).select(f64::NAN, x)
+/// Now and then puts NaN in one row of one operand. It must reach whatever it would without a fast
+/// path.
+fn spoil<'g>(trial: &mut Trial<'g>, operands: &mut [Var<'g>; 3]) {
+    if trial.one_in(6) {
+        let x = &mut operands[trial.rng.usize(..3)];
+        *x = x.positions(-2).equal(trial.rng.i64(0..40)).select(f64::NAN, *x);
+    }
 }
 
 pub fn attention(device: &dyn Device) -> Outcome {
     trials(device, 150, |trial| {
         let dtype = if trial.one_in(8) { trial.float() } else { DType::F32 };
         let (mut given, scores, tolerance) = operands(trial, dtype);
-        if trial.one_in(6) {
-            let index = trial.rng.usize(..3);
-            given[index] = spoiled(trial, given[index]);
-        }
+        spoil(trial, &mut given);
         let mut options =
             if trial.rng.bool() { Attention::new().causal() } else { Attention::new() };
         if trial.one_in(3) {
@@ -73,10 +74,7 @@ pub fn attention(device: &dyn Device) -> Outcome {
 pub fn spelled_out_attention(device: &dyn Device) -> Outcome {
     trials(device, 120, |trial| {
         let (mut given, shape, tolerance) = operands(trial, DType::F32);
-        if trial.one_in(6) {
-            let index = trial.rng.usize(..3);
-            given[index] = spoiled(trial, given[index]);
-        }
+        spoil(trial, &mut given);
         let [q, k, v] = given;
         let scores =
             if trial.rng.bool() { (q * 0.5).matmul(0.75 * k.t()) } else { q.matmul(k.t()) / 3 };

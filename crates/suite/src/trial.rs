@@ -47,6 +47,8 @@ pub(crate) fn trials(
 fn seeds(count: u64) -> Result<Range<u64>, String> {
     let Ok(text) = std::env::var(SEEDS_VARIABLE) else { return Ok(0..count) };
     let range = text.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
+    // An empty range would pass every case.
+    let range = range.filter(|range: &Range<u64>| !range.is_empty());
     range.ok_or_else(|| format!("{SEEDS_VARIABLE} must be a range such as 0..100, not `{text}`"))
 }
 

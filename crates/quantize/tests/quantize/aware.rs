@@ -16,9 +16,9 @@ fn it_trains_and_converts_to_what_it_simulated() -> Result<()> {
     let joined = g.concat(1, &[inner.flatten(1), inner.max_pool(2).flatten(1).tanh()]);
     let y = Linear::new(&w.at("head"), 30, 3).forward(joined);
 
-    let simulated = Quantizer::new([x], [y]).simulate()?;
+    let mut simulated = Quantizer::new([x], [y]).simulate()?;
     assert_fails(simulated.convert([("x", &data)], cpu()), "train the simulated graph first");
-    let fake = simulated.outputs[0];
+    let fake = simulated.outputs.remove(0);
     let loss = mse(fake, x.flatten(1).matmul(g.constant(noise([32, 3], 1))) * 0.2);
     let (first, updates) = (w.get("conv.weight")?.get()?, Adam::new(0.01).minimize(loss, &w));
     let mut step = g.compile([x], [loss]).with(updates).on(cpu())?;

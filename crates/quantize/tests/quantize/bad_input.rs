@@ -44,3 +44,11 @@ fn a_bad_model_is_refused() -> Result<()> {
     assert_fails(quantize(x, y, &sample), "the weights of `dense` are infinite or NaN");
     Ok(())
 }
+
+#[test]
+fn a_fixed_batch_that_no_memory_holds_is_an_error() {
+    let g = Graph::new();
+    let x = g.input("x", F32, [1i64 << 48, 4]);
+    let y = Linear::new(&Weights::seeded(0), 4, 2).forward(x.slice(0, ..1));
+    assert_fails(quantize(x, y, &noise([8, 4], 0)), "cannot allocate");
+}
