@@ -6,7 +6,6 @@ use seafan_graph::primitives::{Cast, CheckIndex, Control, Elementwise, Input, Io
 use seafan_graph::{Function, Graph, Node, State, Value, Var};
 
 use crate::sets::Sets;
-use crate::target::is_view;
 
 /// A function in two parts.
 pub struct Hoisted {
@@ -40,7 +39,7 @@ pub fn hoist(function: &Function) -> Hoisted {
             {
                 None
             }
-            Some(read) if is_view(node) || node.op.is::<Iota>() => Some(read),
+            Some(read) if node.op.is_view() || node.op.is::<Iota>() => Some(read),
             Some(read)
                 if cheap
                     && bytes(node) > read.saturating_mul(4).saturating_add(KEPT_GROWTH_BYTES) =>
@@ -52,10 +51,10 @@ pub fn hoist(function: &Function) -> Hoisted {
     }
 
     // Views and leaves cost nothing, so the cut goes above them.
-    let computes = |index: usize| !nodes[index].operands.is_empty() && !is_view(&nodes[index]);
+    let computes = |index: usize| !nodes[index].operands.is_empty() && !nodes[index].op.is_view();
     let mut viewed: Vec<Option<Value>> = Vec::with_capacity(nodes.len());
     for node in nodes {
-        let operand = is_view(node).then(|| node.operands[0]);
+        let operand = node.op.is_view().then(|| node.operands[0]);
         viewed.push(operand.map(|operand| viewed[operand.node()].unwrap_or(operand)));
     }
     let source = |value: Value| {
@@ -126,7 +125,7 @@ pub fn hoist_from_scan<'g>(
     let computed = |value: &Value| {
         invariant[value.node()]
             && !nodes[value.node()].operands.is_empty()
-            && !is_view(&nodes[value.node()])
+            && !nodes[value.node()].op.is_view()
     };
     let mut hoisted: Vec<Value> = read.copied().filter(computed).collect();
     hoisted.sort_unstable();

@@ -10,7 +10,6 @@ use seafan_graph::{Function, Node, Origin, Result, Value};
 use seafan_tensor::{Layout, Sizes};
 
 use crate::fuse::Unit;
-use crate::target::is_view;
 use crate::{
     Call, Demands, Expr, Group, Home, Instruction, Order, Schedule, Store, View, Work, layout,
 };
@@ -19,7 +18,7 @@ use crate::{
 pub(crate) fn is_built_in(node: &Node) -> bool {
     let op = &node.op;
     let leaf = op.is::<Input>() || op.is::<Read>() || op.is::<Constant>() || op.is::<Iota>();
-    leaf || is_view(node) || op.is::<Concat>() || op.is::<Place>()
+    leaf || node.op.is_view() || op.is::<Concat>() || op.is::<Place>()
 }
 
 struct Lowering<'a> {
@@ -154,7 +153,7 @@ impl Lowering<'_> {
                 _ => Home::Input(index),
             };
             self.allocate(value, home, &Order::RowMajor.axes(shape.len()));
-        } else if is_view(node) {
+        } else if node.op.is_view() {
             let view = self.view(node, &operands[0], &shape);
             self.views.insert(value, view);
         } else if let Some(Place { spans, .. }) = op.get() {

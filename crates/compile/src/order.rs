@@ -14,7 +14,6 @@ use seafan_graph::{Function, Routine, State, Value};
 
 use crate::Demands;
 use crate::fuse::Unit;
-use crate::target::is_view;
 
 #[derive(Clone, Default)]
 struct Links {
@@ -75,7 +74,7 @@ fn link(function: &Function, units: &[Unit], demands: &[Option<Demands>]) -> Vec
     // The node whose buffer each node's result lies in.
     let mut owners: Vec<usize> = Vec::with_capacity(nodes.len());
     for (index, node) in nodes.iter().enumerate() {
-        owners.push(if is_view(node) { owners[node.operands[0].node()] } else { index });
+        owners.push(if node.op.is_view() { owners[node.operands[0].node()] } else { index });
     }
     let maker = |(state, next): &(State, Value)| (state.clone(), unit_of[owners[next.node()]]);
     let updaters: FxHashMap<State, usize> = function.updates().iter().map(maker).collect();

@@ -8,7 +8,6 @@ use seafan_graph::primitives::{Broadcast, Elementwise, Read};
 
 use crate::Target;
 use crate::fuse::{Unit, fuses};
-use crate::target::is_view;
 
 /// The most steps in a row that are repeated.
 const LONGEST: usize = 2;
@@ -36,7 +35,7 @@ pub(crate) fn repeat_cheap_nodes(function: &Function, units: &mut [Unit], target
     for index in (0..nodes.len()).filter(|&index| !pinned[index]) {
         let Some(source) = only_large_operand(function, index) else { continue };
         // A state is to be overwritten as early as it can be.
-        let is_computed = !nodes[source].op.is::<Read>() && !is_view(&nodes[source]);
+        let is_computed = !nodes[source].op.is::<Read>() && !nodes[source].op.is_view();
         sources[index] = match sources[source] {
             Some((_, steps)) => (steps < LONGEST).then_some((source, steps + 1)),
             None => (leaves_unit[source] && is_computed).then_some((source, 1)),

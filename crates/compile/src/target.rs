@@ -1,6 +1,6 @@
 //! What a device tells the passes.
 
-use seafan_graph::primitives::{Broadcast, Elementwise, Reshape, Slice, Transpose};
+use seafan_graph::primitives::Elementwise;
 use seafan_graph::{Function, Node};
 use seafan_tensor::Sizes;
 
@@ -69,14 +69,6 @@ impl Demands {
     pub(crate) fn operand(&self, index: usize) -> Order {
         self.operands[index.min(self.operands.len() - 1)]
     }
-}
-
-/// Whether a node only changes how its operand's buffer is read.
-pub(crate) fn is_view(node: &Node) -> bool {
-    node.op.is::<Reshape>()
-        || node.op.is::<Transpose>()
-        || node.op.is::<Broadcast>()
-        || node.op.is::<Slice>()
 }
 
 /// The demands of each node that becomes a [`Call`].

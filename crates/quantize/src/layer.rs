@@ -1,7 +1,6 @@
 //! The float operation that has an 8-bit form, and the operations that can move codes.
 
-use seafan_graph::primitives::{Broadcast, Concat, ConvRole, Gather, Place};
-use seafan_graph::primitives::{Reshape, Slice, Transpose};
+use seafan_graph::primitives::{Concat, ConvRole, Gather, Place};
 use seafan_graph::quantized::{Activation, Curve, Encoding, Kind, Quantized};
 use seafan_graph::{Dim, Node, Op, Operation, Value, Var};
 use seafan_tensor::DType;
@@ -96,8 +95,7 @@ impl Operation for Layer {
 
 /// Whether an operation only moves elements, so that it can move codes.
 pub(crate) fn moves(op: &Op) -> bool {
-    let is_view = op.is::<Reshape>() || op.is::<Transpose>() || op.is::<Broadcast>();
-    is_view || op.is::<Slice>() || op.is::<Concat>() || op.is::<Gather>() || op.is::<Place>()
+    op.is_view() || op.is::<Concat>() || op.is::<Gather>() || op.is::<Place>()
 }
 
 /// The operands of a layer or a move that become activations' codes. The others are weights,
