@@ -8,7 +8,9 @@ use seafan_kernels::Level;
 use seafan_kernels::contraction::Attention;
 use seafan_tensor::DType;
 
-use crate::kernels::{Chosen, Piece};
+use crate::kernels::{Chosen, Family, Piece};
+
+pub(crate) const FAMILY: Family = Family { keeps, demands, choose };
 
 /// The kernels give each query a lane, so with fewer than this, plain products are faster, unless
 /// the kernels can leave hidden keys unread.
@@ -44,7 +46,7 @@ fn options(op: &Op) -> Option<Attend> {
 }
 
 /// Whether the kernels take this operation.
-pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
+fn keeps(op: &Op, operands: &[Type]) -> bool {
     options(op).is_some()
         && operands[0].dtype == DType::F32
         && (op.is::<AttendFinite>()
@@ -73,7 +75,7 @@ pub(crate) fn arrange_masks(function: Function) -> Result<Function> {
     })
 }
 
-pub(crate) fn demands(node: &Node) -> Option<Demands> {
+fn demands(node: &Node) -> Option<Demands> {
     let mut operands = vec![Order::Any; 6];
     if options(&node.op)?.masking.is_some() {
         operands[4] = Order::RowMajor;
@@ -81,7 +83,7 @@ pub(crate) fn demands(node: &Node) -> Option<Demands> {
     Some(Demands { operands, ..Demands::new(Order::Any, Order::Any) })
 }
 
-pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+fn choose(call: &Call, level: Level) -> Option<Chosen> {
     let own = options(&call.node.op)?;
     let operand = |index: usize| call.operands[index].layout.clone();
     let result = |index: usize| call.results[index].as_ref().map(|view: &View| view.layout.clone());

@@ -7,12 +7,14 @@ use rustc_hash::FxHashSet;
 use seafan_compile::{Call, Demands, Order, View, hoist_from_scan, is_fixed};
 use seafan_graph::primitives::{Control, Conv, ConvRole, Flow, Input, MatMul, Read};
 use seafan_graph::{Check, Function, Node, Operation, Result, Type, Var};
-use seafan_kernels::Level;
-use seafan_kernels::contraction::{Convolution, Matmul, Packer};
+use seafan_kernels::contraction::{Convolution, Matmul};
+use seafan_kernels::{Level, Packer};
 use seafan_tensor::Layout;
 
 use crate::groups;
-use crate::kernels::{Chosen, Piece, has_kernels, window};
+use crate::kernels::{Chosen, Family, Piece, has_kernels, window};
+
+pub(crate) const FAMILY: Family = Family { keeps: |_, _| false, demands, choose };
 
 /// A product or a convolution whose second operand is packed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -119,7 +121,7 @@ fn pack_unless(
     })
 }
 
-pub(crate) fn demands(node: &Node) -> Option<Demands> {
+fn demands(node: &Node) -> Option<Demands> {
     let (op, image) = (&node.op, Order::ChannelsLast);
     match op.get::<Packed>() {
         _ if !has_kernels(node.types[0].dtype) => None,
@@ -162,7 +164,7 @@ pub(crate) fn epilogue_columns(call: &Call) -> Option<usize> {
     c.shape.last().copied().filter(|_| c.is_contiguous())
 }
 
-pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+fn choose(call: &Call, level: Level) -> Option<Chosen> {
     demands(&call.node)?;
     let (op, operands, result) = (&call.node.op, &call.operands, call.results[0].as_ref()?);
     let (mut extra, mut writes) = (Vec::new(), vec![Piece::whole(result)]);

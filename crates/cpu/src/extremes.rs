@@ -4,14 +4,16 @@ use seafan_compile::{Call, Demands, Order};
 use seafan_graph::composites::Extreme;
 use seafan_graph::primitives::Combine;
 use seafan_graph::{Node, Op, Type};
-use seafan_kernels::Level;
 use seafan_kernels::integer::Extremes;
+use seafan_kernels::{Kernel, Level};
 use seafan_tensor::DType;
 
-use crate::kernels::{Chosen, Piece};
+use crate::kernels::{Chosen, Family};
+
+pub(crate) const FAMILY: Family = Family { keeps, demands, choose };
 
 /// Whether the operand is bytes, and its axis is one that kernels can have innermost.
-pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
+fn keeps(op: &Op, operands: &[Type]) -> bool {
     op.get().is_some_and(|&Extreme { axis, .. }| {
         let x = &operands[0];
         matches!(x.dtype, DType::I8 | DType::U8)
@@ -20,7 +22,7 @@ pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
     })
 }
 
-pub(crate) fn demands(node: &Node) -> Option<Demands> {
+fn demands(node: &Node) -> Option<Demands> {
     let &Extreme { axis, .. } = node.op.get()?;
     Some(Demands::new(
         if axis == 1 { Order::ChannelsLast } else { Order::RowMajor },
@@ -28,11 +30,11 @@ pub(crate) fn demands(node: &Node) -> Option<Demands> {
     ))
 }
 
-pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+fn choose(call: &Call, level: Level) -> Option<Chosen> {
     let (&Extreme { combine, axis }, x, result) =
         (call.node.op.get()?, &call.operands[0], call.results[0].as_ref()?);
     let (rows, len) = (result.layout.len(), x.layout.shape[axis]);
     let kernel =
         Extremes { level, rows, len, signed: x.dtype.is_signed(), least: combine == Combine::Min };
-    Some(Chosen::kernel(Box::new(kernel), vec![Piece::dense(x)], vec![Piece::dense(result)]))
+    Some(Chosen::dense(Box::new(kernel) as Box<dyn Kernel>, call))
 }

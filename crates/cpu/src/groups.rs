@@ -3,7 +3,8 @@
 use seafan_compile::{Expr, Group, View};
 use seafan_graph::Operation;
 use seafan_graph::primitives::Combine;
-use seafan_kernels::fused::{self, Buffer, Function};
+use seafan_kernels::Buffer;
+use seafan_kernels::fused::{self, Function};
 
 use crate::kernels::Piece;
 

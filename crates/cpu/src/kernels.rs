@@ -3,17 +3,40 @@
 use std::ops::Range;
 
 use seafan_compile::{Call, Demands, Order, Step, Target, View, Work};
-use seafan_graph::primitives::{
-    Bitcast, CheckIndex, Control, Elementwise, Gather, Pool, PoolRole, Scatter, WindowAxis,
-};
+use seafan_graph::primitives::{Control, Elementwise, WindowAxis};
 use seafan_graph::{Dim, Node, Op, Operation, Result, StepReport, Type};
-use seafan_kernels::pooling::Pooling;
-use seafan_kernels::{Fault, Kernel, Level, Operands, Threads, fused, movement};
-use seafan_tensor::{DType, Layout, Tensor};
+use seafan_kernels::{Kernel, Level, Operands, Threads, fused};
+use seafan_tensor::{DType, Tensor};
 
+use crate::control::Nested;
 use crate::device::Machine;
+use crate::interpreted::Interpreted;
+use crate::routine::Own;
 use crate::tape::Action;
-use crate::{attention, contractions, control, extremes, groups, norm, ordered, quantized};
+use crate::{
+    attention, contractions, extremes, groups, movement, norm, ordered, pooling, quantized,
+};
+
+/// The operations that one module has kernels for. Each function declines those of the others.
+pub(crate) struct Family {
+    /// Whether a composite has a kernel for operands of these types, and so is not expanded.
+    pub keeps: fn(&Op, &[Type]) -> bool,
+    /// How a node's operands and results must lie.
+    pub demands: fn(&Node) -> Option<Demands>,
+    /// The kernel for a step.
+    pub choose: fn(&Call, Level) -> Option<Chosen>,
+}
+
+const FAMILIES: [Family; 8] = [
+    contractions::FAMILY,
+    attention::FAMILY,
+    extremes::FAMILY,
+    norm::FAMILY,
+    ordered::FAMILY,
+    quantized::FAMILY,
+    movement::FAMILY,
+    pooling::FAMILY,
+];
 
 /// A buffer, or some bytes of it.
 #[derive(Clone, PartialEq)]
@@ -43,11 +66,11 @@ pub(crate) struct Chosen {
 
 impl Chosen {
     pub fn kernel(kernel: Box<dyn Kernel>, reads: Vec<Piece>, writes: Vec<Piece>) -> Chosen {
-        Chosen { action: Box::new(Compiled { kernel, check: None }), reads, writes }
+        Chosen { action: Box::new(kernel), reads, writes }
     }
 
     /// An action whose operands and results are all dense.
-    fn dense(action: impl Action + 'static, call: &Call) -> Chosen {
+    pub fn dense(action: impl Action + 'static, call: &Call) -> Chosen {
         let (reads, writes) = (
             call.operands.iter().map(Piece::dense),
             call.results.iter().flatten().map(Piece::dense),
@@ -63,9 +86,7 @@ pub(crate) fn has_kernels(dtype: DType) -> bool {
 
 /// Whether a composite has a kernel, for operands of these types.
 pub(crate) fn keeps(op: &Op, operands: &[Type]) -> bool {
-    [attention::has_kernel, extremes::has_kernel, norm::has_kernel, quantized::has_kernel]
-        .iter()
-        .any(|has| has(op, operands))
+    FAMILIES.iter().any(|family| (family.keeps)(op, operands))
 }
 
 pub(crate) struct CpuTarget;
@@ -76,26 +97,8 @@ impl Target for CpuTarget {
     }
 
     fn demands(&self, node: &Node) -> Demands {
-        let (op, dense) = (&node.op, Demands::new(Order::RowMajor, Order::RowMajor));
-        let families = [
-            contractions::demands,
-            attention::demands,
-            extremes::demands,
-            norm::demands,
-            ordered::demands,
-            quantized::demands,
-        ];
-        if let Some(demands) = families.iter().find_map(|demands| demands(node)) {
-            demands
-        } else if op.is::<Pool>() && has_kernels(node.types[0].dtype) {
-            Demands::new(Order::ChannelsLast, Order::ChannelsLast)
-        } else if op.is::<Gather>() || op.is::<Scatter>() {
-            Demands::new(Order::Any, Order::RowMajor)
-        } else if op.is::<CheckIndex>() {
-            Demands::new(Order::Any, Order::RowMajor).fallible()
-        } else {
-            dense.fallible()
-        }
+        let own = FAMILIES.iter().find_map(|family| (family.demands)(node));
+        own.unwrap_or_else(|| Demands::new(Order::RowMajor, Order::RowMajor).fallible())
     }
 
     fn epilogue_columns(&self, call: &Call) -> Option<usize> {
@@ -127,99 +130,20 @@ pub(crate) fn choose(step: &Step, machine: &Machine) -> Result<Chosen> {
             return Ok(Chosen::kernel(kernel, reads, writes));
         }
         Work::Copy(from, to) => {
-            let kernel = movement::copy(level, from.dtype, &from.layout, &to.layout);
+            let kernel =
+                seafan_kernels::movement::copy(level, from.dtype, &from.layout, &to.layout);
             return Ok(Chosen::kernel(kernel, vec![Piece::whole(from)], vec![Piece::whole(to)]));
         }
     };
-    let op = &call.node.op;
-    let families = [
-        contractions::choose,
-        attention::choose,
-        extremes::choose,
-        norm::choose,
-        ordered::choose,
-        quantized::choose,
-        indexing,
-    ];
-    Ok(if let Some(chosen) = families.iter().find_map(|choose| choose(call, level)) {
+    Ok(if let Some(chosen) = FAMILIES.iter().find_map(|family| (family.choose)(call, level)) {
         chosen
-    } else if let Some(pool) = op.get().filter(|_| has_kernels(call.node.types[0].dtype)) {
-        Chosen::dense(Compiled { kernel: pooling(pool, call, level), check: None }, call)
-    } else if let Some(Bitcast(dtype)) = op.get() {
-        let all = Layout::contiguous(&[call.operands[0].layout.len()]);
-        Chosen::dense(
-            Compiled { kernel: movement::copy(level, *dtype, &all, &all), check: None },
-            call,
-        )
-    } else if let Some(control) = op.get::<Control>() {
-        Chosen::dense(control::Nested::compile(control, call, machine)?, call)
-    } else if let Some(own) = crate::routine::Own::of(call) {
+    } else if let Some(control) = call.node.op.get::<Control>() {
+        Chosen::dense(Nested::compile(control, call, machine)?, call)
+    } else if let Some(own) = Own::of(call) {
         Chosen::dense(own, call)
     } else {
-        let operands = call.operands.iter().map(View::ty).collect();
-        let used = call.results.iter().map(Option::is_some).collect();
-        Chosen::dense(Interpreted { node: call.node.clone(), operands, used }, call)
+        Chosen::dense(Interpreted::of(call), call)
     })
-}
-
-fn indexing(call: &Call, level: Level) -> Option<Chosen> {
-    let (op, result) = (&call.node.op, call.results[0].as_ref()?);
-    let chosen = |kernel, reads: &[View]| {
-        Chosen::kernel(kernel, reads.iter().map(Piece::whole).collect(), vec![Piece::whole(result)])
-    };
-    match &call.operands[..] {
-        [indices] => {
-            let CheckIndex { size, negative_from_end, .. } = op.get()?;
-            let kernel = movement::check_indices(
-                indices.dtype,
-                &indices.layout,
-                number(size),
-                *negative_from_end,
-            );
-            let check = Some((call.node.clone(), indices.ty()));
-            Some(Chosen {
-                action: Box::new(Compiled { kernel, check }),
-                reads: vec![Piece::whole(indices)],
-                writes: vec![Piece::whole(result)],
-            })
-        }
-        [x, indices] => {
-            let &Gather(axis) = op.get()?;
-            Some(chosen(
-                movement::gather(x.dtype, axis, &x.layout, &indices.layout, &result.layout),
-                &call.operands,
-            ))
-        }
-        [_, indices, updates] => {
-            let &Scatter { axis, combine } = op.get()?;
-            let kernel = movement::scatter(
-                level,
-                result.dtype,
-                axis,
-                combine.map(groups::combine),
-                &result.layout,
-                &indices.layout,
-                &updates.layout,
-            );
-            Some(chosen(kernel, &call.operands[1..]))
-        }
-        _ => None,
-    }
-}
-
-fn pooling(pool: &Pool, call: &Call, level: Level) -> Box<dyn Kernel> {
-    let View { dtype, layout, .. } = &call.operands[0];
-    let pooling = Pooling {
-        dtype: *dtype,
-        batch: layout.shape[0],
-        channels: layout.shape[1],
-        axes: window(&pool.axes),
-    };
-    match pool.role {
-        PoolRole::Max => pooling.max(level, call.results[1].is_some()),
-        PoolRole::Sum => pooling.sum(level, call.operands.len() == 2),
-        PoolRole::Spread => pooling.spread(level, call.operands.len() == 2),
-    }
 }
 
 /// A size that is bound, as all are that a device sees.
@@ -243,63 +167,19 @@ pub(crate) fn window(axes: &[WindowAxis]) -> Vec<seafan_kernels::WindowAxis> {
     axes.iter().map(bound).collect()
 }
 
-/// Runs a kernel.
-struct Compiled {
-    kernel: Box<dyn Kernel>,
-    /// For a check of indices, its node and their type, which an error names.
-    check: Option<(Node, Type)>,
-}
-
-impl Action for Compiled {
+/// A kernel that can't fail.
+impl Action for Box<dyn Kernel> {
     fn scratch_bytes(&self, threads: usize) -> usize {
-        self.kernel.scratch_bytes(threads)
+        Kernel::scratch_bytes(&**self, threads)
     }
 
     fn run(&mut self, operands: Operands<'_, '_>, threads: &Threads) -> Result<()> {
-        self.kernel.run(operands, threads).map_err(|Fault::Index(value)| {
-            let (node, indices) = self.check.as_ref().expect("only a check of indices fails");
-            let check: &CheckIndex = node.op.get().expect("it was chosen for one");
-            check.problem(value).at(&node.origin, vec![indices.clone()])
-        })
-    }
-
-    fn report(&self) -> Vec<StepReport> {
-        vec![StepReport {
-            description: self.kernel.describe(),
-            flops: self.kernel.flops(),
-            ..StepReport::default()
-        }]
-    }
-}
-
-/// Runs the reference evaluation of an operation that has no kernel.
-struct Interpreted {
-    node: Node,
-    operands: Vec<Type>,
-    /// Which of its results are written.
-    used: Vec<bool>,
-}
-
-impl Action for Interpreted {
-    fn scratch_bytes(&self, _: usize) -> usize {
-        0
-    }
-
-    fn run(&mut self, operands: Operands<'_, '_>, _: &Threads) -> Result<()> {
-        let tensor = |(ty, bytes): (&Type, &&[u8])| {
-            Tensor::from_bytes(ty.dtype, ty.shape.sizes().unwrap_or_default(), bytes)
-        };
-        let tensors =
-            self.operands.iter().zip(operands.reads).map(tensor).collect::<Result<Vec<_>, _>>()?;
-        let results = self.node.evaluate(&tensors.iter().collect::<Vec<_>>())?;
-        let used = results.iter().zip(&self.used).filter(|(_, used)| **used);
-        used.zip(operands.writes)
-            .for_each(|((result, _), bytes)| bytes.copy_from_slice(result.bytes()));
+        Kernel::run(&**self, operands, threads).expect("only a check of indices fails");
         Ok(())
     }
 
     fn report(&self) -> Vec<StepReport> {
-        let description = format!("interpreted {} {}", self.node.op.name(), self.node.types[0]);
-        vec![StepReport { description, interpreted: true, ..StepReport::default() }]
+        let (description, flops) = (self.describe(), self.flops());
+        vec![StepReport { description, flops, ..StepReport::default() }]
     }
 }

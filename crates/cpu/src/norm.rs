@@ -9,7 +9,9 @@ use seafan_kernels::Level;
 use seafan_kernels::norm::LayerNorm;
 use seafan_tensor::DType;
 
-use crate::kernels::{Chosen, Piece};
+use crate::kernels::{Chosen, Family};
+
+pub(crate) const FAMILY: Family = Family { keeps, demands, choose };
 
 /// Shorter rows don't fill a vector, and longer ones leave the cache and want pairwise sums.
 const WIDTHS: RangeInclusive<usize> = 16..=8192;
@@ -20,7 +22,7 @@ fn options(op: &Op) -> Option<(&Normalize, usize)> {
 }
 
 /// Whether it covers the last axes, and its scale and bias have just those.
-pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
+fn keeps(op: &Op, operands: &[Type]) -> bool {
     options(op).is_some_and(|(Normalize { axes, .. }, place)| {
         let x = &operands[place];
         let first = x.rank() - axes.len();
@@ -34,20 +36,15 @@ pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
     })
 }
 
-pub(crate) fn demands(node: &Node) -> Option<Demands> {
+fn demands(node: &Node) -> Option<Demands> {
     options(&node.op).map(|_| Demands::new(Order::RowMajor, Order::RowMajor))
 }
 
-pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+fn choose(call: &Call, level: Level) -> Option<Chosen> {
     let (own, place) = options(&call.node.op)?;
     let [all, width] = [place, place + 1].map(|index| call.operands[index].layout.len());
     let extras = [1, 2].map(|index| call.results[index].is_some());
     let norm = LayerNorm { rows: all / width, width, epsilon: own.epsilon.get() as f32, extras };
     let kernel = if place == 0 { norm.forward(level) } else { norm.backward(level) };
-    let (reads, writes) = (call.operands.iter(), call.results.iter().flatten());
-    Some(Chosen::kernel(
-        kernel,
-        reads.map(Piece::dense).collect(),
-        writes.map(Piece::dense).collect(),
-    ))
+    Some(Chosen::dense(kernel, call))
 }

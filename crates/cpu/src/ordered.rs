@@ -6,20 +6,22 @@ use seafan_graph::primitives::{ArgSort, Cumulative};
 use seafan_kernels::{Level, ordered};
 
 use crate::groups;
-use crate::kernels::{Chosen, Piece};
+use crate::kernels::{Chosen, Family};
 
-pub(crate) fn demands(node: &Node) -> Option<Demands> {
+pub(crate) const FAMILY: Family = Family { keeps: |_, _| false, demands, choose };
+
+fn demands(node: &Node) -> Option<Demands> {
     (node.op.is::<Cumulative>() || node.op.is::<ArgSort>())
         .then(|| Demands::new(Order::RowMajor, Order::RowMajor))
 }
 
-pub(crate) fn choose(call: &Call, _: Level) -> Option<Chosen> {
-    let (op, x, result) = (&call.node.op, call.operands.first()?, call.results[0].as_ref()?);
+fn choose(call: &Call, _: Level) -> Option<Chosen> {
+    let (op, x) = (&call.node.op, call.operands.first()?);
     let kernel = if let Some(&Cumulative { combine, axis }) = op.get() {
         ordered::cumulative(x.dtype, groups::combine(combine), &x.layout.shape, axis)
     } else {
         let &ArgSort { axis, descending } = op.get()?;
         ordered::argsort(x.dtype, descending, &x.layout.shape, axis)
     };
-    Some(Chosen::kernel(kernel, vec![Piece::dense(x)], vec![Piece::dense(result)]))
+    Some(Chosen::dense(kernel, call))
 }

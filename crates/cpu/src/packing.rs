@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::hash::{Hash, Hasher};
 
 use seafan_graph::{Check, Operation, Type};
-use seafan_kernels::contraction::Packer;
+use seafan_kernels::Packer;
 use seafan_tensor::DType;
 
 /// Lays its operands out as `reader` wants them.

@@ -10,7 +10,9 @@ use seafan_kernels::integer::{
 use seafan_kernels::{Kernel, Level};
 use seafan_tensor::{DType, Layout, Tensor};
 
-use crate::kernels::{Chosen, Piece, number, window};
+use crate::kernels::{Chosen, Family, Piece, number, window};
+
+pub(crate) const FAMILY: Family = Family { keeps, demands, choose };
 
 /// A convolution or a fully connected layer, whose second operand is its packed weights and bias.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +34,7 @@ impl Operation for Packed {
     }
 }
 
-pub(crate) fn has_kernel(op: &Op, operands: &[Type]) -> bool {
+fn keeps(op: &Op, operands: &[Type]) -> bool {
     op.get().is_some_and(|op: &Quantized| match op.kind {
         Kind::Conv(_) | Kind::Linear => convolution(op, operands).is_some(),
         Kind::Add | Kind::Sub => {
@@ -130,7 +132,7 @@ pub(crate) fn pack_codes(function: Function, level: Level) -> Result<Function> {
     })
 }
 
-pub(crate) fn demands(node: &Node) -> Option<Demands> {
+fn demands(node: &Node) -> Option<Demands> {
     let order = match node.op.get().map(|op: &Quantized| &op.kind) {
         Some(Kind::Resize(_)) => Order::ChannelsLast,
         Some(Kind::Softmax(_)) => Order::RowMajor,
@@ -147,7 +149,7 @@ pub(crate) fn demands(node: &Node) -> Option<Demands> {
     Some(Demands::new(order, order))
 }
 
-pub(crate) fn choose(call: &Call, level: Level) -> Option<Chosen> {
+fn choose(call: &Call, level: Level) -> Option<Chosen> {
     let (op, result) = (&call.node.op, call.results[0].as_ref()?);
     let mut reads: Vec<_> = call.operands.iter().map(Piece::dense).collect();
     let kernel = if let Some(Pack { reader, .. }) = op.get() {

@@ -1,5 +1,7 @@
 //! What all kernels have in common.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 use crate::Threads;
 
 /// A prepared loop over buffers of known sizes.
@@ -17,7 +19,7 @@ pub trait Kernel: Send + Sync {
         0
     }
 
-    /// Runs the loop. It allocates nothing.
+    /// Runs the loop. Only a [`Packer`]'s may allocate.
     ///
     /// # Panics
     ///
@@ -37,10 +39,63 @@ pub struct Operands<'list, 'data> {
     pub scratch: &'list mut [u8],
 }
 
+/// One of the buffers in [`Operands`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Buffer {
+    /// An index into `reads`.
+    Read(usize),
+    /// An index into `writes`. Loading from it is how a group works in place: the load has the
+    /// layout of any store to that buffer, and sees the old value.
+    Write(usize),
+}
+
 /// Why a kernel stopped.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
     /// The first index, in row-major order, that was out of range.
     #[error("index {0} is out of range")]
     Index(i128),
+}
+
+/// Lays out the constant operand of a product or a convolution for its kernel.
+pub struct Packer {
+    /// Reads `[source]` and writes `[packed]`.
+    pub kernel: Box<dyn Kernel>,
+    /// The number of packed elements.
+    pub len: usize,
+    /// Packers of equal format give equal bytes for the same logical operand. It doesn't depend on
+    /// the size of a batch or an image.
+    pub format: u64,
+}
+
+impl Packer {
+    /// `format` holds all that decides the packed bytes.
+    pub(crate) fn new(kernel: impl Kernel + 'static, len: usize, format: impl Hash) -> Packer {
+        let format = BuildHasherDefault::<DefaultHasher>::new().hash_one(format);
+        Packer { kernel: Box::new(kernel), len, format }
+    }
+}
+
+/// The kernel for a shape without elements.
+pub(crate) struct Nothing;
+
+impl Kernel for Nothing {
+    fn describe(&self) -> String {
+        "nothing".into()
+    }
+
+    fn run(&self, _: Operands<'_, '_>, _: &Threads) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+/// A shape as tapes print it, such as `64×10`.
+pub(crate) fn describe_shape(shape: &[usize]) -> String {
+    let sizes: Vec<_> = shape.iter().filter(|&&size| size != 1).map(usize::to_string).collect();
+    if sizes.is_empty() { "1".into() } else { sizes.join("×") }
+}
+
+/// Two operations for each term of a sum over these sizes.
+pub(crate) fn multiply_adds(sizes: &[usize]) -> u64 {
+    sizes.iter().fold(2, |flops, &size| flops.saturating_mul(size as u64))
 }

@@ -4,27 +4,24 @@
 //! its split into tasks. Running it then does arithmetic and nothing else. The split depends on
 //! shapes alone, so on one instruction set any number of threads gives the same bits.
 
-mod kernel;
-mod level;
-mod threads;
-
 pub mod contraction;
-
 pub mod fused;
-
 pub mod integer;
-
 pub mod movement;
-
 pub mod norm;
-
 pub mod ordered;
-
 pub mod pooling;
 
+mod axes;
+mod buffers;
+mod kernel;
+mod level;
+mod simd;
+mod split;
+mod threads;
 mod window;
 
-pub use kernel::{Fault, Kernel, Operands};
+pub use kernel::{Buffer, Fault, Kernel, Operands, Packer};
 pub use level::{Level, LevelError};
 pub use threads::Threads;
 pub use window::WindowAxis;

@@ -8,9 +8,9 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::{Select, Simd, SimdBase, SimdFloat};
 
-use crate::fused::lanes::{load, load_first, store, store_first};
+use crate::buffers::Parts;
 use crate::level::vectorize;
-use crate::threads::Parts;
+use crate::simd::lanes::{load, load_first, store, store_first};
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// The rows in one pass.

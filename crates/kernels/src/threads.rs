@@ -6,7 +6,6 @@
 //! them, so a worker that is asleep or has no core delays nobody.
 
 use std::any::Any;
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
@@ -16,6 +15,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use crate::buffers::Parts;
 
 /// How long a worker looks for work before it parks: longer than the gaps within a step, since
 /// waking a thread takes tens of microseconds.
@@ -192,37 +193,4 @@ fn poll(ready: impl Fn() -> bool) -> bool {
     }
     thread::yield_now();
     false
-}
-
-/// A buffer whose disjoint parts are written by different tasks.
-pub(crate) struct Parts<'a, T> {
-    start: *mut T,
-    len: usize,
-    buffer: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: each element is reached by one thread at a time, as if it had been sent there.
-unsafe impl<T: Send> Sync for Parts<'_, T> {}
-
-impl<'a, T> Parts<'a, T> {
-    pub(crate) fn new(buffer: &'a mut [T]) -> Self {
-        Parts { start: buffer.as_mut_ptr(), len: buffer.len(), buffer: PhantomData }
-    }
-
-    /// The start of the buffer, for parts that are not contiguous.
-    pub(crate) fn as_ptr(&self) -> *mut T {
-        self.start
-    }
-
-    /// The elements in `range`. Panics if that is out of bounds.
-    ///
-    /// # Safety
-    ///
-    /// Nothing else may use these elements while the result lives.
-    #[allow(clippy::mut_from_ref)]
-    pub(crate) unsafe fn get(&self, range: Range<usize>) -> &mut [T] {
-        assert!(range.start <= range.end && range.end <= self.len, "a part is out of bounds");
-        // SAFETY: the range is in bounds, and the caller holds it alone.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
-    }
 }

@@ -5,11 +5,11 @@
 //! second-level cache to supply. So that is the only cache to block for: it holds a block of the
 //! right operand while the rows of the left pass by, and sums stay in registers for long.
 
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::tile::Ahead;
 use super::tiling::Tiling;
+use crate::split::even;
 
 /// The vector multiply-adds that pay for handing a task to another thread: a few microseconds.
 const TASK_WORK: usize = 1 << 13;
@@ -99,25 +99,4 @@ pub(super) fn worthwhile_tasks(tiling: &Tiling, [m, k, n]: [usize; 3], repeats: 
 pub(super) fn sum_parts(depth: usize, tasks: usize, wanted: usize) -> usize {
     let tasks = tasks.max(1);
     1 << (wanted / tasks).min((depth / 48 / tasks).isqrt()).max(1).ilog2()
-}
-
-/// The size of the fewest equal blocks, of at most `limit`, that cover `total`.
-pub(crate) fn even(total: usize, limit: usize) -> usize {
-    total.div_ceil(total.div_ceil(limit).max(1)).max(1)
-}
-
-/// Block `index` of `0..total`, in blocks of `size`.
-pub(crate) fn nth_block(index: usize, size: usize, total: usize) -> Range<usize> {
-    (index * size).min(total)..((index + 1) * size).min(total)
-}
-
-/// Share `index` of `0..total`, in `shares` whose sizes differ by at most one.
-pub(crate) fn nth_share(index: usize, shares: usize, total: usize) -> Range<usize> {
-    index * total / shares..(index + 1) * total / shares
-}
-
-/// All of `range`, in blocks of `size`.
-pub(crate) fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    let end = range.end;
-    range.step_by(size).map(move |start| start..end.min(start + size))
 }

@@ -5,10 +5,10 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use seafan_tensor::DType;
 use smallvec::SmallVec;
 
-use super::blocking::nth_block;
 use super::pack::TASK_ELEMENTS;
 use super::vector::with_real;
-use crate::threads::Parts;
+use crate::buffers::Parts;
+use crate::split::nth_block;
 use crate::{Fault, Kernel, Operands, Threads};
 
 /// A kernel whose first operand is first copied, with its channels in another order.

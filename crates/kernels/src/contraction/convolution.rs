@@ -7,12 +7,13 @@ use super::cover::{Sorting, product};
 use super::depthwise::{Depthwise, slide_for};
 use super::filter_gradient::FilterGradient;
 use super::implicit::{Implicit, Role};
-use super::pack::{Matrix, Packer, Stacks};
+use super::pack::{Matrix, Stacks};
 use super::tile::Form;
 use super::tiling::Tiling;
 use super::winograd::{self, Winograd, WinogradGradient};
 use crate::fused::Epilogue;
-use crate::{Kernel, Level, WindowAxis};
+use crate::kernel::multiply_adds;
+use crate::{Kernel, Level, Packer, WindowAxis};
 
 /// A convolution of dense images `[batch, spatial.., channels]`, without flipping the filter.
 ///
@@ -147,7 +148,7 @@ impl Convolution {
         });
         let matrix = Matrix { rows: role.depth, columns: role.columns, row_step, column_step };
         let stacks = Stacks { matrix, layers, groups: role.groups, group_step };
-        Packer::new(role.tiling, filter, stacks, purpose)
+        stacks.packer(role.tiling, filter, purpose)
     }
 
     /// The batch and the spatial axes, with neighbours that have no real window merged.
@@ -179,9 +180,7 @@ impl Convolution {
 
     /// The usual count, in which taps in the padding are included.
     pub(super) fn flops(&self) -> u64 {
-        let factors =
-            [2, self.output_pixels(), self.taps(), self.inputs / self.groups, self.outputs];
-        factors.map(|factor| factor as u64).iter().product()
+        multiply_adds(&[self.output_pixels(), self.taps(), self.inputs / self.groups, self.outputs])
     }
 
     /// Such as `convolution 64×14×14, 32→64, taps 3×3`.

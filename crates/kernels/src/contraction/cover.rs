@@ -8,8 +8,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::blocking::{blocks, even};
 use crate::WindowAxis;
+use crate::split::{blocks, even};
 
 /// What the pixels are, and how they are grouped.
 #[derive(Clone, Copy, PartialEq)]

@@ -10,16 +10,18 @@ use std::ops::Range;
 
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 
-use super::blocking::{blocks, even, nth_block, nth_share, worthwhile_tasks};
-use super::buffers::{Extent, Output, describe, epilogue_bytes};
+use super::blocking::worthwhile_tasks;
 use super::convolution::Convolution;
 use super::cover::{Cover, Group, Sorting};
 use super::finish::Finish;
-use super::tile::each_row;
+use super::output::{Output, describe, epilogue_bytes};
 use super::tiling::Tiling;
 use super::vector::{Access, Real, with_real};
+use crate::buffers::Extent;
 use crate::fused::Epilogue;
 use crate::level::vectorize;
+use crate::simd::each_row;
+use crate::split::{blocks, even, nth_block, nth_share};
 use crate::{Fault, Kernel, Operands, Threads, WindowAxis};
 
 /// The pixels in a tile. With seven taps and the loaded vector, they fill sixteen registers.

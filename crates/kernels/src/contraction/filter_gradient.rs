@@ -7,15 +7,14 @@
 
 use std::ops::Range;
 
-use super::blocking::{CACHE_BYTES, nth_block, nth_share, sum_parts, worthwhile_tasks};
-use super::buffers::Extent;
+use super::blocking::{CACHE_BYTES, sum_parts, worthwhile_tasks};
 use super::convolution::Convolution;
 use super::cover::{Cover, Group, Patch, Sorting};
 use super::implicit::{Pass, Role};
 use super::pack::{Matrix, TASK_ELEMENTS};
 use super::tile::{Ahead, Block, MAX_ROWS, Right, Row, Segment};
-
-use crate::threads::Parts;
+use crate::buffers::{Extent, Parts};
+use crate::split::{nth_block, nth_share};
 use crate::{Fault, Kernel, Operands, Threads};
 
 pub(super) struct FilterGradient {

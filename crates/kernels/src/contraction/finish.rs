@@ -4,10 +4,10 @@
 
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 
-use super::tile::each_row;
 use super::vector::{Access, Real};
 use crate::fused::Simple;
-use crate::fused::lanes::clamp;
+use crate::simd::each_row;
+use crate::simd::lanes::clamp;
 
 /// The epilogue of one block of a result.
 #[derive(Clone, Copy)]

@@ -3,13 +3,15 @@
 
 use std::ops::Range;
 
-use super::blocking::{Blocking, blocks, nth_block, nth_share, worthwhile_tasks};
-use super::buffers::{Extent, Output, describe, epilogue_bytes};
+use super::blocking::{Blocking, worthwhile_tasks};
 use super::convolution::Convolution;
 use super::cover::{Cover, Group, Patch, Sorting};
+use super::output::{Output, describe, epilogue_bytes};
 use super::tile::{Block, Form, Row, Segment};
 use super::tiling::Tiling;
+use crate::buffers::Extent;
 use crate::fused::Epilogue;
+use crate::split::{blocks, nth_block, nth_share};
 use crate::{Fault, Kernel, Operands, Threads};
 
 /// A convolution in one direction, as products. A depthwise one is a single lanewise product.

@@ -2,13 +2,13 @@
 
 use seafan_tensor::{DType, Layout};
 
-use super::pack::{Matrix, Packer, Stacks};
+use super::pack::{Matrix, Stacks};
 use super::product::Product;
 use super::tile::Form;
 use super::tiling::Tiling;
+use crate::axes::is_one_to_one;
 use crate::fused::Epilogue;
-use crate::movement::axes::is_one_to_one;
-use crate::{Kernel, Level};
+use crate::{Kernel, Level, Packer};
 
 /// The product `c = a · b`, for each index of the leading axes. Any size may be 0.
 ///
@@ -37,7 +37,7 @@ impl Matmul {
         assert!(self.shares_b(), "a packed operand has no batch");
         let matrix = last_matrix(&self.b, self.dtype);
         let stacks = Stacks { matrix, layers: vec![0], groups: 1, group_step: 0 };
-        Packer::new(self.tiling(level, true), &self.b, stacks, "product")
+        stacks.packer(self.tiling(level, true), &self.b, "product")
     }
 
     /// Whether [`Matmul::packer`] packs for an `a` whose rows are contiguous, as they are here.

@@ -18,7 +18,6 @@
 
 mod attention;
 mod blocking;
-mod buffers;
 mod channels;
 mod convolution;
 mod cover;
@@ -27,6 +26,7 @@ mod filter_gradient;
 mod finish;
 mod implicit;
 mod matmul;
+mod output;
 mod pack;
 mod product;
 mod tile;
@@ -35,9 +35,5 @@ mod vector;
 mod winograd;
 
 pub use attention::Attention;
-pub(crate) use blocking::{blocks, even, nth_block, nth_share};
-pub(crate) use buffers::Extent;
 pub use convolution::Convolution;
 pub use matmul::Matmul;
-pub use pack::Packer;
-pub(crate) use tile::each_row;

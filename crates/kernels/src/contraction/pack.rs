@@ -1,30 +1,18 @@
 //! Packing: the right operand as panels, each dense and as wide as a tile.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 use seafan_tensor::Layout;
 
-use super::blocking::{blocks, nth_block};
-use super::buffers::Extent;
 use super::tiling::Tiling;
-use super::vector::{Access, Real, prefetch, with_real};
+use super::vector::{Access, Real, with_real};
+use crate::buffers::Extent;
 use crate::level::vectorize;
-use crate::{Fault, Kernel, Operands, Threads};
+use crate::simd::lanes::prefetch;
+use crate::split::{blocks, nth_block};
+use crate::{Fault, Kernel, Operands, Packer, Threads};
 
 /// The elements that pay for handing a task to another thread.
 pub(super) const TASK_ELEMENTS: usize = 1 << 13;
-
-/// Lays out the constant operand of a product or a convolution for its kernel.
-pub struct Packer {
-    /// Reads `[source]` and writes `[packed]`.
-    pub kernel: Box<dyn Kernel>,
-    /// The number of packed elements.
-    pub len: usize,
-    /// Packers of equal format give equal bytes for the same logical operand. It doesn't depend on
-    /// the size of a batch or an image.
-    pub format: u64,
-}
 
 /// A strided matrix. Steps are in bytes.
 #[derive(Clone, Copy)]
@@ -50,22 +38,20 @@ pub(super) struct Stacks {
     pub group_step: isize,
 }
 
-impl Packer {
+impl Stacks {
     /// `purpose` tells apart different arrangements of one source.
-    pub(super) fn new(tiling: Tiling, source: &Layout, stacks: Stacks, purpose: &str) -> Packer {
-        let Stacks { matrix, groups, .. } = stacks;
-        let shape = [groups, stacks.layers.len(), matrix.rows, tiling.padded(matrix.columns)];
-        let format = (purpose, shape, tiling.size, tiling.width);
-        let kernel = Box::new(Pack {
-            walk: Walk::of(&stacks, &tiling),
+    pub fn packer(self, tiling: Tiling, source: &Layout, purpose: &str) -> Packer {
+        let Stacks { matrix, groups, .. } = self;
+        let shape = [groups, self.layers.len(), matrix.rows, tiling.padded(matrix.columns)];
+        let kernel = Pack {
+            walk: Walk::of(&self, &tiling),
             tiling,
-            stacks,
+            stacks: self,
             origin: source.offset * tiling.size,
             source: Extent::of(source, tiling.size),
             packed: Extent::dense(&shape, tiling.size),
-        });
-        let format = BuildHasherDefault::<DefaultHasher>::new().hash_one(format);
-        Packer { kernel, len: shape.iter().product(), format }
+        };
+        Packer::new(kernel, shape.iter().product(), (purpose, shape, tiling.size, tiling.width))
     }
 }
 

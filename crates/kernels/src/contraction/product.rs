@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use super::blocking::{
-    Blocking, CACHE_BYTES, blocks, nth_block, nth_share, sum_parts, worthwhile_tasks,
-};
-use super::buffers::{Extent, Output, describe, epilogue_bytes};
+use super::blocking::{Blocking, CACHE_BYTES, sum_parts, worthwhile_tasks};
 use super::matmul::{Matmul, last_matrix};
+use super::output::{Output, describe, epilogue_bytes};
 use super::pack::{Matrix, TASK_ELEMENTS};
 use super::tile::{Ahead, Block, Form, MAX_ROWS, Right, Row, Segment};
 use super::tiling::Tiling;
+use crate::buffers::{Extent, Parts};
 use crate::fused::Epilogue;
-use crate::threads::Parts;
+use crate::kernel::multiply_adds;
+use crate::split::{blocks, nth_block, nth_share};
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// How tiles get at the right operand.
@@ -334,10 +334,7 @@ impl Kernel for Product {
     }
 
     fn flops(&self) -> u64 {
-        [2, self.repeats, self.a.rows, self.b.rows, self.b.columns]
-            .map(|n| n as u64)
-            .iter()
-            .product()
+        multiply_adds(&[self.repeats, self.a.rows, self.b.rows, self.b.columns])
     }
 
     fn scratch_bytes(&self, threads: usize) -> usize {

@@ -7,9 +7,11 @@ use std::cell::Cell;
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 
 use super::finish::{Finish, TileFinish};
-use super::vector::{Access, Real, prefetch};
+use super::vector::{Access, Real};
 use crate::Level;
 use crate::level::vectorize;
+use crate::simd::each_row;
+use crate::simd::lanes::prefetch;
 
 /// What the lanes of a vector hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -110,21 +112,6 @@ const ROUND: usize = 32;
 
 /// The most rows in a tile: each takes a general register.
 pub(super) const MAX_ROWS: usize = 8;
-
-/// A loop over a tile's rows that is always unrolled. If the compiler left it a loop, the tile
-/// would have to stay in memory.
-macro_rules! each_row {
-    ($row:ident < $rows:ident => $body:block) => {
-        each_row!(@ [0 1 2 3 4 5 6 7] $row $rows $body)
-    };
-    (@ [$($number:literal)*] $row:ident $rows:ident $body:block) => {
-        $(if const { $number < $rows } {
-            let $row = const { $number % $rows };
-            $body
-        })*
-    };
-}
-pub(crate) use each_row;
 
 /// The rows in a tile of the greatest width.
 pub(super) const WIDE_ROWS: usize = 6;

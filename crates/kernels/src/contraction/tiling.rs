@@ -10,6 +10,7 @@ use super::tile::{self, Ahead, Block, Form, Right, Row};
 use super::vector::{self, with_real};
 use crate::Level;
 use crate::level::vectorize;
+use crate::split::even;
 
 /// How the columns of a result are cut into panels, each as wide as a tile.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ impl Tiling {
         // Even panels, so that 5 vectors are 3 and 2, not 4 and a wasteful 1.
         let vectors = columns.div_ceil(lanes).max(1);
         let width = match form {
-            Form::Outer => lanes * super::blocking::even(vectors, tile::max_vectors(vector_bytes)),
+            Form::Outer => lanes * even(vectors, tile::max_vectors(vector_bytes)),
             Form::Lanewise => lanes * vectors.min(2),
             Form::Dot => 1,
         };

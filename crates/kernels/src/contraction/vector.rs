@@ -2,8 +2,7 @@
 
 use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement};
 
-pub(super) use crate::fused::lanes::prefetch;
-use crate::fused::lanes::{load, load_first, store, store_first};
+use crate::simd::lanes::{load, load_first, store, store_first};
 
 /// `f32` or `f64`.
 pub(super) trait Real: SimdFloatElement {

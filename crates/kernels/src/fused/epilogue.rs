@@ -4,14 +4,15 @@ use std::ops::Range;
 
 use seafan_tensor::DType;
 
+use super::Group;
 use super::lower::{COLUMNS, ROWS};
-use super::program::{Program, Worker};
+use super::overlap::has_disjoint_stores;
+use super::program::Program;
 use super::schedule::compile;
 use super::simple::{Origin, Simple};
-use super::tiled::has_disjoint_stores;
-use super::{Buffer, Group};
-use crate::Level;
-use crate::movement::buffers::{Buffers, Needs, checked_scratch};
+use super::worker::Worker;
+use crate::buffers::{Buffers, Extent, Needs};
+use crate::{Buffer, Level};
 
 /// Elementwise work on the result of a contraction, made by [`Group::epilogue`].
 ///
@@ -96,7 +97,7 @@ impl BoundEpilogue<'_> {
         if rows.is_empty() || columns.is_empty() {
             return;
         }
-        let scratch = checked_scratch(scratch, program.scratch_bytes);
+        let scratch = Extent::scratch(program.scratch_bytes).write(scratch);
         // SAFETY: the buffers and the scratch memory are checked.
         let mut worker = unsafe { Worker::new(program, &self.buffers, scratch.as_ptr()) };
         let [height, width] = program.tile_for([rows.len(), columns.len()], program.capacity);
@@ -120,8 +121,9 @@ mod tests {
     use bytemuck::{cast_slice, cast_slice_mut};
     use seafan_tensor::{DType, Layout};
 
+    use crate::Buffer;
     use crate::Level;
-    use crate::fused::{Buffer, Expr, Function, Group, Instruction, Store};
+    use crate::fused::{Expr, Function, Group, Instruction, Store};
 
     #[test]
     fn changes_its_block_and_nothing_else() {

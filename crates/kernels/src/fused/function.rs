@@ -8,10 +8,10 @@ use fearless_simd::{Simd, SimdBase};
 use libm::Libm;
 use seafan_tensor::DType;
 
-use super::math;
 use super::pass::{Call, Pass, binary, map_vectors, select, stored_as, unary, with_types};
 use super::register::Opcode;
 use crate::level::vectorize;
+use crate::simd::math;
 
 /// An elementwise function. Its operands have one type, which is also the result's unless noted.
 ///

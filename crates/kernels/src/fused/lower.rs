@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::function::{self, DRAW_SHIFT};
 use super::pass::{self, Pass};
 use super::register::Opcode;
-use super::{Buffer, Expr, Function, Group};
+use super::{Expr, Function, Group};
+use crate::Buffer;
 
 /// A set of axes, with the innermost in the lowest bit.
 pub(super) type Axes = u64;

@@ -13,9 +13,8 @@
 
 mod epilogue;
 mod function;
-pub(crate) mod lanes;
 mod lower;
-pub(crate) mod math;
+mod overlap;
 mod pass;
 mod prefetch;
 mod program;
@@ -24,6 +23,7 @@ mod register;
 mod schedule;
 mod simple;
 mod tiled;
+mod worker;
 
 pub(crate) use epilogue::BoundEpilogue;
 pub use epilogue::Epilogue;
@@ -32,19 +32,9 @@ use seafan_tensor::{DType, Layout, Scalar, Sizes};
 pub(crate) use simple::Simple;
 use smallvec::SmallVec;
 
-use crate::movement::buffers::Needs;
-use crate::movement::describe_shape;
-use crate::{Kernel, Level};
-
-/// One of the buffers in [`Operands`](crate::Operands).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Buffer {
-    /// An index into `reads`.
-    Read(usize),
-    /// An index into `writes`. Loading from it is how a group works in place: the load has the
-    /// layout of any store to that buffer, and sees the old value.
-    Write(usize),
-}
+use crate::buffers::Needs;
+use crate::kernel::describe_shape;
+use crate::{Buffer, Kernel, Level};
 
 /// How an instruction gets its value. Operands are the numbers of earlier instructions.
 #[derive(Clone, Debug, PartialEq)]
@@ -147,7 +137,10 @@ impl Group {
                 && *buffer == Buffer::Write(store.buffer)
             {
                 let [from, to] = [from, &store.layout].map(|layout| (dtype.size(), layout));
-                assert!(tiled::are_same_or_apart(from, to), "a group shifts a buffer onto itself");
+                assert!(
+                    overlap::are_same_or_apart(from, to),
+                    "a group shifts a buffer onto itself"
+                );
             }
         }
         self.accesses().fold(Needs::default(), |needs, (buffer, dtype, layout)| {

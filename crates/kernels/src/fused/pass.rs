@@ -5,10 +5,10 @@ use fearless_simd::{Simd, SimdBase, SimdFloatElement};
 use half::slice::HalfFloatSliceExt;
 use seafan_tensor::{DType, Element, bf16, f16};
 
-use super::lanes::{load, load_first, store, store_first};
 use crate::Level;
 use crate::level::vectorize;
 use crate::movement::block::with_size;
+use crate::simd::lanes::{load, load_first, store, store_first};
 
 /// The arrays of one pass, which have equally many elements.
 pub(super) struct Call<'a> {

@@ -3,12 +3,12 @@
 //! The processor can't look far enough through an interpreter's instructions to overlap the misses
 //! of several operands by itself.
 
-use super::lanes::prefetch;
 use super::lower::{Axes, COLUMNS};
 use super::program::{Input, Output, Program, Source, Step};
 use super::register::{Op, Opcode};
-use crate::movement::axes::last_two;
+use crate::axes::last_two;
 use crate::movement::block::Block;
+use crate::simd::lanes::prefetch;
 
 /// Spreads the requests over the longest register step of the last stage.
 pub(super) fn add(program: &mut Program, shape: &[usize]) {

@@ -7,12 +7,12 @@ use fearless_simd::{Select, Simd, SimdBase, SimdFloat, SimdFloatElement, SimdMas
 use seafan_tensor::{DType, Element, Scalar};
 
 use super::Combine;
-use super::lanes::{load, load_first, maximum, minimum};
 use super::lower::bits;
 use super::pass::{is_common, stored_as, vectorize_if, with_types};
 use crate::Level;
 use crate::level::vectorize;
 use crate::movement::block::{Block, copy_block};
+use crate::simd::lanes::{load, load_first, maximum, minimum};
 
 /// One way of combining, for one element type.
 pub(crate) struct Reducer {

@@ -6,10 +6,10 @@
 
 use fearless_simd::{Bytes, Select, Simd, SimdBase, SimdFloat, SimdFloatElement};
 
-use super::lanes::{Bits, load_some, maximum, minimum, prefetch, store_some};
 use crate::Level;
 use crate::level::vectorize;
 use crate::movement::block::Block;
+use crate::simd::lanes::{Bits, load_some, maximum, minimum, prefetch, store_some};
 
 /// The vectors in the accumulator.
 const WIDTH: usize = 8;

@@ -5,9 +5,9 @@ use seafan_tensor::DType;
 use super::lower::{Axes, COLUMNS, Kind, Lowered, Node, ROWS, lower};
 use super::program::{Input, Output, Program, Slot, Source, Stage, Step};
 use super::register::{Op, Opcode, Span};
-use super::{Buffer, Group, prefetch};
-use crate::Level;
-use crate::movement::axes::{is_one_to_one, last_two};
+use super::{Group, prefetch};
+use crate::axes::{is_one_to_one, last_two};
+use crate::{Buffer, Level};
 
 /// Compiles a group of two or more axes. Returns the place of each store's value too: the program
 /// writes the plain stores, and leaves the reducing ones to its caller.

@@ -3,7 +3,8 @@
 use seafan_tensor::{Element, Layout};
 
 use super::register::Opcode;
-use super::{Buffer, Expr, Group};
+use super::{Expr, Group};
+use crate::Buffer;
 
 /// An epilogue that adds a bias, adds a residual and clamps, in this order and in place. Each of
 /// the steps may be missing. `T` stands for an operand.

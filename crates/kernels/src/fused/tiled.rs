@@ -9,16 +9,19 @@ use std::ops::Range;
 use seafan_tensor::{Layout, Sizes};
 
 use super::lower::{Axes, COLUMNS, ROWS, axes_where};
-use super::program::{Program, Slot, Worker};
+use super::overlap::{collapsed, has_disjoint_stores};
+use super::program::{Program, Slot};
 use super::reducer::Reducer;
 use super::register::Span;
 use super::schedule::compile;
-use super::{Buffer, Expr, Group, Instruction, Store};
-use crate::movement::Nothing;
-use crate::movement::axes::{choose_rows, is_one_to_one, last_two, merge};
+use super::worker::Worker;
+use super::{Expr, Group, Instruction, Store};
+use crate::axes::{choose_rows, last_two, merge};
+use crate::buffers::{Buffers, Extent, Needs};
+use crate::kernel::Nothing;
 use crate::movement::block::{Block, copy_block};
-use crate::movement::buffers::{Buffers, Needs, checked_scratch, share, worthwhile_tasks};
-use crate::{Fault, Kernel, Level, Operands, Threads};
+use crate::split::{share, worthwhile_tasks};
+use crate::{Buffer, Fault, Kernel, Level, Operands, Threads};
 
 /// The bounds on the tiles in a part: enough to repay folding them, and few enough to sum well.
 const PART_TILES: (usize, usize) = (8, 64);
@@ -52,49 +55,6 @@ fn identities(group: &Group) -> Group {
         instructions.push(Instruction { dtype, expr: Expr::Constant(combine.identity(dtype)) });
     }
     Group { shape, reduced: Vec::new(), instructions, stores }
-}
-
-/// A reducing store's layout, with one position on each reduced axis.
-fn collapsed(layout: &Layout, reduced: &[usize]) -> Layout {
-    reduced.iter().fold(layout.clone(), |layout, &axis| layout.sliced(axis, 0, 1, 1))
-}
-
-/// Whether different cells plainly never touch the same written element.
-pub(super) fn has_disjoint_stores(group: &Group) -> bool {
-    group.stores.iter().all(|store| {
-        let reduced = if store.combine.is_some() { &group.reduced[..] } else { &[] };
-        let size = group.instructions[store.value].dtype.size();
-        let mut others = group.accesses().filter(|access| access.0 == Buffer::Write(store.buffer));
-        let is_apart = others.all(|(_, dtype, layout)| {
-            are_same_or_apart((size, &store.layout), (dtype.size(), layout))
-        });
-        group.shape.contains(&0) || is_apart && is_one_to_one(&collapsed(&store.layout, reduced))
-    })
-}
-
-/// Whether two layouts of one shape, each with the size of its elements, plainly have all their
-/// elements in the same places, or none.
-pub(super) fn are_same_or_apart(
-    (size, a): (usize, &Layout),
-    (other_size, b): (usize, &Layout),
-) -> bool {
-    let bytes = |size: usize, layout: &Layout| {
-        layout.span().map_or(0..0, |span| span.start * size..span.end * size)
-    };
-    let (own, other) = (bytes(size, a), bytes(other_size, b));
-    let mut axes = a.strides.iter().zip(&b.strides).zip(&a.shape);
-    let is_parallel = size == other_size && axes.all(|((a, b), &n)| a == b || n == 1);
-    (is_parallel && (own == other || interleave(a, b)))
-        || own.end <= other.start
-        || other.end <= own.start
-}
-
-/// Whether layouts of equal strides fall in each other's gaps, as the parts of a concatenation do.
-fn interleave(a: &Layout, b: &Layout) -> bool {
-    let mut both = a.clone();
-    both.shape.push(2);
-    both.strides.push(a.offset.abs_diff(b.offset) as isize);
-    is_one_to_one(&both)
 }
 
 /// A loop over tiles along one axis.
@@ -214,7 +174,7 @@ impl Tiled {
     ) {
         let buffers = self.needs.check(reads, writes);
         let shared =
-            checked_scratch(scratch, self.partial_bytes + self.worker_bytes(threads.count()));
+            Extent::scratch(self.partial_bytes + self.worker_bytes(threads.count())).write(scratch);
         share(threads, self.cells * self.parts, self.tasks, |parts, thread| {
             let own = shared
                 .as_ptr()

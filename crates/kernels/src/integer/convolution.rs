@@ -7,9 +7,9 @@ use super::depthwise::Depthwise;
 use super::rescale::Finisher;
 use super::stage::span;
 use super::{Codes, Rescale, pack};
-use crate::contraction::{Extent, Packer};
-use crate::threads::Parts;
-use crate::{Kernel, Level, WindowAxis};
+use crate::buffers::{Extent, Parts};
+use crate::kernel::multiply_adds;
+use crate::{Kernel, Level, Packer, WindowAxis};
 
 /// A convolution of dense images of codes, `[batch, height, width, channels]`, plus an `i32` bias.
 /// A fully connected layer is one with a single tap. Sums wrap at 32 bits.
@@ -90,10 +90,7 @@ impl Convolution {
 
     pub(super) fn flops(&self) -> u64 {
         let taps = self.axes[0].taps * self.axes[1].taps;
-        [2, self.batch, self.image_lens()[1], taps, self.inputs / self.groups]
-            .map(|n| n as u64)
-            .iter()
-            .product()
+        multiply_adds(&[self.batch, self.image_lens()[1], taps, self.inputs / self.groups])
     }
 
     /// Such as `integer convolution 1×56×56, 24→144, taps 1×1`.

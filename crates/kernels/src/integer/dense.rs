@@ -13,7 +13,7 @@ use super::tasks::worthwhile_tasks;
 use super::tile::{Panel, Segment, max_vectors};
 use super::vector::{SLACK, Words};
 use super::{Convolution, Rescale};
-use crate::contraction::{blocks, even, nth_block, nth_share};
+use crate::split::{blocks, even, nth_block, nth_share};
 use crate::{Fault, Kernel, Level, Operands, Threads, WindowAxis};
 
 /// What a band's staged lines should take of the cache.

@@ -16,9 +16,9 @@ use super::tasks::worthwhile_tasks;
 use super::tile::{Panel, Segment};
 use super::vector::{SLACK, Words, weave};
 use super::{Convolution, Rescale};
-use crate::contraction::{nth_block, nth_share};
-use crate::fused::lanes::{load, store};
 use crate::level::vectorize;
+use crate::simd::lanes::{load, store};
+use crate::split::{nth_block, nth_share};
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// The most lines in a band.

@@ -4,8 +4,9 @@ use fearless_simd::{Select, Simd, SimdBase, SimdMask};
 
 use super::tasks::worthwhile_tasks;
 use super::vector::load_bytes;
-use crate::contraction::{Extent, nth_share};
+use crate::buffers::Extent;
 use crate::level::vectorize;
+use crate::split::nth_share;
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// Reads dense rows of bytes, and writes the `i64` position of each one's first extreme.

@@ -4,7 +4,7 @@ use fearless_simd::SimdBase;
 
 use super::tasks::in_parts;
 use super::vector::{load_bytes, look_up, store_bytes};
-use crate::contraction::Extent;
+use crate::buffers::Extent;
 use crate::level::vectorize;
 use crate::{Fault, Kernel, Level, Operands, Threads};
 

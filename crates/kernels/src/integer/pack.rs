@@ -1,16 +1,16 @@
 //! Lays a filter out in words, with a bias that accounts for the image's zero point.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::Hash;
 
 use seafan_tensor::Layout;
 
 use super::Convolution;
 use super::vector::Words;
-use crate::contraction::{Extent, Packer};
-use crate::{Fault, Kernel, Operands, Threads};
+use crate::buffers::Extent;
+use crate::{Fault, Kernel, Operands, Packer, Threads};
 
 /// How one method wants its filter. It doesn't depend on the size of a batch or an image.
-pub(super) trait Arrangement: Hash + Send + Sync + 'static {
+pub(super) trait Arrangement: Copy + Hash + Send + Sync + 'static {
     /// The number of packed words.
     fn len(&self) -> usize;
 
@@ -68,14 +68,8 @@ pub(super) fn word(terms: impl Iterator<Item = i32>, count: usize) -> i32 {
 pub(super) fn packer(of: &Convolution, filter: &Layout, arrangement: impl Arrangement) -> Packer {
     let shape = [of.outputs, of.inputs / of.groups, of.axes[0].taps, of.axes[1].taps];
     assert_eq!(filter.shape[..], shape, "{filter:?} is no filter for {of:?}");
-    let format = BuildHasherDefault::<DefaultHasher>::new().hash_one((
-        &arrangement,
-        shape,
-        of.image,
-        of.filter,
-    ));
-    let (len, shape) = (arrangement.len(), Shape { of: of.clone(), layout: filter.clone() });
-    Packer { kernel: Box::new(Pack { shape, arrangement }), len, format }
+    let kernel = Pack { shape: Shape { of: of.clone(), layout: filter.clone() }, arrangement };
+    Packer::new(kernel, arrangement.len(), (arrangement, shape, of.image, of.filter))
 }
 
 struct Pack<A> {

@@ -4,7 +4,7 @@ use fearless_simd::{Bytes, Simd, SimdBase, SimdCvtFloat, SimdCvtTruncate, SimdFl
 
 use super::Codes;
 use super::vector::{SLACK, high_product, narrow, store_bytes};
-use crate::fused::lanes::load;
+use crate::simd::lanes::load;
 
 /// The number `mantissa * 2^(exponent - 31)`. A product is rounded after each of the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

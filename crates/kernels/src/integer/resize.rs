@@ -7,9 +7,11 @@ use super::Codes;
 use super::rescale::Narrowing;
 use super::tasks::worthwhile_tasks;
 use super::vector::SLACK;
-use crate::contraction::{Extent, each_row, nth_share};
-use crate::fused::lanes::load;
+use crate::buffers::Extent;
 use crate::level::vectorize;
+use crate::simd::each_row;
+use crate::simd::lanes::load;
+use crate::split::nth_share;
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// Where in the source the pixels of a resized image lie.

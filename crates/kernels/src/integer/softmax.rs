@@ -2,7 +2,8 @@
 
 use super::Codes;
 use super::tasks::worthwhile_tasks;
-use crate::contraction::{Extent, nth_share};
+use crate::buffers::Extent;
+use crate::split::nth_share;
 use crate::{Fault, Kernel, Operands, Threads};
 
 /// Reads dense rows of codes, and writes each one's probabilities in 256ths.

@@ -6,8 +6,8 @@ use fearless_simd::{Simd, SimdBase, u8x16};
 
 use super::Convolution;
 use super::vector::{SLACK, Words, load_bytes};
-use crate::fused::lanes::{load, store};
 use crate::level::vectorize;
+use crate::simd::lanes::{load, store};
 use crate::{Level, WindowAxis};
 
 /// How lines are staged.

@@ -8,8 +8,9 @@ use super::rescale::{Narrowing, round_to_even, round_twice};
 use super::tasks::in_parts;
 use super::vector::{load_bytes, weave};
 use super::{Codes, Fixed};
-use crate::contraction::{Extent, each_row};
+use crate::buffers::Extent;
 use crate::level::vectorize;
+use crate::simd::each_row;
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// The sum or difference of two dense arrays of codes.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::vector::SLACK;
 use crate::Threads;
-use crate::contraction::nth_share;
+use crate::split::nth_share;
 
 /// The cycles that pay for handing a task to another thread.
 const TASK_CYCLES: usize = 8192;

@@ -5,8 +5,8 @@ use fearless_simd::{Simd, SimdBase};
 use super::rescale::{Finisher, Method, Small};
 use super::vector::{IS_ARM, dot, dot_across, load_words};
 use crate::Level;
-use crate::contraction::each_row;
 use crate::level::vectorize;
+use crate::simd::each_row;
 
 /// Consecutive words of each row, from this many bytes after its start.
 #[derive(Clone, Copy)]

@@ -17,8 +17,8 @@ use super::Codes;
 #[cfg(target_arch = "aarch64")]
 use super::neon;
 use crate::Level;
-use crate::fused::lanes::{copy_first, load, store};
 use crate::level::vectorize;
+use crate::simd::lanes::{copy_first, load, store};
 
 /// The most bytes in a vector. Staged lines and packed rows have as many to spare.
 pub(super) const SLACK: usize = 64;

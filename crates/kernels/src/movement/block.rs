@@ -3,8 +3,8 @@
 use fearless_simd::{Simd, SimdBase, u32x4, u32x8, u32x16};
 
 use crate::Level;
-use crate::fused::lanes::{load, store};
 use crate::level::vectorize;
+use crate::simd::lanes::{load, store};
 
 /// Evaluates an expression with `$T` standing for the unsigned integer of `$size` bytes.
 macro_rules! with_size {

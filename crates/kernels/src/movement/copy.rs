@@ -2,11 +2,12 @@
 
 use seafan_tensor::{DType, Layout};
 
-use super::axes::{block_start, choose_rows, is_one_to_one, last_two, merge};
 use super::block::{Block, copy_block};
-use super::buffers::{Needs, share, worthwhile_tasks};
-use super::{Nothing, describe_shape};
-use crate::fused::Buffer::{Read, Write};
+use crate::Buffer::{Read, Write};
+use crate::axes::{block_start, choose_rows, is_one_to_one, last_two, merge};
+use crate::buffers::Needs;
+use crate::kernel::{Nothing, describe_shape};
+use crate::split::{share, worthwhile_tasks};
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// The elements in a tile. Both sides of a transposed one stay in the first-level cache.

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use seafan_tensor::{DType, Layout};
 
-use super::axes::{block_start, is_one_to_one, last_two, merge};
 use super::block::with_size;
-use super::buffers::{Buffers, Needs, share, worthwhile_tasks};
-use super::{Nothing, describe_shape};
-use crate::fused::Buffer::{self, Read, Write};
+use crate::Buffer::{self, Read, Write};
+use crate::axes::{block_start, is_one_to_one, last_two, merge};
+use crate::buffers::{Buffers, Needs};
 use crate::fused::Combine;
 use crate::fused::reducer::Reducer;
+use crate::kernel::{Nothing, describe_shape};
+use crate::split::{share, worthwhile_tasks};
 use crate::{Fault, Kernel, Level, Operands, Threads};
 
 /// Checks indices of any integer type against an axis of `size` positions.

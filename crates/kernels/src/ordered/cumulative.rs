@@ -5,11 +5,11 @@ use std::slice;
 use seafan_tensor::DType;
 
 use super::Lines;
-use crate::fused::Buffer::{Read, Write};
+use crate::Buffer::{Read, Write};
 use crate::fused::Combine;
-use crate::movement::Nothing;
+use crate::kernel::Nothing;
 use crate::movement::block::with_size;
-use crate::movement::buffers::{share, worthwhile_tasks};
+use crate::split::{share, worthwhile_tasks};
 use crate::{Fault, Kernel, Operands, Threads};
 
 /// How many neighbouring lines advance together.

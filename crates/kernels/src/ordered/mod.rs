@@ -8,9 +8,9 @@ pub use sort::argsort;
 
 use seafan_tensor::{DType, Layout};
 
-use crate::fused::Buffer::{Read, Write};
-use crate::movement::buffers::Needs;
-use crate::movement::describe_shape;
+use crate::Buffer::{Read, Write};
+use crate::buffers::Needs;
+use crate::kernel::describe_shape;
 
 /// A tensor seen as `[outer, len, inner]`, whose lines run along the middle axis.
 struct Lines {

@@ -9,10 +9,11 @@ use bytemuck::{Pod, cast_slice_mut};
 use seafan_tensor::{DType, bf16, f16};
 
 use super::Lines;
-use crate::fused::Buffer::{Read, Write};
-use crate::movement::Nothing;
+use crate::Buffer::{Read, Write};
+use crate::buffers::Extent;
+use crate::kernel::Nothing;
 use crate::movement::block::with_size;
-use crate::movement::buffers::{checked_scratch, share, worthwhile_tasks};
+use crate::split::{share, worthwhile_tasks};
 use crate::{Fault, Kernel, Operands, Threads};
 
 /// Finds the positions that sort each line along `axis`. Equal elements keep their order, and NaN
@@ -93,7 +94,7 @@ impl Sort {
     {
         let (lines, order, bytes) = (&self.lines, self.order, self.line_bytes());
         let buffers = lines.needs.check(operands.reads, operands.writes);
-        let scratch = checked_scratch(operands.scratch, self.scratch_bytes(threads.count()));
+        let scratch = Extent::scratch(self.scratch_bytes(threads.count())).write(operands.scratch);
         let tasks = worthwhile_tasks(lines.elements() * 8 * (lines.len.ilog2() as usize + 1));
         share(threads, lines.outer * lines.inner, tasks, |own, thread| {
             // SAFETY: each thread has its own part.

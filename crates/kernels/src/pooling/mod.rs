@@ -7,9 +7,10 @@ use seafan_tensor::{DType, Layout};
 
 use self::links::Links;
 use self::rows::{Mode, Rows};
-use crate::fused::Buffer::{Read, Write};
-use crate::movement::buffers::{Needs, share, worthwhile_tasks};
-use crate::movement::{Nothing, describe_shape};
+use crate::Buffer::{Read, Write};
+use crate::buffers::Needs;
+use crate::kernel::{Nothing, describe_shape};
+use crate::split::{share, worthwhile_tasks};
 use crate::{Fault, Kernel, Level, Operands, Threads, WindowAxis};
 
 /// Windows over dense channels-last images, `[batch, spatial.., channels]`.
@@ -68,9 +69,7 @@ impl Pooling {
             needs = needs.with(taps, DType::I32, &image(true));
         }
 
-        let unit =
-            WindowAxis { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, pad_before: 0 };
-        let mut axes = [unit; 3];
+        let mut axes = [WindowAxis::plain(1); 3];
         axes[3 - self.axes.len()..].copy_from_slice(&self.axes);
         let (mut stride, mut taps) = (self.channels, 1usize);
         let mut links = [2, 1, 0].map(|axis| {

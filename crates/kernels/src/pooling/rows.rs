@@ -5,11 +5,10 @@ use std::ops::Range;
 use fearless_simd::{Select, Simd, SimdBase, SimdFloat, SimdFloatElement};
 
 use super::links::{Links, Run};
-use crate::Level;
-use crate::fused::Buffer;
-use crate::fused::lanes::{Bits, load_some, maximum, store_some};
+use crate::buffers::Buffers;
 use crate::level::vectorize;
-use crate::movement::buffers::Buffers;
+use crate::simd::lanes::{Bits, load_some, maximum, store_some};
+use crate::{Buffer, Level};
 
 /// What a result makes of its links.
 #[derive(Clone, Copy, PartialEq)]

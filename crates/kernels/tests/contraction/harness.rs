@@ -4,11 +4,8 @@ use std::sync::LazyLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use fastrand::Rng;
-use seafan_kernels::contraction::Packer;
-use seafan_kernels::fused::{
-    Buffer as Operand, Epilogue, Expr, Function, Group, Instruction, Store,
-};
-use seafan_kernels::{Kernel, Level, Operands, Threads};
+use seafan_kernels::fused::{Epilogue, Expr, Function, Group, Instruction, Store};
+use seafan_kernels::{Buffer as Operand, Kernel, Level, Operands, Packer, Threads};
 use seafan_tensor::{DType, Layout};
 
 /// Every level with every type.

@@ -1,8 +1,9 @@
 //! Fused groups.
 
 use fastrand::Rng;
+use seafan_kernels::Buffer;
 use seafan_kernels::Level;
-use seafan_kernels::fused::{Buffer, Combine, Expr, Function, Group, Instruction, Store};
+use seafan_kernels::fused::{Combine, Expr, Function, Group, Instruction, Store};
 use seafan_tensor::{DType, Layout, Scalar};
 
 use crate::harness::*;

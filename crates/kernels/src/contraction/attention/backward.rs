@@ -11,9 +11,9 @@ use seafan_tensor::Layout;
 use super::matrix::Matrix;
 use super::multiplier::Multiplier;
 use super::{Head, KEYS, Plan, SHARED_FLOPS, TOGETHER, blocks, carve, check, check_written, room};
-use crate::fused::math::exp_of_negatives;
+use crate::buffers::Parts;
 use crate::level::vectorize;
-use crate::threads::Parts;
+use crate::simd::math::exp_of_negatives;
 use crate::{Fault, Kernel, Operands, Threads};
 
 pub(super) struct Backward {

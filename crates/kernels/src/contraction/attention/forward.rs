@@ -7,9 +7,9 @@ use fearless_simd::{Simd, SimdBase};
 use super::matrix::Matrix;
 use super::multiplier::Multiplier;
 use super::{Head, KEYS, Plan, SHARED_FLOPS, TOGETHER, blocks, carve, check, check_written, room};
-use crate::fused::math::exp_of_negatives;
+use crate::buffers::Parts;
 use crate::level::vectorize;
-use crate::threads::Parts;
+use crate::simd::math::exp_of_negatives;
 use crate::{Fault, Kernel, Operands, Threads};
 
 /// Enough tasks for threads to even out their loads.

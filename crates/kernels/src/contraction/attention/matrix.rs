@@ -11,10 +11,11 @@ use fearless_simd::{Simd, SimdBase, SimdFloat};
 use seafan_tensor::Layout;
 
 use crate::Level;
+use crate::axes::{block_start, last_two};
 use crate::contraction::vector::Access;
-use crate::fused::lanes::{load, store};
 use crate::level::vectorize;
 use crate::movement::block::{self, copy_block};
+use crate::simd::lanes::{load, store};
 
 pub(super) const SIZE: isize = size_of::<f32>() as isize;
 
@@ -28,16 +29,11 @@ pub(super) struct Matrix {
 
 impl Matrix {
     /// Matrix number `head` of a layout, counted along its leading axes.
-    pub fn of(buffer: *const u8, layout: &Layout, mut head: usize) -> Matrix {
-        let (rank, mut offset) = (layout.shape.len(), layout.offset as isize);
-        for axis in (0..rank - 2).rev() {
-            offset += (head % layout.shape[axis]) as isize * layout.strides[axis];
-            head /= layout.shape[axis];
-        }
+    pub fn of(buffer: *const u8, layout: &Layout, head: usize) -> Matrix {
         Matrix {
-            start: buffer.cast_mut().cast::<f32>().wrapping_offset(offset),
-            strides: [layout.strides[rank - 2], layout.strides[rank - 1]],
-            shape: [layout.shape[rank - 2], layout.shape[rank - 1]],
+            start: buffer.cast_mut().cast::<f32>().wrapping_offset(block_start(layout, head)),
+            strides: last_two(&layout.strides),
+            shape: last_two(&layout.shape),
         }
     }
 

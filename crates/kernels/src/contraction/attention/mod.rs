@@ -1,9 +1,8 @@
 //! Attention in `f32`, tiled so that the scores never leave the cache.
 //!
-//! A task takes a *strip* of queries, and meets the keys a
-//! block at a time. Scores are held transposed, with a query in each lane. So the keys and the
-//! values are the tiles' left operands, which are read where they lie, and the softmax works down
-//! the rows, with no sum across lanes.
+//! A task takes a *strip* of queries, and meets the keys a block at a time. Scores are held
+//! transposed, with a query in each lane. So the keys and the values are the tiles' left operands,
+//! which are read where they lie, and the softmax works down the rows, with no sum across lanes.
 //!
 //! - `matrix` copies the blocks, and `multiplier` multiplies them;
 //! - `mask` applies the masks, and finds the keys that a strip doesn't see;
@@ -22,12 +21,12 @@ use std::ops::Range;
 
 use seafan_tensor::{DType, Layout};
 
-use super::buffers::Extent;
 use super::tile::Form;
 use super::tiling::Tiling;
-use crate::movement::axes::is_one_to_one;
-use crate::movement::describe_shape;
-use crate::{Kernel, Level};
+use crate::axes::is_one_to_one;
+use crate::buffers::Extent;
+use crate::kernel::{describe_shape, multiply_adds};
+use crate::{Kernel, Level, split};
 use mask::Masks;
 use matrix::Matrix;
 
@@ -164,8 +163,7 @@ impl Plan {
 
     /// The arithmetic of the two forward products, with nothing skipped.
     fn flops(&self) -> u64 {
-        let sizes = [2, self.heads, self.queries, self.keys, self.width + self.value_width];
-        sizes.iter().fold(1, |flops, &size| flops.saturating_mul(size as u64))
+        multiply_adds(&[self.heads, self.queries, self.keys, self.width + self.value_width])
     }
 
     fn strips(&self) -> usize {
@@ -226,9 +224,8 @@ fn check_written<'a>(mut layouts: impl Iterator<Item = &'a Layout>) {
 
 /// `keys` in even blocks.
 fn blocks(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let even = keys.len().div_ceil(keys.len().div_ceil(KEYS).max(1));
-    let len = even.max(1).next_multiple_of(KEYS / 4);
-    keys.clone().step_by(len).map(move |start| start..keys.end.min(start + len))
+    let len = split::even(keys.len(), KEYS).next_multiple_of(KEYS / 4);
+    split::blocks(keys, len)
 }
 
 /// The bytes of scratch that dense matrices of these shapes take.

@@ -9,7 +9,7 @@ use super::Plan;
 use super::matrix::{Matrix, SIZE};
 use crate::Level;
 use crate::contraction::tile::{self, Ahead, Block, Form, MAX_ROWS, Right, Row, Segment};
-use crate::contraction::vector::prefetch;
+use crate::simd::lanes::prefetch;
 
 /// The elements in a cache line.
 const LINE: usize = 16;

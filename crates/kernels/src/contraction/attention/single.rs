@@ -6,7 +6,7 @@ use fearless_simd::{Simd, SimdBase, SimdFloat};
 use super::matrix::Matrix;
 use super::{Head, Plan, carve};
 use crate::contraction::vector::Access;
-use crate::fused::math::exp_of_negatives;
+use crate::simd::math::exp_of_negatives;
 
 impl Plan {
     /// Whether [`Plan::attend_singly`] takes it.

@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::squares::Squares;
 use super::transform::{FilterTransposed, Grid, SquareTransposed, Transform, Window};
 use super::{POINTS, SIZE, SPAN, TAPS, point_step};
-use crate::contraction::blocking::{CACHE_BYTES, blocks, even, nth_block, nth_share};
-use crate::contraction::buffers::Extent;
+use crate::buffers::Extent;
+use crate::contraction::blocking::CACHE_BYTES;
 use crate::contraction::convolution::Convolution;
 use crate::contraction::cover::Sorting;
 use crate::contraction::pack::Matrix;
 use crate::contraction::tile::{Block, Row, Segment};
 use crate::contraction::tiling::Tiling;
+use crate::split::{blocks, even, nth_block, nth_share};
 use crate::{Fault, Kernel, Operands, Threads};
 
 /// The squares that pay for a part's own transform back to taps.

@@ -8,13 +8,15 @@ use std::ops::Range;
 use super::squares::{Images, Place, Squares};
 use super::transform::{Filter, Grid, Square, Transform, Window};
 use super::{POINTS, SIDE, SIZE, SPAN, TAPS, point_step};
-use crate::contraction::blocking::{CACHE_BYTES, blocks, nth_block, nth_share};
-use crate::contraction::buffers::{Extent, Output, describe, epilogue_bytes};
+use crate::buffers::Extent;
+use crate::contraction::blocking::CACHE_BYTES;
 use crate::contraction::convolution::Convolution;
 use crate::contraction::implicit::Role;
+use crate::contraction::output::{Output, describe, epilogue_bytes};
 use crate::contraction::tile::{Ahead, Block, Row, Segment, WIDE_ROWS};
 use crate::contraction::tiling::Tiling;
 use crate::fused::Epilogue;
+use crate::split::{blocks, nth_block, nth_share};
 use crate::{Fault, Kernel, Operands, Threads};
 
 /// The elements in a cache line.

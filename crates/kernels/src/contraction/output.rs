@@ -1,52 +1,10 @@
-//! The checks between a run's slices and the pointers that tiles use.
+//! The result of a contraction, and its epilogue.
 
 use std::ops::Range;
 
-use seafan_tensor::Layout;
-
 use super::finish::Finish;
+use crate::buffers::{Extent, Parts};
 use crate::fused::{BoundEpilogue, Epilogue};
-use crate::threads::Parts;
-
-/// What a buffer must hold.
-#[derive(Clone, Copy)]
-pub(crate) struct Extent {
-    bytes: usize,
-    alignment: usize,
-}
-
-impl Extent {
-    /// A dense array of this shape, with elements of `size` bytes.
-    pub fn dense(shape: &[usize], size: usize) -> Extent {
-        let bytes = shape.iter().fold(size, |bytes, &len| bytes.saturating_mul(len));
-        Extent { bytes, alignment: size }
-    }
-
-    /// Working memory.
-    pub fn scratch(bytes: usize) -> Extent {
-        Extent { bytes, alignment: size_of::<f64>() }
-    }
-
-    /// All that `layout` reaches.
-    pub fn of(layout: &Layout, size: usize) -> Extent {
-        assert_eq!(layout.shape.len(), layout.strides.len(), "a layout lacks strides");
-        Extent::dense(&[layout.span().expect("a layout lies within its buffer").end], size)
-    }
-
-    /// The start of `buffer`, which must hold this much.
-    pub fn read(self, buffer: &[u8]) -> *const u8 {
-        assert!(buffer.len() >= self.bytes, "a buffer is too short");
-        let aligned = buffer.as_ptr().addr() & (self.alignment - 1) == 0;
-        assert!(aligned || self.bytes == 0, "a buffer is not aligned");
-        buffer.as_ptr()
-    }
-
-    /// `buffer`, which must hold this much, for tasks to share.
-    pub fn write(self, buffer: &mut [u8]) -> Parts<'_, u8> {
-        self.read(buffer);
-        Parts::new(buffer)
-    }
-}
 
 /// The result of a product, with what is to be done to each finished block.
 pub(super) enum Output<'a> {

@@ -82,7 +82,7 @@ fn exp_in_range<S: Simd, V: Floats<S>>(x: V) -> V {
 
 /// `eˣ`, within 1.5 ULPs. Results below the normal floats are 0, because subnormals are slow.
 #[inline(always)]
-pub(super) fn exp<S: Simd, V: Floats<S>>(x: V) -> V {
+pub(crate) fn exp<S: Simd, V: Floats<S>>(x: V) -> V {
     let result = x.simd_le(EXP_OVERFLOW).select(exp_in_range(x), x + f32::INFINITY);
     x.simd_lt(EXP_UNDERFLOW).select(like(x, 0.0), result)
 }
@@ -125,7 +125,7 @@ fn scaled_expm1<S: Simd, V: Floats<S>>(x: V, scale: f32) -> V {
 
 /// `eˣ - 1`, within 2.5 ULPs.
 #[inline(always)]
-pub(super) fn expm1<S: Simd, V: Floats<S>>(x: V) -> V {
+pub(crate) fn expm1<S: Simd, V: Floats<S>>(x: V) -> V {
     // Working at half the size keeps the last power of two finite.
     let result = scaled_expm1(-at_most(-x, 20.0), 0.5) * 2.0;
     let result = x.simd_gt(EXP_OVERFLOW).select(like(x, f32::INFINITY), result);
@@ -134,14 +134,14 @@ pub(super) fn expm1<S: Simd, V: Floats<S>>(x: V) -> V {
 
 /// The hyperbolic tangent, within 3 ULPs, and exactly ±1 from 10 on.
 #[inline(always)]
-pub(super) fn tanh<S: Simd, V: Floats<S>>(x: V) -> V {
+pub(crate) fn tanh<S: Simd, V: Floats<S>>(x: V) -> V {
     let grown = scaled_expm1(at_most(x.abs(), 10.0) * 2.0, 1.0);
     (grown / (grown + 2.0)).copysign(x)
 }
 
 /// `1 / (1 + e⁻ˣ)`, within 3 ULPs. Results below the normal floats are 0.
 #[inline(always)]
-pub(super) fn sigmoid<S: Simd, V: Floats<S>>(x: V) -> V {
+pub(crate) fn sigmoid<S: Simd, V: Floats<S>>(x: V) -> V {
     let falling = -x.abs();
     let small = falling.simd_ge(EXP_UNDERFLOW).select(exp_in_range(falling), like(x, 0.0));
     // A NaN passes through `x` itself.
@@ -181,7 +181,7 @@ fn with_log_limits<S: Simd, V: Floats<S>>(x: V, result: V) -> V {
 
 /// The natural logarithm, within 1.5 ULPs.
 #[inline(always)]
-pub(super) fn log<S: Simd, V: Floats<S>>(x: V) -> V {
+pub(crate) fn log<S: Simd, V: Floats<S>>(x: V) -> V {
     let (zero, is_subnormal) = (like(x, 0.0), x.simd_lt(f32::MIN_POSITIVE));
     let normal = is_subnormal.select(x * (1 << FRACTION) as f32, x);
     let bias = is_subnormal.select(like(x, -(FRACTION as f32)), zero);
@@ -190,7 +190,7 @@ pub(super) fn log<S: Simd, V: Floats<S>>(x: V) -> V {
 
 /// `ln(1 + x)`, within 1.5 ULPs.
 #[inline(always)]
-pub(super) fn log1p<S: Simd, V: Floats<S>>(x: V) -> V {
+pub(crate) fn log1p<S: Simd, V: Floats<S>>(x: V) -> V {
     // What rounding took from the sum comes back as the first term of a Taylor series.
     let sum = x + 1.0;
     let result = log_of_normal(sum, like(x, 0.0), (x - (sum - 1.0)) / sum);
@@ -199,7 +199,7 @@ pub(super) fn log1p<S: Simd, V: Floats<S>>(x: V) -> V {
 
 /// The error function, within 2 ULPs, and exactly ±1 from 4 on.
 #[inline(always)]
-pub(super) fn erf<S: Simd, V: Floats<S>>(x: V) -> V {
+pub(crate) fn erf<S: Simd, V: Floats<S>>(x: V) -> V {
     /// `erf(a) / a - 1` in `a²`, for `a ≤ 1`, fitted to the relative error of `erf`.
     const NEAR: [f32; 6] =
         [0.128_379_12, -0.376_123_25, 0.112_801_75, -0.026_711_227, 0.004_917_484, -5.631_216_3e-4];
@@ -254,14 +254,14 @@ fn mirrored<S: Simd, V: Floats<S>>(x: V, value: V) -> V {
 
 /// `x Φ(x)` of several vectors, within `2e-7 |x|`.
 #[inline(always)]
-pub(super) fn gelu<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
+pub(crate) fn gelu<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
     let tail = tails(each!(i < N => x[i].abs().min(TAIL_END)));
     each!(i < N => x[i] * mirrored(x[i], tail[i]))
 }
 
 /// `Φ(x) + x φ(x)` of several vectors, within `2e-7`.
 #[inline(always)]
-pub(super) fn gelu_slope<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
+pub(crate) fn gelu_slope<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
     /// `log₂ φ(a)` in `a²`.
     const LOG_DENSITY: [f32; 2] = [-1.325_748_1, -std::f32::consts::LOG2_E / 2.0];
     let a = each!(i < N => x[i].abs().min(TAIL_END));
