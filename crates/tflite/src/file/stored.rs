@@ -40,12 +40,14 @@ impl Stored {
     ) -> Check<Stored> {
         let (dtype, shape) = (declared.dtype, declared.shape.clone());
         let (count, sparse) = (shape.iter().product::<usize>(), table.table(tensor::SPARSITY)?);
+        let has_four_bits = table.get(tensor::TYPE)? == FOUR_BITS;
         let (packing, needed) = if sparse.start.is_some() {
+            ensure!(!has_four_bits, "sparse 4-bit data is not supported");
             ensure!(count <= MOST_SPARSE_ELEMENTS, "it is too large for a sparse tensor");
             let positions = positions(sparse, &shape, extent.len() / dtype.size(), allowance)?;
             let needed = positions.len() * dtype.size();
             (Packing::Sparse(positions.into()), needed)
-        } else if table.get(tensor::TYPE)? == FOUR_BITS {
+        } else if has_four_bits {
             (Packing::FourBits, count.div_ceil(2))
         } else {
             (Packing::Plain, count * dtype.size())

@@ -72,7 +72,11 @@ impl Listing {
             (Formula::Mul(a, b), _) => (Code::MUL, self.pair(a, b)?),
             (Formula::Div(a, b), _) => (Code::FLOOR_DIV, self.pair(a, b)?),
             (Formula::Min(a, b), _) => (Code::MINIMUM, self.pair(a, b)?),
-            (Formula::Max(a, b) | Formula::Broadcast(a, b), _) => (Code::MAXIMUM, self.pair(a, b)?),
+            (Formula::Max(a, b), _) => (Code::MAXIMUM, self.pair(a, b)?),
+            // The greater, unless the other is 0.
+            (Formula::Broadcast(a, b), _) => {
+                (Code::MUL, self.pair(a.greatest(&b), a.least(&b).least(1))?)
+            }
         };
         let tensor = self.step(operator(code), inputs, Type::new(I32, [1]));
         self.sizes.insert(size.clone(), tensor);

@@ -60,6 +60,13 @@ fn a_sparse_matrix_is_made_dense() {
 }
 
 #[test]
+fn sparse_data_of_four_bits_is_refused() {
+    let sparse = Some([vec![0, 1, 2], vec![0, 1]]);
+    let matrix = Operand { ty: 17, shape: vec![2, 2], sparse, data: vec![0x21, 0], ..ints(&[]) };
+    assert!(plain(124, &[matrix]).load().unwrap_err().to_string().contains("sparse 4-bit"));
+}
+
+#[test]
 fn division_rounds_down() {
     let operands = [ints(&[7, -7, 7, -6]), ints(&[2, 2, -2, 2])];
     File::of(Op(90, 0, &[]), &operands, empty(I32, &[])).gives(&[4], &[3, -4, -4, -3]);
