@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Args;
 use seafan::graph::{Bindings, Type};
+use seafan::onnx::TARGET;
 use seafan::prelude::*;
 use seafan::tensor::files;
 use serde_json::json;
 
 use crate::device::DeviceOptions;
 use crate::inputs::Tensors;
-use crate::loss::{LossKind, TARGET};
+use crate::loss::LossKind;
 use crate::model::Model;
 use crate::profile::Profile;
 use crate::sample::{self, Sample};

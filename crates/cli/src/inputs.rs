@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use seafan::Tensor;
 use seafan::graph::quantized::Rounding;
+use seafan::onnx::TARGET;
 use seafan::tensor::files;
 
-use crate::loss::{LossKind, TARGET};
+use crate::loss::LossKind;
 use crate::model::Model;
 use crate::paths::{has_extension, is_table};
 use crate::table::{Need, TableOptions, TableReader, Wanted};

@@ -13,7 +13,7 @@ use crate::inputs::Tensors;
 use crate::model::Model;
 use crate::sample::Sample;
 use crate::terminal::{self, amount, printable, table};
-use crate::{dot, profile, run};
+use crate::{dot, run};
 
 /// Describes a model: its inputs, outputs, operators, weights, arithmetic and memory
 ///
@@ -46,7 +46,7 @@ struct Plan {
 
 impl Plan {
     fn flops(&self) -> u64 {
-        let steps = self.report.steps.iter().filter(|step| profile::is_repeated(step));
+        let steps = self.report.steps.iter().filter(|step| !step.once);
         steps.map(|step| step.flops).fold(0, u64::saturating_add)
     }
 }

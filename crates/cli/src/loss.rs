@@ -3,9 +3,6 @@
 use clap::ValueEnum;
 use seafan::onnx::Loss;
 
-/// The name of what a loss holds the first output against.
-pub const TARGET: &str = "target";
-
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum LossKind {
     /// `target` holds the numbers of classes

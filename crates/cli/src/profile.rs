@@ -47,11 +47,6 @@ impl Cost {
     }
 }
 
-/// Whether each run takes this step. The others derive something from the weights, once.
-pub fn is_repeated(step: &StepReport) -> bool {
-    !step.description.starts_with("once: ")
-}
-
 /// The words before the first size: `matmul 8×4…` is a `matmul`.
 fn kind(step: &StepReport) -> String {
     let words = step.description.trim_start_matches(['|', ' ']).split(' ');
@@ -64,7 +59,7 @@ fn kind(step: &StepReport) -> String {
 impl Profile {
     pub fn of(report: Report) -> Profile {
         let steps = report.steps.into_iter().enumerate();
-        let steps: Vec<_> = steps.filter(|(_, step)| is_repeated(step)).collect();
+        let steps: Vec<_> = steps.filter(|(_, step)| !step.once).collect();
         let (mut kinds, mut total) = (BTreeMap::<_, Cost>::new(), Cost::default());
         for (_, step) in &steps {
             let cost = kinds.entry(kind(step)).or_default();

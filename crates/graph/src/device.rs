@@ -75,6 +75,8 @@ pub struct StepReport {
     pub time: Duration,
     /// Whether it has no kernel, and runs on the reference interpreter.
     pub interpreted: bool,
+    /// Whether it derives something from the weights, and runs only when one of them has changed.
+    pub once: bool,
 }
 
 impl Report {
@@ -88,6 +90,7 @@ impl Report {
         let once = |step: StepReport| StepReport {
             description: format!("once: {}", step.description),
             flops: 0,
+            once: true,
             ..step
         };
         self.steps.extend(steps.into_iter().map(once));

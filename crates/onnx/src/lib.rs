@@ -23,5 +23,5 @@ pub use model::{Model, Port};
 pub use operators::supported_operators;
 pub use outline::FileNode;
 pub use runner::Runner;
-pub use training::{Loss, Score, Step, Task, Trainer};
+pub use training::{IGNORED, Loss, Score, Step, TARGET, Task, Trainer};
 pub use weights::{Role, Weight};

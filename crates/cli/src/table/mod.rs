@@ -12,12 +12,12 @@ use anyhow::{Context, Result, bail, ensure};
 use columns::{example_shape, example_size, listed, named_after};
 pub use layout::Layout;
 pub use options::TableOptions;
-use seafan::onnx::Port;
+use seafan::onnx::{Port, TARGET};
 use seafan::prelude::F32;
 use seafan::tensor::Table;
 
 use crate::inputs::Tensors;
-use crate::loss::{LossKind, TARGET};
+use crate::loss::LossKind;
 use crate::model::Model;
 use crate::terminal::say;
 

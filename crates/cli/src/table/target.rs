@@ -1,16 +1,13 @@
 //! A table's target, as a loss takes it.
 
 use anyhow::{Result, anyhow, bail, ensure};
-use seafan::onnx::Port;
+use seafan::onnx::{IGNORED, Port};
 use seafan::prelude::{F32, Graph, I64, Tensor};
 use seafan::tensor::Table;
 
 use super::columns::{example_shape, example_size};
 use crate::model::Model;
 use crate::terminal::say;
-
-/// The label that counts for nothing, as in PyTorch.
-const IGNORED: i64 = -100;
 
 /// The first output as the graph has it, since a file need not declare that.
 pub fn first_output(model: &Model) -> Port {

@@ -124,7 +124,7 @@ impl Train {
         let mut json = report::plan(&model, &frozen, &step, &training, validation.as_ref());
         json["classes"] = classes.into();
         if !self.dry_run {
-            let settings = format!("{:?} {frozen:?}", self.recipe.settled(training.batch_size()));
+            let settings = self.recipe.settled(training.batch_size(), &frozen);
             let tasks = [&training].into_iter().chain(&validation);
             let identity = checkpoint::identify(&self.model, &model, tasks, &settings)?;
             let [of_model, of_data, of_settings] = identity;

@@ -1,6 +1,9 @@
 //! The options that decide what each step of training does.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
+use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
 use seafan::onnx::Loss;
 use seafan::prelude::{Adam, AdamW, Optimizer, Sgd};
@@ -8,8 +11,7 @@ use seafan::prelude::{Adam, AdamW, Optimizer, Sgd};
 use crate::loss::LossKind;
 use crate::parse;
 
-// A checkpoint knows its run by this type's `Debug` text: with other names here, none would resume.
-#[derive(Args, Clone, Debug)]
+#[derive(Args)]
 #[command(next_help_heading = "Recipe")]
 pub struct Recipe {
     /// What to make small, between the model's first output and `target`
@@ -71,8 +73,42 @@ impl Recipe {
         })
     }
 
-    /// The same with the batch size that it came to, so that equal runs compare equal.
-    pub fn settled(&self, batch: usize) -> Recipe {
-        Recipe { batch: Some(batch), ..self.clone() }
+    /// The options, with the batch size that they came to. A checkpoint knows its run by this text,
+    /// so it is part of the format: a new option must add nothing unless it is given.
+    pub fn settled(&self, batch: usize, frozen: &BTreeSet<String>) -> String {
+        let Recipe { loss, class_axis, optimizer, lr, momentum, weight_decay, batch: _, seed } =
+            self;
+        let name = |value: Option<PossibleValue>| value.map(|value| value.get_name().to_owned());
+        let options = [
+            ("loss", name(loss.to_possible_value())),
+            ("class-axis", class_axis.map(|axis| axis.to_string())),
+            ("optimizer", name(optimizer.to_possible_value())),
+            ("lr", Some(lr.to_string())),
+            ("momentum", momentum.map(|momentum| momentum.to_string())),
+            ("weight-decay", weight_decay.map(|decay| decay.to_string())),
+            ("batch", Some(batch.to_string())),
+            ("seed", Some(seed.to_string())),
+        ];
+        let frozen = frozen.iter().map(|name| ("freeze", Some(name.clone())));
+        let line = |(option, value): (&str, Option<String>)| Some(format!("{option} {}\n", value?));
+        options.into_iter().chain(frozen).filter_map(line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn the_text_that_stored_checkpoints_depend_on_stays() {
+        let given =
+            "train --loss cross-entropy --optimizer sgd --momentum 0.9 --lr 1e-2".split(' ');
+        let matches = Recipe::augment_args(Command::new("train")).get_matches_from(given);
+        assert_eq!(
+            Recipe::from_arg_matches(&matches).unwrap().settled(32, &["stem".into()].into()),
+            "loss cross-entropy\noptimizer sgd\nlr 0.01\nmomentum 0.9\nbatch 32\nseed 0\nfreeze stem\n"
+        );
     }
 }

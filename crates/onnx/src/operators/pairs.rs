@@ -5,8 +5,8 @@ use std::cell::Cell;
 
 use seafan_export::{source, vector_along};
 use seafan_graph::composites::{self, Clamp, Softmax};
-use seafan_graph::primitives::{AveragePool, Broadcast, Combine, Concat, Conv, Elementwise};
-use seafan_graph::primitives::{MatMul, Place, Pool, PoolRole, Reduce, Reshape, Slice, Transpose};
+use seafan_graph::primitives::{AveragePool, Combine, Concat, Conv, Elementwise};
+use seafan_graph::primitives::{MatMul, Place, Pool, PoolRole, Reduce, Reshape};
 use seafan_graph::quantized::{Activation, Curve, Dequantize, Encoding, Kind, Output, Rounding};
 use seafan_graph::{Dim, Op, Var};
 use seafan_tensor::{DType, Tensor};
@@ -35,10 +35,6 @@ struct Search {
     steps: Cell<usize>,
 }
 
-fn is_view(op: &Op) -> bool {
-    op.is::<Reshape>() || op.is::<Transpose>() || op.is::<Broadcast>() || op.is::<Slice>()
-}
-
 impl Search {
     /// The operation that gives `x` as its first result, and its operands.
     fn step<'g>(&self, x: Var<'g>) -> Option<(Op, Vec<Var<'g>>)> {
@@ -51,7 +47,7 @@ impl Search {
         let (op, operands) = self.step(x)?;
         match op.get() {
             Some(Dequantize(encoding)) => operands[0].encoded(encoding).check().ok(),
-            None if is_view(&op) => self.origin(operands[0])?.apply(op).check().ok(),
+            None if op.is_view() => self.origin(operands[0])?.apply(op).check().ok(),
             None => None,
         }
     }
@@ -61,7 +57,7 @@ impl Search {
         let (op, operands) = self.step(x)?;
         let found = if op.is::<Dequantize>() {
             requantize(self.origin(x)?, output)?
-        } else if is_view(&op) || op.is::<Concat>() || op.is::<Place>() {
+        } else if op.is_view() || op.is::<Concat>() || op.is::<Place>() {
             self.moved(op, &operands, output)?
         } else if let Some(bounds) = bounds(&op, &operands) {
             self.clamped(operands[0], bounds, output)?

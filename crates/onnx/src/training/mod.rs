@@ -13,6 +13,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub(crate) use adaptation::Adaptation;
+pub use data::{IGNORED, TARGET};
 pub use loss::Loss;
 use seafan_graph::{Error, Graph, Result, Var};
 use seafan_nn::{self as nn, Selection, Weights};
