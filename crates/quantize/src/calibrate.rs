@@ -32,34 +32,37 @@ impl Calibrated {
     ) -> Result<Calibrated> {
         let weights = crate::weights::evaluate(&plan, device)?;
         let seen = Observations::new(&plan, sample, device)?;
-        let ranges = seen.ranges(&plan, calibration);
-        let mut own = Calibrated { ranges, channels: seen.channels, weights, plan };
-        own.keep_multipliers_below_one()?;
-        Ok(own)
-    }
-
-    /// Widens each range that is finer than the sums it is made from, as after a nearly dead ReLU.
-    /// Other runtimes refuse such a layer, or overflow on it.
-    fn keep_multipliers_below_one(&mut self) -> Result<()> {
-        for index in self.plan.rounded_layers().filter(|&index| self.plan.is_integer(index)) {
-            let (own, operands) = (Value::new(index, 0), &self.plan.node(index).operands);
-            let scale = |value| self.conversion().range(value).encoding().map(|own| own.scale());
-            let floats = [1, 2].map(|at| &self.weights[&operands[at]]);
-            let least = 1.01 * crate::weights::coarsest_sum(floats, scale(operands[0])?)?;
-            if scale(own)? < least
-                && let Some(range) = self.ranges.get_mut(&own)
-            {
-                let width = least * Range::STEPS;
-                *range = Range::new(range.low, range.low + width);
-            }
-        }
-        Ok(())
+        let mut ranges = seen.ranges(&plan, calibration);
+        keep_multipliers_below_one(&plan, &weights, &mut ranges)?;
+        Ok(Calibrated { ranges, channels: seen.channels, weights, plan })
     }
 
     pub fn conversion(&self) -> Conversion<'_> {
         let Calibrated { plan, weights, ranges, channels } = self;
         Conversion { plan, weights, ranges, channels }
     }
+}
+
+/// Widens each range that is finer than the sums it is made from, as after a nearly dead ReLU.
+/// Other runtimes refuse such a layer, or overflow on it.
+pub(crate) fn keep_multipliers_below_one(
+    plan: &Plan,
+    weights: &BTreeMap<Value, Tensor>,
+    ranges: &mut BTreeMap<Value, Range>,
+) -> Result<()> {
+    for index in plan.rounded_layers().filter(|&index| plan.is_integer(index)) {
+        let (own, operands) = (Value::new(index, 0), &plan.node(index).operands);
+        let conversion = Conversion { plan, weights, ranges, channels: &BTreeMap::new() };
+        let scale = |value| conversion.range(value).encoding().map(|own| own.scale());
+        let floats = [1, 2].map(|at| &weights[&operands[at]]);
+        let least = 1.01 * crate::weights::coarsest_sum(floats, scale(operands[0])?)?;
+        if scale(own)? < least
+            && let Some(range) = ranges.get_mut(&own)
+        {
+            *range = Range::new(range.low, range.low + least * Range::STEPS);
+        }
+    }
+    Ok(())
 }
 
 /// What the sample showed of the tensors that get codes.

@@ -6,6 +6,7 @@ use seafan_graph::primitives::Concat;
 use seafan_graph::{Device, Error, Graph, Keep, Result, State, Value, Var};
 use seafan_tensor::{DType, Tensor};
 
+use crate::calibrate::keep_multipliers_below_one;
 use crate::convert::Conversion;
 use crate::layer::activations;
 use crate::plan::Plan;
@@ -96,6 +97,7 @@ impl<'g> Simulated<'g> {
                 "there are no ranges yet: train the simulated graph first".into(),
             ));
         }
+        keep_multipliers_below_one(plan, &weights, &mut ranges)?;
         let conversion =
             Conversion { plan, ranges: &ranges, weights: &weights, channels: &BTreeMap::new() };
         finish(&conversion, self.g, &self.inputs, &sample, &device)

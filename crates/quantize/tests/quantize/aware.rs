@@ -66,3 +66,17 @@ fn gradients_pass_the_rounding_and_stop_at_the_range() -> Result<()> {
     assert_eq!(ends(), [-1., 256.]);
     Ok(())
 }
+
+#[test]
+fn a_dead_layer_keeps_its_multiplier_below_one() -> Result<()> {
+    let (g, sample) = (Graph::new(), noise([32, 4], 0));
+    let x = g.input("x", F32, shape!["batch", 4]);
+    let y = (x.matmul(g.constant(noise([4, 3], 1)) * 1e6) - 1e7).relu();
+    let simulated = Quantizer::new([x], [y]).simulate()?;
+    let [_] = g.compile([x], [simulated.outputs[0]]).training(true).on(cpu())?.run([&sample])?;
+    let small = simulated.convert([("x", &sample)], cpu())?;
+    let [layer] = &integer_throughout(x, &small)[..] else { panic!() };
+    let scales = layer.inputs[1].quantization.scales();
+    assert!(scales.iter().all(|w| layer.inputs[0].scale() * w < layer.output.encoding.scale()));
+    Ok(())
+}
