@@ -21,7 +21,7 @@ pub struct Hoisted {
 const KEPT_GROWTH_BYTES: usize = 1 << 16;
 
 fn bytes(node: &Node) -> usize {
-    node.types.iter().map(|ty| ty.count().unwrap_or(0) * ty.dtype.size()).sum()
+    node.types.iter().map(|ty| ty.bytes().unwrap_or(0)).sum()
 }
 
 /// Splits a function whose sizes are numbers.

@@ -40,7 +40,7 @@ impl Prologue {
         let place = |&output: &Value| {
             let ty = function.ty(output);
             let start = *used;
-            let end = start.saturating_add(ty.count().unwrap_or(0) * ty.dtype.size());
+            let end = start.saturating_add(ty.bytes().unwrap_or(0));
             *used = end.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
             start..end
         };

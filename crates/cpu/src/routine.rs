@@ -19,7 +19,7 @@ impl Own {
     pub fn of(call: &Call) -> Option<Own> {
         call.node.op.as_routine()?;
         let result = |(ty, view): (&Type, &Option<_>)| {
-            let bytes = ty.count()? * ty.dtype.size();
+            let bytes = ty.bytes()?;
             Some((ty.dtype, ty.shape.sizes()?, view.is_none().then_some(bytes)))
         };
         Some(Own {

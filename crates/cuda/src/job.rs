@@ -29,7 +29,7 @@ impl Shared {
 }
 
 pub(crate) fn bytes(ty: &Type) -> usize {
-    ty.count().unwrap_or(0) * ty.dtype.size()
+    ty.bytes().unwrap_or(0)
 }
 
 /// A tape, with its way to and from the host.

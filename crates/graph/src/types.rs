@@ -47,6 +47,11 @@ impl Type {
         element_count(&self.shape.sizes()?)
     }
 
+    /// The bytes of a dense tensor of this type, if they are known.
+    pub fn bytes(&self) -> Option<usize> {
+        self.count()?.checked_mul(self.dtype.size())
+    }
+
     /// This type with each size mapped.
     pub fn map_sizes(&self, map: impl FnMut(&Dim) -> Dim) -> Type {
         Type { shape: self.shape.map(map), ..self.clone() }

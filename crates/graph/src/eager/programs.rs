@@ -78,7 +78,7 @@ impl Programs {
             None => {
                 let program = Program::new(finish()?, Vec::new(), &*self.device)?;
                 let report = program.report().unwrap_or_default();
-                let outputs = program.outputs().map(|ty| ty.count().unwrap_or(0) * ty.dtype.size());
+                let outputs = program.outputs().map(|ty| ty.bytes().unwrap_or(0));
                 let bytes = report.arena_bytes + report.derived_bytes + outputs.sum::<usize>();
                 Kept { key, program, bytes }
             }

@@ -206,7 +206,7 @@ fn buckets(nodes: &[Node], sums: &[usize]) -> Vec<Vec<usize>> {
         let place = open.iter().position(|(members, _)| ty(members[0]).dtype == ty(index).dtype);
         let (mut members, bytes) = place.map(|place| open.remove(place)).unwrap_or_default();
         members.push(index);
-        match bytes + ty(index).count().unwrap_or(0) * ty(index).dtype.size() {
+        match bytes + ty(index).bytes().unwrap_or(0) {
             FULL_BYTES.. => full.push(members),
             bytes => open.push((members, bytes)),
         }
