@@ -6,13 +6,14 @@ use seafan_compile::{Call, Demands, Order, Step, Target, View, Work};
 use seafan_graph::primitives::{Control, Elementwise, WindowAxis};
 use seafan_graph::{Dim, Node, Op, Operation, Result, StepReport, Type};
 use seafan_kernels::{Kernel, Level, Operands, Threads, fused};
-use seafan_tensor::{DType, Tensor};
+use seafan_tensor::DType;
 
 use crate::control::Nested;
 use crate::device::Machine;
 use crate::interpreted::Interpreted;
 use crate::routine::Own;
 use crate::tape::Action;
+use crate::windows::check_room_for_lines;
 use crate::{
     attention, contractions, extremes, groups, movement, norm, ordered, pooling, quantized,
 };
@@ -106,24 +107,10 @@ impl Target for CpuTarget {
     }
 }
 
-/// The kernels of images keep tables with an entry for each line and column of their result, and
-/// would abort without the memory for those. This sees first that it is there.
-fn check_room_for_tables(call: &Call) -> Result<()> {
-    const ENTRY_BYTES: usize = 64;
-    const NEGLIGIBLE: usize = 1 << 20;
-    let results = call.results.iter().flatten().map(|view| &view.layout.shape);
-    let sizes = results.filter(|shape| shape.len() > 2).flat_map(|shape| &shape[1..]);
-    let bytes = sizes.max().map_or(0, |longest| longest.saturating_mul(ENTRY_BYTES));
-    if bytes > NEGLIGIBLE {
-        Tensor::zeros(DType::U8, [bytes])?;
-    }
-    Ok(())
-}
-
 pub(crate) fn choose(step: &Step, machine: &Machine) -> Result<Chosen> {
     let level = machine.level;
     let call = match &step.work {
-        Work::Call(call) => check_room_for_tables(call).map(|()| call)?,
+        Work::Call(call) => check_room_for_lines(call).map(|()| call)?,
         Work::Group(group) => {
             let (mut reads, mut writes) = (Vec::new(), Vec::new());
             let kernel = groups::translate(group, &mut reads, &mut writes).kernel(level);

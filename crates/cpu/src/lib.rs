@@ -22,6 +22,7 @@ mod prologue;
 mod quantized;
 mod routine;
 mod tape;
+mod windows;
 
 pub use device::Cpu;
 pub use seafan_kernels::Level;

@@ -16,6 +16,7 @@ use crate::kernels::keeps;
 use crate::prologue::{Prologue, Shelf};
 use crate::quantized::pack_codes;
 use crate::tape::Tape;
+use crate::windows::pad_wide_windows;
 
 pub(crate) struct CpuCompiler {
     machine: Machine,
@@ -42,7 +43,7 @@ impl Compiler for CpuCompiler {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
         let expanded = fold_into_filters(function)?.expand(&keeps)?;
         let plain = widen_halves(&arrange_masks(expanded)?)?;
-        let plain = pack_codes(plain, self.machine.level)?;
+        let plain = pack_codes(pad_wide_windows(plain)?, self.machine.level)?;
         let Hoisted { prologues, main } = hoist(&pack_weights(&plain, self.machine.level)?);
         let tape = Tape::compile(&main, &self.machine)?;
         let (shelf, mut used) = (Arc::new(Mutex::new(Tensor::zeros(DType::U8, [0])?)), 0);

@@ -1,0 +1,153 @@
+//! Keeps the tables of the kernels for images within bounds.
+//!
+//! A convolution's kernel multiplies no padding, and so lists the taps of each kind of pixel near
+//! the border. That list grows with the square of the window. A very wide window therefore gets an
+//! image that is padded beforehand, in which all pixels are alike.
+
+use std::cell::Cell;
+
+use seafan_compile::Call;
+use seafan_graph::primitives::{Conv, ConvRole, Slice, Span, WindowAxis};
+use seafan_graph::{Dim, Function, Node, Result, Var};
+use seafan_tensor::{DType, Tensor};
+
+use crate::kernels::{has_kernels, window};
+
+/// A 31×31 window just stays below this many pairs of a kind of pixel and a tap.
+const MOST_PAIRS: usize = 1 << 20;
+
+/// Padding may multiply the arithmetic by no more than this.
+const MOST_WASTE: usize = 16;
+
+/// An upper bound on the bytes of an entry in a kernel's tables.
+const ENTRY_BYTES: usize = 64;
+
+/// Pads the image of each convolution with a very wide window. Fails if the tables of one still
+/// wouldn't fit in memory.
+pub(crate) fn pad_wide_windows(mut function: Function) -> Result<Function> {
+    let counts =
+        |node: &Node| node.op.get().filter(|_| has_kernels(node.types[0].dtype)).map(count);
+    if function.any_node(&|node| counts(node).is_some_and(|own| own.is_wide())) {
+        function = function.rewrite(&mut |g, op, operands| {
+            let (conv, &[a, b]) = (op.get()?, operands) else { return None };
+            let is_filled = |x: Var<'_>| has_kernels(x.dtype()) && x.ty().count() > Some(0);
+            (count(conv).is_wide() && is_filled(a) && is_filled(b)).then(|| {
+                let (conv, operands) = match conv.role {
+                    ConvRole::InputGradient => spread(conv, a, b),
+                    _ => padded(conv, a, b),
+                };
+                g.apply(conv, &operands).all()
+            })
+        })?;
+    }
+    let most = Cell::new(0);
+    function.any_node(&|node| {
+        most.set(counts(node).map_or(0, |own| own.entries()).max(most.get()));
+        false
+    });
+    check_room(most.get()).map(|()| function)
+}
+
+/// Fails if there is no memory for an entry for each line and column of a step's result.
+pub(crate) fn check_room_for_lines(call: &Call) -> Result<()> {
+    let results = call.results.iter().flatten().map(|view| &view.layout.shape);
+    let sizes = results.filter(|shape| shape.len() > 2).flat_map(|shape| &shape[1..]);
+    check_room(sizes.copied().max().unwrap_or(0))
+}
+
+/// Kernels abort without the memory for their tables, so this sees first that it is there.
+fn check_room(entries: usize) -> Result<()> {
+    const NEGLIGIBLE: usize = 1 << 14;
+    if entries > NEGLIGIBLE {
+        Tensor::zeros(DType::U8, [entries.saturating_mul(ENTRY_BYTES)])?;
+    }
+    Ok(())
+}
+
+/// Estimates for a convolution's window, over all its axes.
+struct Counts {
+    taps: usize,
+    /// The taps of one pixel that reach the source.
+    reaching: usize,
+    /// The kinds of pixel, which differ in those taps.
+    kinds: usize,
+    /// The pixels that are listed under each tap.
+    listed: usize,
+}
+
+impl Counts {
+    fn pairs(&self) -> usize {
+        self.kinds.saturating_mul(self.reaching)
+    }
+
+    fn is_wide(&self) -> bool {
+        self.pairs() > MOST_PAIRS && self.taps <= self.reaching.saturating_mul(MOST_WASTE)
+    }
+
+    fn entries(&self) -> usize {
+        self.pairs().max(self.taps.saturating_mul(self.listed))
+    }
+}
+
+fn count(conv: &Conv) -> Counts {
+    /// The most pixels in a block of a filter's gradient.
+    const BLOCK: usize = 1024;
+    let mut all = Counts { taps: 1, reaching: 1, kinds: 1, listed: 1 };
+    for axis in window(&conv.axes) {
+        let seafan_kernels::WindowAxis { input, output, taps, stride, dilation, pad_before } = axis;
+        let reach = (taps - 1).saturating_mul(dilation).saturating_add(1);
+        let (reaching, border, phases) = if conv.role == ConvRole::InputGradient {
+            (taps.div_ceil(stride).min(output), reach.saturating_mul(2).min(input), stride)
+        } else {
+            let covered = output.saturating_sub(1).saturating_mul(stride).saturating_add(reach);
+            let padding = covered.saturating_sub(input).max(pad_before);
+            (taps.min(input.div_ceil(dilation)), padding.div_ceil(stride).min(output), 1)
+        };
+        let kinds = border.min(taps.saturating_mul(2).saturating_mul(phases)) + 1;
+        all.taps = all.taps.saturating_mul(taps);
+        all.reaching = all.reaching.saturating_mul(reaching);
+        all.kinds = all.kinds.saturating_mul(kinds);
+        if conv.role == ConvRole::FilterGradient {
+            all.listed = all.listed.saturating_mul(output).min(BLOCK);
+        }
+    }
+    all
+}
+
+/// The same convolution or filter gradient, of an image that holds its padding.
+fn padded<'g>(conv: &Conv, x: Var<'g>, other: Var<'g>) -> (Conv, [Var<'g>; 2]) {
+    let (mut shape, mut spans, mut axes) = (x.shape(), Span::whole(&x.shape()), Vec::new());
+    for (index, axis) in (2..).zip(&conv.axes) {
+        let covered = (&axis.output - 1) * axis.stride + axis.reach();
+        let input = covered.greatest(&axis.pad_before + &axis.input);
+        spans[index].start = axis.pad_before.clone();
+        shape = shape.with(index, input.clone());
+        axes.push(WindowAxis { input, pad_before: 0.into(), pad_after: 0.into(), ..axis.clone() });
+    }
+    (Conv { axes, ..*conv }, [x.place(spans, shape, 0), other])
+}
+
+/// An input gradient as a convolution, by the flipped filter, of `y` spread out and padded.
+fn spread<'g>(conv: &Conv, y: Var<'g>, filter: Var<'g>) -> (Conv, [Var<'g>; 2]) {
+    let sizes = filter.shape();
+    let (outputs, inputs) = (&sizes[0] / conv.groups, sizes[1].clone());
+    let with_taps = |channels: &[Dim]| [channels, &sizes[2..]].concat();
+    let mut filter = filter
+        .reshape(with_taps(&[conv.groups.into(), outputs.clone(), inputs.clone()]))
+        .transpose(1, 2)
+        .reshape(with_taps(&[inputs * conv.groups, outputs]));
+    let (mut shape, mut spans, mut axes) = (y.shape(), Span::whole(&y.shape()), Vec::new());
+    let mut read = spans.clone();
+    for (index, axis) in (2..).zip(&conv.axes) {
+        let (margin, end) = (axis.reach() - 1, (&axis.output - 1) * axis.stride + 1);
+        let input = &axis.input + &margin;
+        shape = shape.with(index, end.greatest(&axis.pad_before + &axis.input) + &margin);
+        spans[index] = Span { start: margin, step: axis.stride as isize, len: axis.output.clone() };
+        read[index] = Span::new(&axis.pad_before, &input);
+        filter = filter.flip(index as isize);
+        let (output, pad_before, pad_after) = (axis.input.clone(), 0.into(), 0.into());
+        axes.push(WindowAxis { input, output, stride: 1, pad_before, pad_after, ..axis.clone() });
+    }
+    let x = y.place(spans, shape, 0).apply(Slice(read));
+    (Conv { role: ConvRole::Forward, groups: conv.groups, axes }, [x, filter])
+}

@@ -1,0 +1,66 @@
+//! Very wide windows, whose tables would not fit in memory if each pixel near the border had its own.
+
+use seafan_cpu::Cpu;
+use seafan_graph::{Convolution, Device, Graph, Interpreter, Padding};
+use seafan_tensor::DType::{F32, F64};
+use seafan_tensor::Tensor;
+
+/// Small whole numbers, whose sums are exact.
+fn whole(shape: &[usize]) -> Tensor {
+    Tensor::from_fn(shape, |at| (at * at % 11) as f64 - 5.0).unwrap()
+}
+
+/// A convolution and both its gradients, and their tape.
+fn roles(
+    shapes: [&[usize]; 2],
+    options: &Convolution,
+    device: impl Device,
+) -> ([Tensor; 3], String) {
+    let g = Graph::new();
+    let (x, filter) = (g.input("x", F64, shapes[0]), g.input("filter", F64, shapes[1]));
+    let y = x.conv(filter, options);
+    let [for_x, for_filter] = (y * y).sum(..).grad([x, filter]);
+    let mut program = g.compile([x, filter], [y, for_x, for_filter]).on(device).unwrap();
+    let results = program.run([&whole(shapes[0]), &whole(shapes[1])]).unwrap();
+    (results, program.report().unwrap().to_string())
+}
+
+#[test]
+fn padding_beforehand_changes_no_result() {
+    let uneven = Padding::Sides([900].into(), [1400].into());
+    let cases: [([&[usize]; 2], _); 3] = [
+        ([&[1, 4, 1300], &[2, 2, 1200]], Convolution::new().groups(2).padding(uneven)),
+        ([&[2, 1, 3300], &[1, 1, 1100]], Convolution::new().stride(2).dilation(3).padding(3400)),
+        ([&[1, 1, 36, 38], &[1, 1, 35, 35]], Convolution::new().padding(Padding::Same)),
+    ];
+    for (shapes, options) in cases {
+        let (results, tape) = roles(shapes, &options, Cpu::default());
+        assert!(!tape.contains("input gradient"), "{tape}");
+        assert!(results == roles(shapes, &options, Interpreter).0, "{shapes:?}");
+    }
+}
+
+#[test]
+fn a_long_moving_sum_fits_in_memory() {
+    const TAPS: usize = (1 << 16) + 1;
+    let g = Graph::new();
+    let x = g.input("x", F32, [1, 1, 1 << 15]);
+    let ones = g.scalar(F32, 1).broadcast_to([1, 1, TAPS]);
+    let y = x.conv(ones, &Convolution::new().stride(2).padding(TAPS / 2));
+    let mut program = g.compile([x], [y]).on(Cpu::default()).unwrap();
+    // Every window covers the whole signal.
+    let [y] = program.run([&Tensor::from_fn([1, 1, 1 << 15], |_| 1f32).unwrap()]).unwrap();
+    assert_eq!(y.to_vec::<f32>(), [32768.0; 1 << 14]);
+}
+
+#[test]
+fn a_window_past_all_memory_is_an_error() {
+    let g = Graph::new();
+    let (x, side) = (g.input("x", F32, [1, 1, 1, 1]), 1 << 28);
+    let filter = g.scalar(F32, 1).broadcast_to([1, 1, side, side]);
+    let y = x.conv(filter, &Convolution::new().padding(Padding::Same));
+    let input = Tensor::zeros(F32, [1, 1, 1, 1]).unwrap();
+    let run =
+        g.compile([x], [y]).on(Cpu::default()).and_then(|mut own| own.run([&input]).map(|[y]| y));
+    assert!(run.unwrap_err().to_string().contains("cannot allocate"));
+}
