@@ -56,10 +56,10 @@ fn a_long_moving_sum_fits_in_memory() {
 #[test]
 fn a_window_past_all_memory_is_an_error() {
     let g = Graph::new();
-    let (x, side) = (g.input("x", F32, [1, 1, 1, 1]), 1 << 28);
+    let (x, side) = (g.input("x", F32, [1, 1, 4000, 4000]), 46_000);
     let filter = g.scalar(F32, 1).broadcast_to([1, 1, side, side]);
     let y = x.conv(filter, &Convolution::new().padding(Padding::Same));
-    let input = Tensor::zeros(F32, [1, 1, 1, 1]).unwrap();
+    let input = Tensor::zeros(F32, [1, 1, 4000, 4000]).unwrap();
     let run =
         g.compile([x], [y]).on(Cpu::default()).and_then(|mut own| own.run([&input]).map(|[y]| y));
     assert!(run.unwrap_err().to_string().contains("cannot allocate"));

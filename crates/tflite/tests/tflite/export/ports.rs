@@ -125,11 +125,11 @@ fn a_size_may_depend_on_data() {
 #[test]
 fn free_sizes_broadcast_as_in_numpy() {
     let g = Graph::new();
-    let (a, b) = (g.input("a", F32, shape!["m"]), g.input("b", F32, shape!["n"]));
+    let (a, b) = (g.input("a", F32, shape![1, "m"]), g.input("b", F32, shape![1, "n"]));
     let y = g.scalar(F32, 1).broadcast_to((a + b).shape());
     let model = Model::from_bytes(to_bytes([a, b], [("y", y)], &Options::new()).unwrap()).unwrap();
     for [m, n, both] in [[3, 1, 3], [1, 2, 2], [2, 2, 2], [0, 1, 0], [1, 0, 0]] {
-        assert_eq!(run(&model, &[noise(F32, &[m]), noise(F32, &[n])]).shape(), [both]);
+        assert_eq!(run(&model, &[noise(F32, &[1, m]), noise(F32, &[1, n])]).shape(), [1, both]);
     }
 }
 
