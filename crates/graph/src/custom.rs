@@ -4,7 +4,7 @@ use std::array::from_fn;
 use std::fmt::{self, Debug};
 use std::hash::Hash;
 
-use seafan_tensor::{TensorView, TensorViewMut};
+use seafan_tensor::{Tensor, TensorView, TensorViewMut};
 
 use crate::operation::exactly;
 use crate::{Backward, Check, Graph, Operation, Problem, Type, Var};
@@ -112,4 +112,17 @@ impl Graph {
         let results = self.apply(Custom::<_, N, M>(op), &operands);
         from_fn(|index| results.get(index))
     }
+}
+
+/// Runs a routine on new tensors of these types.
+pub(crate) fn evaluate(
+    routine: &dyn Routine,
+    operands: &[&Tensor],
+    types: &[Type],
+) -> Check<Vec<Tensor>> {
+    let zeros = |ty: &Type| Ok(Tensor::zeros(ty.dtype, ty.sizes()?)?);
+    let mut results = types.iter().map(zeros).collect::<Check<Vec<_>>>()?;
+    let operands: Vec<_> = operands.iter().map(|operand| operand.view()).collect();
+    routine.run(&operands, &mut results.iter_mut().map(Tensor::view_mut).collect::<Vec<_>>())?;
+    Ok(results)
 }

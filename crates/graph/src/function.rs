@@ -235,7 +235,7 @@ impl Graph {
         if vars.iter().any(|var| !std::ptr::eq(var.graph(), self)) {
             return Err(Error::Invalid("a value belongs to another graph".into()));
         }
-        vars.sort_by_key(|var| var.value());
+        vars.sort_unstable_by_key(|var| var.value());
         vars.iter().try_for_each(|var| var.check().map(drop))
     }
 

@@ -120,13 +120,38 @@ impl Graph {
     /// operands and the caller's line.
     #[track_caller]
     pub fn call<R>(&self, operation: &str, operands: &[Var<'_>], build: impl FnOnce() -> R) -> R {
-        if self.call.borrow().is_some() {
-            return build();
+        let is_outermost = self.enter(operation, operands);
+        let built = build();
+        self.leave(is_outermost);
+        built
+    }
+
+    /// Starts a call, unless one is under way. Every operation has a copy of [`Graph::call`], so
+    /// all that can stay out of it does.
+    #[track_caller]
+    #[inline(never)]
+    fn enter(&self, operation: &str, operands: &[Var<'_>]) -> bool {
+        let is_outermost = self.call.borrow().is_none();
+        if is_outermost {
+            let (operation, scope) = (operation.to_owned(), self.scope.borrow().clone());
+            let origin =
+                Origin { operation, scope, location: Some(Location::caller()), backward: false };
+            self.replace_call(&Arc::new(origin), operands);
         }
-        let (operation, scope) = (operation.to_owned(), self.scope.borrow().clone());
-        let origin =
-            Origin { operation, scope, location: Some(Location::caller()), backward: false };
-        self.with_origin(&Arc::new(origin), operands, build)
+        is_outermost
+    }
+
+    #[inline(never)]
+    fn leave(&self, is_outermost: bool) {
+        if is_outermost {
+            self.call.take();
+        }
+    }
+
+    fn replace_call(&self, origin: &Arc<Origin>, operands: &[Var<'_>]) -> Option<Call> {
+        let own = operands.iter().filter(|operand| std::ptr::eq(operand.graph(), self));
+        let operands = own.map(|operand| operand.value()).collect();
+        self.call.replace(Some(Call { origin: origin.clone(), operands }))
     }
 
     /// Like [`Graph::call`], for an operation that checks its arguments. A complaint, or a
@@ -151,10 +176,7 @@ impl Graph {
         operands: &[Var<'_>],
         build: impl FnOnce() -> R,
     ) -> R {
-        let own = operands.iter().filter(|operand| std::ptr::eq(operand.graph(), self));
-        let call =
-            Call { origin: origin.clone(), operands: own.map(|operand| operand.value()).collect() };
-        let outer = self.call.replace(Some(call));
+        let outer = self.replace_call(origin, operands);
         let built = build();
         self.call.replace(outer);
         built
@@ -245,6 +267,11 @@ impl Graph {
             (self.node_count(), self.open_bodies.replace(self.open_bodies.get() + 1));
         let built = build();
         self.open_bodies.set(outer);
+        self.stop_sharing(start);
+        built
+    }
+
+    fn stop_sharing(&self, start: usize) {
         for (index, node) in self.nodes.borrow().iter().enumerate().skip(start) {
             if !node.operands.is_empty()
                 && let Some(bucket) =
@@ -253,7 +280,6 @@ impl Graph {
                 bucket.retain(|other| *other as usize != index);
             }
         }
-        built
     }
 
     /// A poisoned handle, if an operand is poisoned or belongs to another graph.

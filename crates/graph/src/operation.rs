@@ -10,7 +10,7 @@ use seafan_tensor::Tensor;
 
 use crate::composites::body;
 use crate::primitives::{Broadcast, Reshape, Slice, Transpose};
-use crate::{Backward, Check, Dim, Problem, Routine, Type, Var};
+use crate::{Backward, Check, Dim, Problem, Routine, Type, Var, custom};
 
 /// An operation, with its arguments as fields. Two nodes are one if these and their operands are
 /// equal.
@@ -34,15 +34,10 @@ pub trait Operation: Any + Debug + Send + Sync + Identity {
 
     /// The reference evaluation: plain scalar code that sums in `f64`.
     fn evaluate(&self, operands: &[&Tensor], types: &[Type]) -> Check<Vec<Tensor>> {
-        let Some(routine) = self.as_routine() else {
-            return body::evaluate(self.as_operation(), operands);
-        };
-        let zeros = |ty: &Type| Ok(Tensor::zeros(ty.dtype, ty.sizes()?)?);
-        let mut results = types.iter().map(zeros).collect::<Check<Vec<_>>>()?;
-        let operands: Vec<_> = operands.iter().map(|operand| operand.view()).collect();
-        routine
-            .run(&operands, &mut results.iter_mut().map(Tensor::view_mut).collect::<Vec<_>>())?;
-        Ok(results)
+        match self.as_routine() {
+            Some(routine) => custom::evaluate(routine, operands, types),
+            None => body::evaluate(self.as_operation(), operands),
+        }
     }
 
     /// An evaluation that writes into a device's own memory, if it has one.

@@ -80,8 +80,12 @@ impl Type {
     pub(crate) fn moved(
         &self,
         shape: Shape,
-        follow: impl FnOnce(usize) -> Option<usize>,
+        follow: impl Fn(usize) -> Option<usize>,
     ) -> Check<Type> {
+        self.moved_by(shape, &follow)
+    }
+
+    fn moved_by(&self, shape: Shape, follow: &dyn Fn(usize) -> Option<usize>) -> Check<Type> {
         let mut quantization = self.quantization.clone();
         if let Some(own) = &self.quantization
             && let Some(axis) = own.axis()

@@ -34,12 +34,13 @@
 //! # Ok::<(), seafan::Error>(())
 //! ```
 //!
-//! The [`prelude`] has what most programs need, and the modules have the rest.
+//! The [`prelude`] has what most programs need, and the modules have the rest. No feature is on by
+//! default, so that a crate builds only what it uses.
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `onnx`, `tflite` (default) | The modules of those names |
-//! | `csv` (default) | Tables |
+//! | `onnx`, `tflite`, `quantize` | The modules of those names |
+//! | `csv` | Tables |
 //! | `npy` | NumPy's formats, in [`tensor::files`] |
 //! | `ndarray` | Conversions to and from its arrays |
 //! | `cuda` | NVIDIA GPUs |
@@ -59,6 +60,7 @@ pub use seafan_graph::{Error, Graph, Program, Result, Var, shape};
 #[cfg(feature = "onnx")]
 #[doc(inline)]
 pub use seafan_onnx as onnx;
+#[cfg(feature = "quantize")]
 #[doc(inline)]
 pub use seafan_quantize as quantize;
 pub use seafan_tensor::{DType, Tensor};
@@ -102,7 +104,7 @@ macro_rules! manual {
     )*};
 }
 
-#[cfg(all(doctest, feature = "csv", feature = "onnx", feature = "tflite"))]
+#[cfg(doctest)]
 manual! {
     Data "docs/data.md",
     Debugging "docs/debugging.md",

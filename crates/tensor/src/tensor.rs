@@ -65,16 +65,16 @@ impl Tensor {
         shape: impl AsRef<[usize]>,
         mut element: impl FnMut(usize) -> Scalar,
     ) -> Result<Tensor, TensorError> {
-        let element: &mut dyn FnMut(usize) -> Scalar = &mut element;
-        let shape = shape.as_ref();
-        with_element!(dtype, T => Tensor::from_dyn::<T>(shape, element))
+        Tensor::from_dyn_scalars(dtype, shape.as_ref(), &mut element)
     }
 
-    fn from_dyn<T: Element>(
+    /// Not generic, so that callers don't each compile it for every element type.
+    fn from_dyn_scalars(
+        dtype: DType,
         shape: &[usize],
         element: &mut dyn FnMut(usize) -> Scalar,
     ) -> Result<Tensor, TensorError> {
-        Tensor::from_fn(shape, |position| T::from_scalar(element(position)))
+        with_element!(dtype, T => Tensor::from_fn(shape, |at| T::from_scalar(element(at))))
     }
 
     /// A copy of row-major elements in this machine's byte order, at any alignment.

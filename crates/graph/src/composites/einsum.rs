@@ -113,7 +113,7 @@ impl Graph {
             let mut terms = terms.collect::<Check<Vec<_>>>()?;
 
             let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
-            all.sort();
+            all.sort_unstable();
             all.dedup();
             let elided = all.iter().filter(|label| matches!(label, Label::Elided(_))).count();
             let once = ('A'..='z').filter(|&letter| given.matches(letter).count() == 1);

@@ -50,8 +50,9 @@ impl<'g> Var<'g> {
     /// the least, and for 0 the number of elements that aren't 0. Its gradient at 0 is 0.
     #[track_caller]
     pub fn norm(self, p: impl Into<f64>, axes: impl Into<Axes>) -> Var<'g> {
-        self.reduction("norm", axes.into(), |axes| {
-            Ok(norm(self.widened()?, p.into(), axes)?.cast(self.dtype()))
+        let p = p.into();
+        self.reduction("norm", axes.into(), &|axes| {
+            Ok(norm(self.widened()?, p, axes)?.cast(self.dtype()))
         })
     }
 
@@ -86,7 +87,7 @@ impl<'g> Var<'g> {
     /// gives the unbiased estimate from a sample, which is PyTorch's default.
     #[track_caller]
     pub fn variance_with(self, axes: impl Into<Axes>, correction: usize) -> Var<'g> {
-        self.reduction("variance", axes.into(), |axes| {
+        self.reduction("variance", axes.into(), &|axes| {
             Ok(variance(self.widened()?, axes, correction).cast(self.dtype()))
         })
     }
@@ -100,7 +101,7 @@ impl<'g> Var<'g> {
     /// The root of [`Var::variance_with`].
     #[track_caller]
     pub fn std_with(self, axes: impl Into<Axes>, correction: usize) -> Var<'g> {
-        self.reduction("std", axes.into(), |axes| {
+        self.reduction("std", axes.into(), &|axes| {
             let variance = variance(self.widened()?, axes, correction);
             Ok(keeping_zero(variance, Var::sqrt).cast(self.dtype()))
         })

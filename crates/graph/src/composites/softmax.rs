@@ -117,7 +117,7 @@ impl<'g> Var<'g> {
     /// `log(sum(exp(x)))` over `axes`, which never overflows.
     #[track_caller]
     pub fn logsumexp(self, axes: impl Into<Axes>) -> Var<'g> {
-        self.reduction("logsumexp", axes.into(), |axes| Ok(self.apply(LogSumExp(axes.to_vec()))))
+        self.reduction("logsumexp", axes.into(), &|axes| Ok(self.apply(LogSumExp(axes.to_vec()))))
     }
 
     /// Like a softmax along `axis`, but low scores get exactly 0: the nearest probabilities to `x`.

@@ -45,7 +45,11 @@ use seafan_tensor::{Scalar, Tensor};
 use crate::{Check, Type};
 
 /// The only result of an evaluation, from its element at each row-major position.
-pub(crate) fn tabulate(ty: &Type, element: impl FnMut(usize) -> Scalar) -> Check<Vec<Tensor>> {
+pub(crate) fn tabulate(ty: &Type, mut element: impl FnMut(usize) -> Scalar) -> Check<Vec<Tensor>> {
+    tabulate_by(ty, &mut element)
+}
+
+fn tabulate_by(ty: &Type, element: &mut dyn FnMut(usize) -> Scalar) -> Check<Vec<Tensor>> {
     Ok(vec![Tensor::from_scalars(ty.dtype, ty.sizes()?, element)?])
 }
 

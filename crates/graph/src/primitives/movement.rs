@@ -183,7 +183,11 @@ impl<'g> Var<'g> {
     /// The same elements under another shape. One size may be -1, which stands for the rest.
     #[track_caller]
     pub fn reshape(self, shape: impl Into<Shape>) -> Var<'g> {
-        let mut shape = shape.into();
+        self.reshape_to(shape.into())
+    }
+
+    #[track_caller]
+    fn reshape_to(self, mut shape: Shape) -> Var<'g> {
         self.try_call("reshape", || {
             if let Some(free) = shape.iter().position(|dim| dim.is(-1)) {
                 // Sizes that stand on both sides cancel first, whatever their form.

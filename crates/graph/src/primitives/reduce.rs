@@ -121,7 +121,7 @@ impl<'g> Var<'g> {
         self,
         name: &str,
         axes: Axes,
-        reduce: impl FnOnce(&[usize]) -> Check<Var<'g>>,
+        reduce: &dyn Fn(&[usize]) -> Check<Var<'g>>,
     ) -> Var<'g> {
         self.try_call(name, || {
             let listed = axes.resolve(self.rank())?;
@@ -139,10 +139,13 @@ impl<'g> Var<'g> {
     /// Combines the elements along `axes`.
     #[track_caller]
     pub fn reduce(self, combine: Combine, axes: impl Into<Axes>) -> Var<'g> {
+        self.reduce_over(combine, axes.into())
+    }
+
+    #[track_caller]
+    fn reduce_over(self, combine: Combine, axes: Axes) -> Var<'g> {
         let name = Reduce { combine, axes: Vec::new() }.name().to_owned();
-        self.reduction(&name, axes.into(), |axes| {
-            Ok(self.apply(Reduce { combine, axes: axes.to_vec() }))
-        })
+        self.reduction(&name, axes, &|axes| Ok(self.apply(Reduce { combine, axes: axes.to_vec() })))
     }
 
     /// The sum over `axes`: `x.sum(1)`, `x.sum([0, -1])`, `x.sum(Keep(1))` or `x.sum(..)`.
@@ -172,7 +175,7 @@ impl<'g> Var<'g> {
     /// The mean over `axes`.
     #[track_caller]
     pub fn mean(self, axes: impl Into<Axes>) -> Var<'g> {
-        self.reduction("mean", axes.into(), |axes| {
+        self.reduction("mean", axes.into(), &|axes| {
             let total = self.widened()?.sum(Keep(axes));
             Ok((total / self.dims(axes).count()).cast(self.dtype()))
         })
@@ -198,7 +201,7 @@ impl<'g> Var<'g> {
 
     #[track_caller]
     fn position_of(self, name: &str, extreme: Combine, axes: Axes) -> Var<'g> {
-        self.reduction(name, axes, |axes| {
+        self.reduction(name, axes, &|axes| {
             let &[axis] = axes else { refuse!("it takes one axis") };
             ensure!(!self.shape()[axis].is(0), "axis {axis} is empty");
             Ok(self.apply(Extreme { combine: extreme, axis }))

@@ -9,6 +9,9 @@ use crate::{Dim, Error, Function, Graph, Node, Result, Type, Value, Var};
 /// The next carried values, and one element of each output.
 type Step<'g> = (Vec<Var<'g>>, Vec<Var<'g>>);
 
+/// Boxed, so that each use of a scan doesn't compile all of it again.
+type Round<'a, 'g> = Box<dyn FnOnce(&[Var<'g>], &[Var<'g>]) -> Step<'g> + 'a>;
+
 impl Graph {
     /// Walks along the first axis of `sequences`. Each round, `step` takes the carried values and
     /// one element of each sequence, and gives the next carried values and some outputs. Returns
@@ -23,7 +26,7 @@ impl Graph {
         sequences: &[Var<'g>],
         step: impl FnOnce(&[Var<'g>], &[Var<'g>]) -> Step<'g>,
     ) -> Step<'g> {
-        self.scan_in(false, first, sequences, step)
+        self.scan_in(false, first, sequences, Box::new(step))
     }
 
     /// [`Graph::scan`] from the last element to the first. Outputs keep their elements' places.
@@ -34,7 +37,7 @@ impl Graph {
         sequences: &[Var<'g>],
         step: impl FnOnce(&[Var<'g>], &[Var<'g>]) -> Step<'g>,
     ) -> Step<'g> {
-        self.scan_in(true, first, sequences, step)
+        self.scan_in(true, first, sequences, Box::new(step))
     }
 
     #[track_caller]
@@ -43,7 +46,7 @@ impl Graph {
         reverse: bool,
         first: &[Var<'g>],
         sequences: &[Var<'g>],
-        step: impl FnOnce(&[Var<'g>], &[Var<'g>]) -> Step<'g>,
+        step: Round<'_, 'g>,
     ) -> Step<'g> {
         let (carried, given) = (first.len(), [first, sequences].concat());
         let length = sequences

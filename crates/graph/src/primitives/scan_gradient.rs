@@ -154,26 +154,33 @@ pub(super) fn backward<'g>(
     first.extend(summed.iter().map(|&index| at.operands[index].full_like(0)));
     // For each factor, the sequence that already holds it, if one does.
     let mut holders = Vec::new();
-    let (last, outputs) = g.scan_in(!reverse, &first, &sequences, |running, elements| {
-        let gradients = round.gradients(running, elements);
-        let sums = summed
-            .iter()
-            .zip(&running[round.floats.len()..])
-            .map(|(&index, &sum)| sum + gradients[index]);
-        let all_factors: Vec<_> = multiplied
-            .iter()
-            .flat_map(|&(index, _)| factors(gradients[index]))
-            .flatten()
-            .flatten()
-            .collect();
-        holders.extend(
-            all_factors.iter().map(|factor| elements.iter().position(|element| element == factor)),
-        );
-        (
-            round.floats.iter().map(|&index| gradients[index]).chain(sums).collect(),
-            stacked.iter().map(|&index| gradients[index]).chain(all_factors).collect(),
-        )
-    });
+    let (last, outputs) = g.scan_in(
+        !reverse,
+        &first,
+        &sequences,
+        Box::new(|running, elements| {
+            let gradients = round.gradients(running, elements);
+            let sums = summed
+                .iter()
+                .zip(&running[round.floats.len()..])
+                .map(|(&index, &sum)| sum + gradients[index]);
+            let all_factors: Vec<_> = multiplied
+                .iter()
+                .flat_map(|&(index, _)| factors(gradients[index]))
+                .flatten()
+                .flatten()
+                .collect();
+            holders.extend(
+                all_factors
+                    .iter()
+                    .map(|factor| elements.iter().position(|element| element == factor)),
+            );
+            (
+                round.floats.iter().map(|&index| gradients[index]).chain(sums).collect(),
+                stacked.iter().map(|&index| gradients[index]).chain(all_factors).collect(),
+            )
+        }),
+    );
 
     let mut gradients = vec![None; at.operands.len()];
     round

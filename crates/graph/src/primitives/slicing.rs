@@ -207,15 +207,20 @@ impl<'g> Var<'g> {
     /// A range of one axis: `x.slice(1, 2..5)`. Negative positions count from the end.
     #[track_caller]
     pub fn slice(self, axis: isize, range: impl RangeBounds<isize>) -> Var<'g> {
+        self.slice_between(axis, (range.start_bound(), range.end_bound()))
+    }
+
+    #[track_caller]
+    fn slice_between(self, axis: isize, range: (Bound<&isize>, Bound<&isize>)) -> Var<'g> {
         self.try_call("slice", || {
             let size = self.shape()[self.axis(axis)?].clone();
             let position = |&given: &isize| if given < 0 { &size + given } else { given.into() };
-            let start = match range.start_bound().map(position) {
+            let start = match range.0.map(position) {
                 Bound::Included(first) => first,
                 Bound::Excluded(before) => before + 1,
                 Bound::Unbounded => 0.into(),
             };
-            let end = match range.end_bound().map(position) {
+            let end = match range.1.map(position) {
                 Bound::Included(last) => last + 1,
                 Bound::Excluded(end) => end,
                 Bound::Unbounded => size.clone(),
@@ -251,7 +256,11 @@ impl<'g> Var<'g> {
         axis: isize,
         lens: impl IntoIterator<Item = impl Into<Dim>>,
     ) -> Vec<Var<'g>> {
-        let lens: Vec<Dim> = lens.into_iter().map(Into::into).collect();
+        self.split_into(axis, lens.into_iter().map(Into::into).collect())
+    }
+
+    #[track_caller]
+    fn split_into(self, axis: isize, lens: Vec<Dim>) -> Vec<Var<'g>> {
         let whole = self.try_call("split", || {
             let total = lens.iter().fold(Dim::from(0), |total, len| total + len);
             self.shape()[self.axis(axis)?].unify(&total, "the axis and the sum of the parts")?;
@@ -272,8 +281,13 @@ impl<'g> Var<'g> {
         widths: impl IntoIterator<Item = (D, D)>,
         value: impl Operand<'g>,
     ) -> Var<'g> {
-        let widths: Vec<(Dim, Dim)> =
-            widths.into_iter().map(|(before, after)| (before.into(), after.into())).collect();
+        let widths = widths.into_iter().map(|(before, after)| (before.into(), after.into()));
+        let widths = widths.collect();
+        self.graph().call("pad", &[self], || self.pad_by(widths, value.beside(self)))
+    }
+
+    #[track_caller]
+    fn pad_by(self, widths: Vec<(Dim, Dim)>, value: Var<'g>) -> Var<'g> {
         self.try_call("pad", || {
             let shape = self.shape();
             ensure!(

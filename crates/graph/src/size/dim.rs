@@ -265,7 +265,7 @@ impl Dim {
     }
 
     fn sum(mut terms: Vec<Term>) -> Dim {
-        terms.sort();
+        terms.sort_unstable();
         terms.dedup_by(|next, kept| {
             let alike = next.atoms == kept.atoms;
             if alike {
@@ -298,7 +298,7 @@ impl Dim {
         }
         let product = |a: &Term, b: &Term| {
             let mut atoms = [&a.atoms[..], &b.atoms].concat();
-            atoms.sort();
+            atoms.sort_unstable();
             Term { atoms, coefficient: a.coefficient.saturating_mul(b.coefficient) }
         };
         let (own, others) = (self.terms(), other.terms());

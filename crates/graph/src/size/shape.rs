@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use seafan_tensor::Sizes;
+use smallvec::SmallVec;
 
 use super::Dim;
 use crate::Check;
@@ -22,6 +23,11 @@ macro_rules! shape {
 }
 
 impl Shape {
+    /// Not generic, so that it is compiled once.
+    fn gather(sizes: &mut dyn Iterator<Item = Dim>) -> Shape {
+        Shape(sizes.collect::<SmallVec<[Dim; 8]>>()[..].into())
+    }
+
     /// The number of elements.
     pub fn count(&self) -> Dim {
         self.iter().product()
@@ -77,7 +83,7 @@ impl Deref for Shape {
 
 impl<T: Into<Dim>> FromIterator<T> for Shape {
     fn from_iter<I: IntoIterator<Item = T>>(sizes: I) -> Shape {
-        Shape(sizes.into_iter().map(T::into).collect())
+        Shape::gather(&mut sizes.into_iter().map(T::into))
     }
 }
 

@@ -98,6 +98,14 @@ pub(super) struct Block<'a> {
     pub ahead: &'a Ahead,
 }
 
+impl Block<'_> {
+    /// A new result's lines are asked for as its sum begins, if that is long enough to pay.
+    #[inline(always)]
+    fn is_fresh(&self) -> bool {
+        !self.accumulate && self.segments.iter().any(|terms| terms.len >= ROUND * 2)
+    }
+}
+
 /// Multiplies a whole number of tiles of one shape. Only tiles whose vectors lie across the
 /// columns may be given a [`Finish`].
 ///
@@ -117,14 +125,19 @@ pub(super) const MAX_ROWS: usize = 8;
 pub(super) const WIDE_ROWS: usize = 6;
 
 /// The most vectors across a tile. The 32 registers of AVX-512 and NEON hold 6×4 sums beside the
-/// operands, and the 16 of AVX2 and SSE hold 6×2.
+/// operands, and the 16 of AVX2 hold 6×2.
 pub(super) const fn max_vectors(vector_bytes: usize) -> usize {
     if vector_bytes == 64 || cfg!(target_arch = "aarch64") { 4 } else { 2 }
 }
 
 /// The most rows in a tile that is `vectors` wide.
 pub(super) const fn max_rows(vector_bytes: usize, vectors: usize) -> usize {
-    if vectors < max_vectors(vector_bytes) { MAX_ROWS } else { WIDE_ROWS }
+    match vector_bytes {
+        // Few processors have only SSE2, and each further height adds to everyone's build.
+        16 if !cfg!(target_arch = "aarch64") => 4,
+        _ if vectors < max_vectors(vector_bytes) => MAX_ROWS,
+        _ => WIDE_ROWS,
+    }
 }
 
 /// The microkernel for tiles of this shape.
@@ -172,9 +185,7 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
         let block = *block;
         let b_step = block.b.row_step.unwrap_or(V as isize * bytes);
         let padded = block.b.row_step.is_none() && !LANEWISE;
-        // A new result's lines are asked for as its sum begins, if that is long enough to pay.
-        let is_fresh =
-            !block.accumulate && block.segments.iter().any(|terms| terms.len >= ROUND * 2);
+        let is_fresh = block.is_fresh();
         for tile in rows.as_chunks::<R>().0 {
             let mut column = 0;
             while column < block.columns {
