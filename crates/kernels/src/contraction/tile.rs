@@ -140,6 +140,12 @@ pub(super) const fn max_rows(vector_bytes: usize, vectors: usize) -> usize {
     }
 }
 
+/// Whether there are tiles of `rows` rows, where the tallest have `tallest`. Each height adds to
+/// everyone's build, so `f64` has only three.
+const fn has_height<T>(rows: usize, tallest: usize) -> bool {
+    rows <= tallest && (size_of::<T>() == size_of::<f32>() || rows <= 2 || rows == tallest)
+}
+
 /// The microkernel for tiles of this shape.
 pub(super) fn sweep<T: Real>(form: Form, rows: usize, vectors: usize) -> Sweep {
     macro_rules! heights {
@@ -177,10 +183,10 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
     finish: Option<&Finish>,
 ) {
     let (lanes, bytes) = (T::Vector::<S>::LEN, T::Vector::<S>::BYTES);
-    // A constant condition keeps shapes that don't fit the registers from being compiled.
+    // A constant condition keeps shapes that are never used from being compiled.
     if const {
         let bytes = T::Vector::<S>::BYTES as usize;
-        V <= max_vectors(bytes) && R <= max_rows(bytes, V)
+        V <= max_vectors(bytes) && has_height::<T>(R, max_rows(bytes, V))
     } {
         let block = *block;
         let b_step = block.b.row_step.unwrap_or(V as isize * bytes);
@@ -217,7 +223,7 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const LANEWIS
             }
         }
     } else {
-        unreachable!("a tile of {R}×{V} vectors doesn't fit the registers");
+        unreachable!("there is no tile of {R}×{V} vectors");
     }
 }
 
@@ -339,6 +345,9 @@ unsafe fn along<T: Real, S: Simd, const R: usize>(
     rows: &[Row],
     _: Option<&Finish>,
 ) {
+    if const { !has_height::<T>(R, max_rows(T::Vector::<S>::BYTES as usize, 1)) } {
+        unreachable!("there is no tile of {R} rows");
+    }
     let (lanes, size) = (T::Vector::<S>::LEN, size_of::<T>() as isize);
     for tile in rows.as_chunks::<R>().0 {
         for column in 0..block.columns as isize {

@@ -131,7 +131,7 @@ impl Tiling {
         block.columns -= columns;
     }
 
-    /// Covers the rows with the fewest tiles, whose heights differ by at most one.
+    /// Covers the rows with the fewest tiles. In `f32` their heights differ by at most one.
     ///
     /// # Safety
     ///
@@ -140,10 +140,18 @@ impl Tiling {
         if block.columns == 0 || rows.is_empty() {
             return;
         }
-        let tiles = rows.len().div_ceil(tile::max_rows(self.lanes * self.size, vectors));
-        let (height, taller) = (rows.len() / tiles, rows.len() % tiles);
-        let (tall, short) = rows.split_at(taller * (height + 1));
-        for (height, rows) in [(height + 1, tall), (height, short)] {
+        let (len, tallest) = (rows.len(), tile::max_rows(self.lanes * self.size, vectors));
+        // Each height, and where its rows end.
+        let parts = if self.size == size_of::<f32>() {
+            let tiles = len.div_ceil(tallest);
+            let (height, taller) = (len / tiles, len % tiles);
+            [(height + 1, taller * (height + 1)), (height, len), (1, len)]
+        } else {
+            [(tallest, len - len % tallest), (2, len - len % 2), (1, len)]
+        };
+        let mut start = 0;
+        for (height, end) in parts {
+            let rows = &rows[std::mem::replace(&mut start, end)..end];
             if !rows.is_empty() {
                 let sweep =
                     with_real!(self.size, T => tile::sweep::<T>(self.form, height, vectors));
