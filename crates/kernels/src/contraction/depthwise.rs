@@ -16,7 +16,7 @@ use super::cover::{Cover, Group, Sorting};
 use super::finish::Finish;
 use super::output::{Output, describe, epilogue_bytes};
 use super::tiling::Tiling;
-use super::vector::{Access, Real, with_real};
+use super::vector::Access;
 use crate::buffers::Extent;
 use crate::fused::Epilogue;
 use crate::level::vectorize;
@@ -41,17 +41,18 @@ const ENOUGH_BLOCKS: usize = 8;
 type Slide = unsafe fn(&Depthwise, &Strip);
 
 /// The microkernel for windows along this axis, if there is one. Windows that overlap by less
-/// than half share too few loads.
+/// than half share too few loads, and `f64` is too rare to repay its build.
 pub(super) fn slide_for(size: usize, axis: &WindowAxis) -> Option<Slide> {
     macro_rules! windows {
         ($(($taps:literal, $stride:literal))*) => {
-            with_real!(size, T => match (axis.taps, axis.stride, axis.dilation) {
+            match (axis.taps, axis.stride, axis.dilation) {
+                _ if size != size_of::<f32>() => None,
                 // SAFETY: the caller of a `Slide` keeps the same contract.
                 $(($taps, $stride, 1) => Some(|plan, strip| vectorize!(plan.tiling.level, simd => unsafe {
-                    slide::<T, _, $taps, $stride>(simd, plan, strip)
+                    slide::<_, $taps, $stride>(simd, plan, strip)
                 })),)*
                 _ => None,
-            })
+            }
         };
     }
     windows!((3, 1)(5, 1)(5, 2)(7, 1))
@@ -187,12 +188,12 @@ impl Kernel for Depthwise {
 
 /// The [`Slide`] for windows of `TAPS` pixels that lie `STRIDE` apart.
 #[inline(always)]
-unsafe fn slide<T: Real, S: Simd, const TAPS: usize, const STRIDE: usize>(
+unsafe fn slide<S: Simd, const TAPS: usize, const STRIDE: usize>(
     simd: S,
     plan: &Depthwise,
     strip: &Strip,
 ) {
-    let (lanes, size) = (T::Vector::<S>::LEN, size_of::<T>());
+    let (lanes, size) = (S::f32s::LEN, size_of::<f32>());
     let (axis, step, panel_width) = (plan.axis, plan.channels * size, plan.tiling.width);
     let padded = plan.channels.next_multiple_of(lanes);
     for (index, &mask) in plan.masks.iter().enumerate() {
@@ -218,9 +219,9 @@ unsafe fn slide<T: Real, S: Simd, const TAPS: usize, const STRIDE: usize>(
             // SAFETY: the caller vouches for the block, and the last vector ends with its channels.
             unsafe {
                 if rest >= lanes {
-                    tiles.compute::<T, S, TAPS, STRIDE>(simd, strip, lanes);
+                    tiles.compute::<S, TAPS, STRIDE>(simd, strip, lanes);
                 } else {
-                    tiles.compute::<T, S, TAPS, STRIDE>(simd, strip, rest);
+                    tiles.compute::<S, TAPS, STRIDE>(simd, strip, rest);
                 }
             }
             channel += lanes;
@@ -249,16 +250,16 @@ struct Tiles {
 impl Tiles {
     /// Sums, finishes and stores `count` lanes of each pixel.
     #[inline(always)]
-    unsafe fn compute<T: Real, S: Simd, const TAPS: usize, const STRIDE: usize>(
+    unsafe fn compute<S: Simd, const TAPS: usize, const STRIDE: usize>(
         &self,
         simd: S,
         strip: &Strip,
         count: usize,
     ) {
-        let finish = Finish::starting_at::<T, S>(strip.finish.as_ref(), simd, self.y);
+        let finish = Finish::starting_at::<f32, S>(strip.finish.as_ref(), simd, self.y);
         for group in strip.groups {
             for line in &group.pixels {
-                let mut sums = [T::Vector::zero(simd); PIXELS];
+                let mut sums = [S::f32s::zero(simd); PIXELS];
                 let start = line.index * self.line_steps[1] + self.start as isize;
                 // Pixels past the end of the line repeat the last, and are not stored.
                 let offset =
