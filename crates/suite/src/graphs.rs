@@ -249,7 +249,8 @@ impl<'g> Generator<'_, 'g> {
         }
         let shape = x.var.shape();
         let first = self.shaped(shape.split_first().filter(|_| count(&shape[..1]) < 7)?.1.into());
-        let (scan, mut output) = (self.trial.pick(&[Graph::scan, Graph::scan_reversed]), x);
+        let scans = [Graph::scan, Graph::scan_reversed];
+        let (scan, mut output) = (self.trial.pick(&scans), x);
         let (last, stacked) = scan(g, &[first.var], &[x.var], |now: &[_], element: &[_]| {
             let next;
             [next, output] =
