@@ -48,11 +48,17 @@ pub(crate) fn pad_wide_windows(mut function: Function) -> Result<Function> {
     check_room(most.get()).map(|()| function)
 }
 
-/// Fails if there is no memory for an entry for each line and column of a step's result.
+/// Fails if there is no memory for an entry for each line and column of a step's result, or for each
+/// block of a vast one.
 pub(crate) fn check_room_for_lines(call: &Call) -> Result<()> {
-    let results = call.results.iter().flatten().map(|view| &view.layout.shape);
-    let sizes = results.filter(|shape| shape.len() > 2).flat_map(|shape| &shape[1..]);
-    check_room(sizes.copied().max().unwrap_or(0))
+    const VAST: usize = 1 << 28;
+    // A filter's gradient is small, but has the blocks of its operands.
+    let operands = if call.node.op.is::<Conv>() { &call.operands[..] } else { &[] };
+    let layouts = call.results.iter().flatten().chain(operands).map(|view| &view.layout);
+    layouts.filter(|layout| layout.shape.len() > 2).try_for_each(|layout| {
+        let blocks = if layout.len() > VAST { layout.len() / ENTRY_BYTES } else { 0 };
+        check_room(layout.shape[1..].iter().copied().fold(blocks, usize::max))
+    })
 }
 
 /// Kernels abort without the memory for their tables, so this sees first that it is there.

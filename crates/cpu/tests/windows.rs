@@ -64,3 +64,15 @@ fn a_window_past_all_memory_is_an_error() {
         g.compile([x], [y]).on(Cpu::default()).and_then(|mut own| own.run([&input]).map(|[y]| y));
     assert!(run.unwrap_err().to_string().contains("cannot allocate"));
 }
+
+#[test]
+fn a_batch_past_all_memory_is_an_error() {
+    let g = Graph::new();
+    let (x, filter) = (g.input("x", F32, [1i64 << 48, 1, 5, 5]), g.input("w", F32, [1, 1, 3, 3]));
+    let y = x.conv(filter, &Convolution::new().padding(1));
+    let [for_filter] = y.sum(..).grad([filter]);
+    for output in [y, for_filter] {
+        let planned = g.compile([x, filter], [output]).on(Cpu::default()).map(drop);
+        assert!(planned.unwrap_err().to_string().contains("cannot allocate"));
+    }
+}
