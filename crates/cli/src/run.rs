@@ -70,7 +70,7 @@ fn likeliest<'c>(scores: &Tensor, width: usize, classes: &'c [String]) -> Vec<&'
         let best = (0..count).reduce(|best, next| if row[next] > row[best] { next } else { best });
         best.filter(|_| !row.iter().any(|score| score.is_nan())).map_or("", |best| &classes[best])
     };
-    scores.to_vec::<f64>().chunks(width).map(best).collect()
+    scores.cast_to_vec::<f64>().chunks(width).map(best).collect()
 }
 
 // The options of a subcommand that makes a file of tensors from a model and its inputs.

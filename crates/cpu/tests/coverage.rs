@@ -41,7 +41,7 @@ fn a_decomposition_is_one_interpreted_step() {
         let [actual] = program.run([&matrices]).unwrap();
         let [expected] = g.compile([x], [y]).on(Interpreter).unwrap().run([&matrices]).unwrap();
         assert_eq!(actual.shape(), expected.shape());
-        for (a, b) in actual.to_vec::<f64>().into_iter().zip(expected.to_vec::<f64>()) {
+        for (a, b) in actual.cast_to_vec::<f64>().into_iter().zip(expected.cast_to_vec::<f64>()) {
             assert!((a - b).abs() < 1e-12, "{actual} should be {expected}");
         }
         assert_eq!(program.report().unwrap().interpreted_steps(), 1, "{program}");

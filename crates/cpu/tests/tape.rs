@@ -83,7 +83,7 @@ fn weights_are_packed_once_for_all_batch_sizes_and_again_when_they_change() {
     let mut first_row = |batch: usize| {
         let [y] = program.run([&Tensor::from_fn([batch, 2], |_| 1f32).unwrap()]).unwrap();
         assert_eq!(count(&program.report().unwrap(), "once: pack"), 1);
-        y.to_vec::<f32>()[..3].to_vec()
+        y.cast_to_vec::<f32>()[..3].to_vec()
     };
     assert_eq!([first_row(1), first_row(9)], [[-5.0, -1.0, 3.0]; 2]);
     w.set(Tensor::from_fn([3, 2], |_| 2f32).unwrap()).unwrap();
@@ -107,7 +107,7 @@ fn a_step_with_no_kernel_is_counted() {
     let x = g.input("x", DType::I32, [2, 2]);
     let mut program = g.compile([x], [x.matmul(x) + 1]).on(Cpu::default()).unwrap();
     let [y] = program.run([&Tensor::new([2, 2], [1, 2, 3, 4]).unwrap()]).unwrap();
-    assert_eq!(y.to_vec::<i32>(), [8, 11, 16, 23]);
+    assert_eq!(y.cast_to_vec::<i32>(), [8, 11, 16, 23]);
     assert_eq!(program.report().unwrap().interpreted_steps(), 1);
     assert!(program.to_string().contains("1 on the interpreter"), "{program}");
 }
@@ -133,7 +133,7 @@ fn a_fixed_batch_norm_folds_into_a_convolution_that_nothing_else_reads() {
         let mut reference = g.compile([x], outputs).on(Interpreter).unwrap();
         // The numbers are small and dyadic, so both forms are exact.
         let results = [&mut program, &mut reference]
-            .map(|own| own.run_all(&[image.view()]).unwrap()[0].to_vec::<f32>());
+            .map(|own| own.run_all(&[image.view()]).unwrap()[0].cast_to_vec::<f32>());
         assert_eq!(results[0], results[1]);
         assert_eq!(
             count(&program.report().unwrap(), "once: fused 6×2×3×3: mul"),
@@ -175,7 +175,7 @@ fn factors_that_keep_attention_from_overflowing_stay_before_its_product() {
         [[0f32, 0.0, 0.0, 1e26], [0.0, 0.0, 0.0, 8.0]].map(|own| Tensor::new([4, 1], own).unwrap());
     // The last query scores 100 on the last key, and every other score is 0.
     assert_eq!(
-        program.run_all(&[x.view(), v.view()]).unwrap()[0].to_vec::<f32>(),
+        program.run_all(&[x.view(), v.view()]).unwrap()[0].cast_to_vec::<f32>(),
         [2.0, 2.0, 2.0, 8.0]
     );
 }
@@ -187,7 +187,7 @@ fn a_transposed_convolution_spreads_no_image_that_its_padding_crops() {
     let (x, w) = (codes(&g, I8, 0, &[1, 2, 2, 2], 3), codes(&g, I8, 0, &[2, 1, 2, 2], 5));
     let y = x.quantized_conv_transpose(w, None, &options, 0, Output::sums());
     let [y] = g.compile([], [y]).on(Cpu::default()).unwrap().run([]).unwrap();
-    assert_eq!(y.to_vec::<i32>(), [30; 4]);
+    assert_eq!(y.cast_to_vec::<i32>(), [30; 4]);
 }
 
 fn codes<'g>(g: &'g Graph, dtype: DType, zero: i32, shape: &[usize], code: i64) -> Var<'g> {
@@ -210,7 +210,7 @@ fn sums_of_extreme_codes_are_exact_at_every_level() {
         for level in Level::available() {
             let mut program = g.compile([], [y]).on(Cpu::default().level(level)).unwrap();
             assert_eq!(
-                program.run_all(&[]).unwrap()[0].to_vec::<i32>(),
+                program.run_all(&[]).unwrap()[0].cast_to_vec::<i32>(),
                 [wanted; 64],
                 "at {level}"
             );

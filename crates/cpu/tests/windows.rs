@@ -50,7 +50,7 @@ fn a_long_moving_sum_fits_in_memory() {
     let mut program = g.compile([x], [y]).on(Cpu::default()).unwrap();
     // Every window covers the whole signal.
     let [y] = program.run([&Tensor::from_fn([1, 1, 1 << 15], |_| 1f32).unwrap()]).unwrap();
-    assert_eq!(y.to_vec::<f32>(), [32768.0; 1 << 14]);
+    assert_eq!(y.cast_to_vec::<f32>(), [32768.0; 1 << 14]);
 }
 
 #[test]

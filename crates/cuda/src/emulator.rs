@@ -33,7 +33,7 @@ fn a_body_multiplies_a_slice_that_starts_anywhere() -> Result<()> {
     let [y] = g.cond(flag, || [x.matmul(x)], || [x]);
     let ones = Tensor::from_fn([1 + 160 * 160], |_| 1f32)?;
     let [y] = g.compile([flat, flag], [y]).on(Emulated)?.run([&ones, &Tensor::scalar(true)])?;
-    assert_eq!(y.to_vec::<f32>(), [160.0; 160 * 160]);
+    assert_eq!(y.cast_to_vec::<f32>(), [160.0; 160 * 160]);
     Ok(())
 }
 
@@ -45,7 +45,7 @@ fn totals_of_one_loop_stay_apart() -> Result<()> {
     let totals = [shifted.sum(0), shifted.max(0), shifted.cast(DType::F64).min(0)];
     let counting = Tensor::from_fn([4096], |position| position as i32)?;
     let totals: [_; 3] = g.compile([x], totals).on(Emulated)?.run([&counting])?;
-    assert_eq!(totals.map(|total| total.to_vec::<f64>()[0]), [2048.0 * 4097.0, 4096.0, 1.0]);
+    assert_eq!(totals.map(|total| total.cast_to_vec::<f64>()[0]), [2048.0 * 4097.0, 4096.0, 1.0]);
     Ok(())
 }
 

@@ -323,7 +323,7 @@ mod tests {
             let x = g.constant(Tensor::new([2], [1.0, 2.0]).unwrap());
             let y = g.constant(Tensor::new([2], [3.0, 5.0]).unwrap());
             assert_eq!(x + y, x + y);
-            (((x + y) * (x - y) + (y - x)).eval().unwrap().to_vec::<f64>(), g.node_count())
+            (((x + y) * (x - y) + (y - x)).eval().unwrap().cast_to_vec::<f64>(), g.node_count())
         });
         assert_eq!(results[0], results[1]);
         assert_eq!(results[0].0, [-6.0, -18.0]);

@@ -156,7 +156,7 @@ impl<T: Tensors> Shuffled<T> {
         let first = |state: &State| -> Result<Vec<u64>> {
             Ok(ranks
                 .exchange(Exchange::Broadcast, &format!("starts {count} epochs"), state.get()?)?
-                .to_vec())
+                .cast_to_vec())
         };
         let saved = first(&position)?;
         let [epoch, taken, len] = [0, 1, 2].map(|index| saved[index] as usize);

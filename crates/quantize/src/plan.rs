@@ -217,7 +217,7 @@ impl Plan {
     fn moves_codes(&self, node: &Node) -> bool {
         let is_zero = |fill: Value| {
             let constant = self.node(fill.node()).op.get();
-            constant.is_some_and(|Constant(fill)| fill.to_vec::<f64>() == [0.0])
+            constant.is_some_and(|Constant(fill)| fill.cast_to_vec::<f64>() == [0.0])
         };
         moves(&node.op)
             && node.types[0].dtype.is_float()

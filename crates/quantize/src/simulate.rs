@@ -83,7 +83,7 @@ impl<'g> Simulated<'g> {
         let sample = Sample::new(&plan.function, &by_name(sample))?;
         let weights = weights::evaluate(plan, &device)?;
         for (&value, state) in &self.ranges {
-            let ends = state.get()?.to_vec::<f32>();
+            let ends = state.get()?.cast_to_vec::<f32>();
             if !ends.iter().all(|end| end.is_finite()) {
                 let name = &plan.names[value.node()];
                 return Err(Error::Invalid(format!(

@@ -94,7 +94,7 @@ pub(crate) fn round(
     moments: Option<&Moments>,
 ) -> Result<(Codes, Vec<f32>)> {
     let (mut codes, mut bias) =
-        (Codes::new(weights, Some(layer.output_axis()), least)?, bias.to_vec());
+        (Codes::new(weights, Some(layer.output_axis()), least)?, bias.cast_to_vec());
     let Some(moments) = moments.filter(|_| layer.output_axis() == 0) else {
         return Ok((codes, bias));
     };

@@ -48,7 +48,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn show(pictures: [Tensor; 2]) {
     let shade = |pixel: &f32| b" .:-=+*#%@"[(pixel * 9.0).round() as usize] as char;
     let pictures =
-        pictures.map(|picture| picture.to_vec::<f32>().iter().map(shade).collect::<String>());
+        pictures.map(|picture| picture.cast_to_vec::<f32>().iter().map(shade).collect::<String>());
     for start in (0..784).step_by(2 * 28) {
         println!("{}  {}", &pictures[0][start..][..28], &pictures[1][start..][..28]);
     }

@@ -51,5 +51,6 @@ fn regress(features: &Tensor, targets: &Tensor, loss: Loss) -> Result<Vec<f32>> 
     for _ in 0..30 {
         let [] = step.run([features, targets])?;
     }
-    Ok([weights.get("weight")?.get()?.to_vec(), weights.get("bias")?.get()?.to_vec()].concat())
+    Ok([weights.get("weight")?.get()?.cast_to_vec(), weights.get("bias")?.get()?.cast_to_vec()]
+        .concat())
 }

@@ -54,7 +54,7 @@ fn threads_serve_one_copy_of_the_weights() -> Result<()> {
                 for program in &mut programs {
                     scope.spawn(|| {
                         let [y] = program.run([&given]).unwrap();
-                        assert_eq!(y.to_vec::<f32>(), [512.0 * weight; 512]);
+                        assert_eq!(y.cast_to_vec::<f32>(), [512.0 * weight; 512]);
                     });
                 }
             });
@@ -85,7 +85,7 @@ fn defining_by_running_keeps_memory_flat() -> Result<()> {
         held.push(held_bytes());
     }
     assert!(held[2999] <= held[500], "{} and {}", held[500], held[2999]);
-    assert!((w.state()?.get()?.to_vec::<f64>()[0] - 3.0).abs() < 1e-4);
+    assert!((w.state()?.get()?.cast_to_vec::<f64>()[0] - 3.0).abs() < 1e-4);
     Ok(())
 }
 
@@ -118,6 +118,6 @@ fn many_steps_keep_memory_flat(device: impl Device) -> Result<()> {
         held.push(held_bytes());
     }
     assert!(held[99] <= held[0], "{held:?}");
-    assert!((w.state()?.get()?.to_vec::<f64>()[0] - 3.0).abs() < 1e-4);
+    assert!((w.state()?.get()?.cast_to_vec::<f64>()[0] - 3.0).abs() < 1e-4);
     Ok(())
 }

@@ -78,7 +78,7 @@ fn assert_like_one_process(folder: &Path, count: usize) -> Result<()> {
         assert!(load(result(folder, rank))? == first, "rank {rank} differs");
     }
     for (name, expected) in alone.iter().filter(|(name, _)| *name != "training/random") {
-        let pairs = first[name].to_vec::<f64>().into_iter().zip(expected.to_vec::<f64>());
+        let pairs = first[name].cast_to_vec::<f64>().into_iter().zip(expected.cast_to_vec::<f64>());
         assert!(pairs.map(|(a, b)| (a - b).abs()).all(|gap| gap < 1e-12), "`{name}` differs");
     }
     Ok(())
@@ -140,7 +140,7 @@ fn masks_differ_and_statistics_cover_all() -> Result<()> {
     let own: &[f64] = [&[1.0, 2.0, 3.0][..], &[10.0], &[]][ranks.rank()];
     let [mean, votes] = step.run([&Tensor::new([own.len(), 1], own)?])?;
     assert_eq!(mean.item::<f64>()?, 4.0);
-    assert!([0.0, 1.0, 2.0, 3.0].iter().all(|count| votes.to_vec::<f64>().contains(count)));
+    assert!([0.0, 1.0, 2.0, 3.0].iter().all(|count| votes.cast_to_vec::<f64>().contains(count)));
     for (name, expected) in [("running_mean", 4.0), ("running_var", 50.0 / 3.0), ("gain", -16.0)] {
         let value = weights.get(name)?.get()?.item::<f64>()?;
         assert!((value - expected).abs() < 1e-12, "`{name}` is {value}");

@@ -26,11 +26,11 @@ pub fn the_watch_names_the_first_fault(device: &dyn Device) -> Outcome {
         let error =
             step.run::<1, 1>([&Tensor::new([2], x)?]).expect_err("it is watched").to_string();
         assert!(parts.iter().all(|part| error.contains(part)), "{error}");
-        assert_eq!(w.get()?.to_vec::<f32>(), [1.0, 1.0]);
+        assert_eq!(w.get()?.cast_to_vec::<f32>(), [1.0, 1.0]);
     }
     // The slope is 1 + x / (2 sqrt(x - 1)).
     let [_] = step.run([&Tensor::new([2], [2f32, 5.0])?])?;
-    let next = w.get()?.to_vec::<f32>();
+    let next = w.get()?.cast_to_vec::<f32>();
     assert!(next[0].abs() < 1e-6 && (next[1] + 0.125).abs() < 1e-6, "{next:?}");
     Ok(())
 }

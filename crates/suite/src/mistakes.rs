@@ -217,11 +217,14 @@ pub fn casts_truncate_and_saturate(device: &dyn Device) -> Outcome {
         let x = b.input(&[6], &[-1.9f32, 2.9, 300.0, -1e20, f32::INFINITY, f32::NAN]);
         b.expect(x.cast(DType::I8), &[6], &[-1, 2, 127, -128, 127, 0])?;
         b.expect(x.cast(DType::U8), &[6], &[0, 2, 255, 0, 255, 0])?;
-        assert_eq!(b.run([x.cast(I64)])?[0].to_vec::<i64>(), [-1, 2, 300, i64::MIN, i64::MAX, 0]);
+        assert_eq!(
+            b.run([x.cast(I64)])?[0].cast_to_vec::<i64>(),
+            [-1, 2, 300, i64::MIN, i64::MAX, 0]
+        );
         for from in DType::ALL {
             let bits = b.tensor(Tensor::new([2], [false, true])?.cast(from)?);
             for (value, to) in b.run(DType::ALL.map(|to| bits.cast(to)))?.iter().zip(DType::ALL) {
-                assert_eq!((value.dtype(), value.to_vec::<f64>()), (to, vec![0.0, 1.0]));
+                assert_eq!((value.dtype(), value.cast_to_vec::<f64>()), (to, vec![0.0, 1.0]));
             }
         }
         Ok(())
@@ -333,7 +336,7 @@ pub fn logarithms_of_sums_are_stable(device: &dyn Device) -> Outcome {
 pub fn nan_is_kept(device: &dyn Device) -> Outcome {
     bench(device, |b| {
         let rows = Tensor::from_fn([37, 37], |i| if i % 38 == 0 { f32::NAN } else { 1.0 })?;
-        let (expected, x) = (rows.to_vec::<f32>(), b.tensor(rows));
+        let (expected, x) = (rows.cast_to_vec::<f32>(), b.tensor(rows));
         for kept in [x.relu(), x.maximum(0.5), x.full_like(2).minimum(x)] {
             b.expect(kept, &[37, 37], &expected)?;
         }
@@ -351,7 +354,7 @@ pub fn dropout_scales_and_redraws(device: &dyn Device) -> Outcome {
     let mut training = g.compile([x], [y]).training(true).on(device)?;
     let ([first], [second]) = (training.run([&ones])?, training.run([&ones])?);
     assert_ne!(first, second);
-    let count = |value: f32| first.to_vec::<f32>().iter().filter(|&&own| own == value).count();
+    let count = |value: f32| first.cast_to_vec::<f32>().iter().filter(|&&own| own == value).count();
     assert_eq!(count(0.0) + count(1.25), 2000);
     assert!((320..480).contains(&count(0.0)), "{} of 2000 were dropped", count(0.0));
     assert_eq!(g.compile([x], [y]).on(device)?.run([&ones])?, [ones]);

@@ -79,7 +79,7 @@ pub fn programs_share_weights(device: &dyn Device) -> Outcome {
         for batch in [1, 3, 1] {
             let x = Tensor::new([batch, 2], [1f32, 10.0].repeat(batch))?;
             for y in predict.run_all(&[x.view()])? {
-                assert_eq!(y.to_vec::<f32>(), row.repeat(batch));
+                assert_eq!(y.cast_to_vec::<f32>(), row.repeat(batch));
             }
         }
         Ok(())
@@ -90,7 +90,7 @@ pub fn programs_share_weights(device: &dyn Device) -> Outcome {
     expect([12.0, 21.0])?;
     train.run_all(&[])?;
     expect([23.0, 32.0])?;
-    assert_eq!(before.to_vec::<f32>(), [1.0, 0.0, 0.0, 1.0]);
+    assert_eq!(before.cast_to_vec::<f32>(), [1.0, 0.0, 0.0, 1.0]);
     weight.set(identity)?;
     expect([1.0, 10.0])
 }

@@ -174,8 +174,13 @@ impl Tensor {
         self.bytes().chunks_exact(self.dtype.size()).map(|bytes| decode(self.dtype, bytes))
     }
 
-    /// The elements, each cast to `T`.
-    pub fn to_vec<T: Element>(&self) -> Vec<T> {
+    /// A copy of the elements, if they have type `T`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>, TensorError> {
+        Ok(self.as_slice()?.to_vec())
+    }
+
+    /// The elements, each cast to `T`, which may round or wrap. See [`Element::from_scalar`].
+    pub fn cast_to_vec<T: Element>(&self) -> Vec<T> {
         self.scalars().map(T::from_scalar).collect()
     }
 

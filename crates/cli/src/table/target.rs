@@ -62,7 +62,7 @@ pub fn labels(
     if let Some(count) = count.filter(|&count| count < names.len()) {
         let (len, list) = (names.len(), Table::list(names));
         let cause = format!("is the rarest of {len} classes, but the model scores {count}: {list}");
-        bail!(table.cell_error(rarest_row(&labels.to_vec(), len), column, cause));
+        bail!(table.cell_error(rarest_row(&labels.cast_to_vec(), len), column, cause));
     }
     let pairs: Vec<_> = names.iter().zip(0..).map(|(name, at)| format!("{at} = {name}")).collect();
     say(&format!("  classes: {}", pairs.join(", ")));

@@ -83,12 +83,13 @@ impl Checkpoint {
             "cannot resume from {path}. Choose another --output, or pass --restart to replace it"
         );
         weights.load(&self.path).context(advice.clone())?;
-        let same = saved.get()?.to_vec::<u32>().into_iter().zip(identity).map(|(a, b)| a == b);
+        let same = saved.get()?.cast_to_vec::<u32>().into_iter().zip(identity).map(|(a, b)| a == b);
         let differing: Vec<_> =
             PARTS.into_iter().zip(same).filter(|(_, same)| !same).map(|(part, _)| part).collect();
         ensure!(differing.is_empty(), "{advice}: it was made with {}", differing.join(" and "));
 
-        let position = weights.training_state("position", U64, &[3], 0)?.get()?.to_vec::<u64>();
+        let position =
+            weights.training_state("position", U64, &[3], 0)?.get()?.cast_to_vec::<u64>();
         let (done, taken) = (position[0], position[1]);
         let epoch = done.saturating_add(1);
         ensure!(

@@ -100,7 +100,7 @@ fn external_weights_are_read_from_beside_the_model() {
     let folder = Folder::with(&model);
     let output = |model: &str| {
         folder.succeeds(&format!("run {model} -i in.npz -o out.npz"));
-        folder.load("out.npz")["y"].to_vec::<f32>()
+        folder.load("out.npz")["y"].cast_to_vec::<f32>()
     };
     folder.write("data/w.bin", floats(&[3], &[9., 3., 4.]).bytes());
     assert_eq!(output("model.onnx"), [3., 2.]);

@@ -49,7 +49,7 @@ fn training_writes_the_weights_after_five_steps() {
     for (step, loss) in losses.iter().enumerate() {
         assert!((loss - (2.0 - 0.001 * step as f64).powi(2)).abs() < 1e-4, "{losses:?}");
     }
-    let b = folder.load("out.npz")["b"].to_vec::<f64>();
+    let b = folder.load("out.npz")["b"].cast_to_vec::<f64>();
     assert!((b[0] - 0.255).abs() < 1e-5 && (b[1] + 0.505).abs() < 1e-5, "{b:?}");
 }
 

@@ -26,7 +26,7 @@ fn inputs_may_come_from_several_files() {
     folder.save("lr=1.npz", [("b", floats(&[1], &[2.]))]);
     let difference = |inputs: &str| {
         folder.succeeds(&format!("run model.onnx {inputs} -o out.npz"));
-        folder.load("out.npz")["c"].to_vec::<f32>()
+        folder.load("out.npz")["c"].cast_to_vec::<f32>()
     };
     assert_eq!(difference("-i a.npy -i lr=1.npz"), [3.]);
     assert_eq!(difference("-i b=a.npy -i a=lr=1.npz"), [-3.]);

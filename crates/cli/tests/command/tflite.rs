@@ -39,9 +39,9 @@ fn training_gives_what_it_does_for_onnx() {
     let [onnx, tflite] = ["onnx", "tflite"].map(|kind| {
         folder.call(&format!("train model.{kind} -d data.npz --loss mse -o new.{kind}"), 0);
         folder.succeeds(&format!("run new.{kind} -i in.npz -o out.npz"));
-        folder.load("out.npz")["y"].to_vec::<f32>()
+        folder.load("out.npz")["y"].cast_to_vec::<f32>()
     });
-    assert_ne!(tflite, y().to_vec::<f32>());
+    assert_ne!(tflite, y().cast_to_vec::<f32>());
     assert!(onnx.iter().zip(&tflite).all(|(a, b)| (a - b).abs() < 1e-5), "{onnx:?} {tflite:?}");
 }
 

@@ -33,7 +33,7 @@ fn train(folder: &Folder, options: &str) -> (Value, String) {
 
 pub fn weights(folder: &Folder) -> Vec<Vec<f32>> {
     let model = Model::load(folder.path("out.onnx")).unwrap();
-    model.weights().iter().map(|weight| weight.state.get().unwrap().to_vec()).collect()
+    model.weights().iter().map(|weight| weight.state.get().unwrap().cast_to_vec()).collect()
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn fifty_kills_at_random_moments_change_no_bit() {
         }
     }
     let (saved, _) = seafan::tensor::files::read_safetensors(&path).unwrap();
-    let epochs = saved["training/position"].to_vec::<u64>()[0] + 1;
+    let epochs = saved["training/position"].cast_to_vec::<u64>()[0] + 1;
     let [resumed, unbroken] = [(); 2].map(|()| {
         train(&folder, &format!("{options} --epochs {epochs}"));
         weights(&folder)
@@ -184,7 +184,7 @@ fn a_run_that_diverges_leaves_its_last_good_checkpoint() {
     folder.fails(&line, 1, "the last good checkpoint stays");
     let (saved, _) =
         seafan::tensor::files::read_safetensors(folder.path("out.onnx.checkpoint")).unwrap();
-    assert!(saved["w"].to_vec::<f32>().iter().all(|own| own.is_finite()));
+    assert!(saved["w"].cast_to_vec::<f32>().iter().all(|own| own.is_finite()));
     assert!(!folder.path("out.onnx").exists());
 }
 

@@ -270,7 +270,7 @@ impl<'g> Var<'g> {
     /// let alike = g.constant(Tensor::new([2, 1], [1.0, 1.0])?);
     /// let values = g.constant(Tensor::new([2, 1], [2.0, 4.0])?);
     /// let mixed = alike.attention(alike, values, Attention::new().causal());
-    /// assert_eq!(mixed.eval()?.to_vec::<f64>(), [2.0, 3.0]);
+    /// assert_eq!(mixed.eval()?.cast_to_vec::<f64>(), [2.0, 3.0]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[track_caller]
@@ -290,7 +290,7 @@ impl<'g> Var<'g> {
     /// let g = Graph::new();
     /// let alike = g.constant(Tensor::new([2, 1], [1.0, 1.0])?);
     /// let weights = alike.attention_weights(alike, Attention::new().causal());
-    /// assert_eq!(weights.eval()?.to_vec::<f64>(), [1.0, 0.0, 0.5, 0.5]);
+    /// assert_eq!(weights.eval()?.cast_to_vec::<f64>(), [1.0, 0.0, 0.5, 0.5]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[track_caller]

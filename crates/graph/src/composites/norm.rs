@@ -193,7 +193,7 @@ impl<'g> Var<'g> {
     /// let g = Graph::new();
     /// let x = g.constant(Tensor::new([1, 4], [1.0, 3.0, 20.0, 10.0])?);
     /// let y = x.group_norm(2, g.full(F64, [4], 1), g.full(F64, [4], 0), 0.0);
-    /// assert_eq!(y.eval()?.to_vec::<f64>(), [-1.0, 1.0, 1.0, -1.0]);
+    /// assert_eq!(y.eval()?.cast_to_vec::<f64>(), [-1.0, 1.0, 1.0, -1.0]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[track_caller]

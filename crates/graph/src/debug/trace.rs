@@ -103,7 +103,7 @@ impl Reader for Tracer {
     }
 
     fn read_failure(&mut self, error: &Error, probe: &mut Probe<'_>) {
-        let figures = self.figures_before(error, probe).map_or(Vec::new(), |own| own.to_vec());
+        let figures = self.figures_before(error, probe).map_or(Vec::new(), |own| own.cast_to_vec());
         // The step's own error is the one to return.
         let _ = self.write(" failed", &figures);
     }

@@ -124,9 +124,9 @@ impl GradientCheck {
         gradient: &Tensor,
         Precision { step, relative, epsilon }: &Precision,
     ) -> Result<Option<String>> {
-        let (own, gradient) = (&point[source], gradient.to_vec::<f64>());
+        let (own, gradient) = (&point[source], gradient.cast_to_vec::<f64>());
         let (elements, middle) =
-            (own.to_vec::<f64>(), evaluate(forward, point)?[0].to_vec::<f64>());
+            (own.cast_to_vec::<f64>(), evaluate(forward, point)?[0].cast_to_vec::<f64>());
         let (count, mut scale, mut worst_noise) = (self.elements.min(own.len()), 1f64, 0f64);
         for position in (0..count).map(|index| index * own.len() / count) {
             let (x, symbolic) = (elements[position], gradient[position]);
@@ -137,7 +137,7 @@ impl GradientCheck {
                 moved[source] = Tensor::from_scalars(own.dtype(), own.shape(), |at| {
                     (if at == position { x + step } else { elements[at] }).into()
                 })?;
-                let terms = evaluate(forward, &moved)?[0].to_vec::<f64>();
+                let terms = evaluate(forward, &moved)?[0].cast_to_vec::<f64>();
                 let changed = terms.iter().zip(&middle).filter(|(new, old)| new != old);
                 let (change, size) = changed.fold((0.0, 1f64), |(change, size), (new, old)| {
                     (change + (new - old), size.hypot(1.0 + old.abs()))

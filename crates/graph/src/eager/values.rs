@@ -161,7 +161,7 @@ impl Values {
 fn take_step(source: &State) -> Result<Tensor> {
     LockedStates::new([], [source.clone()]).hold(|locked| {
         let now = locked.read(source).fetch()?;
-        let [seed, step] = [0, 1].map(|index| now.to_vec::<u64>()[index]);
+        let [seed, step] = [0, 1].map(|index| now.cast_to_vec::<u64>()[index]);
         locked.write(source).replace(Tensor::new([2], [seed, step.wrapping_add(1)])?);
         Ok(now)
     })

@@ -80,7 +80,7 @@ fn raising_keeps_values_and_gradients() {
         assert_eq!(raised, [1, 0], "spelling {index}");
         let [raised, spelled] = steps.map(|mut step| {
             let results = step.run_all(&point.each_ref().map(Tensor::view)).unwrap();
-            results.iter().flat_map(Tensor::to_vec::<f64>).collect::<Vec<_>>()
+            results.iter().flat_map(Tensor::cast_to_vec::<f64>).collect::<Vec<_>>()
         });
         let near = |(a, b): (&f64, &f64)| (a - b).abs() < 1e-5 || a.is_nan() && b.is_nan();
         assert!(raised.iter().zip(&spelled).all(near), "{index}: {raised:?} is not {spelled:?}");

@@ -35,8 +35,8 @@ fn a_branch_that_is_taken_has_the_promised_shape() {
     let x = g.input("x", F64, shape!["n"]);
     let [y] = g.cond(g.size("n").less(3), || [x.reshape([2])], || [x * 3]);
     let mut guarded = program(&[x], &y.sum(..).grad([x]));
-    assert_eq!(run(&mut guarded, [&counting(&[2])]).unwrap().to_vec::<f64>(), [1.0; 2]);
-    assert_eq!(run(&mut guarded, [&counting(&[4])]).unwrap().to_vec::<f64>(), [3.0; 4]);
+    assert_eq!(run(&mut guarded, [&counting(&[2])]).unwrap().cast_to_vec::<f64>(), [1.0; 2]);
+    assert_eq!(run(&mut guarded, [&counting(&[4])]).unwrap().cast_to_vec::<f64>(), [3.0; 4]);
     let [y] = g.cond(g.size("n").less(3), || [x], || [g.full(F64, [2], 0)]);
     assert_says(program(&[x], &[y]).prepare(&[&[3]]), &["cond", "[3] and [2] differ"]);
 }
@@ -64,7 +64,7 @@ fn a_scan_has_any_length() {
     let mut scan = program(&[x], &[last[0], for_first, for_x]);
     for (n, expected) in [(0, &[10.0, 1.0][..]), (3, &[13.0, 4.0, 4.0, 3.0, 2.0])] {
         let outputs: [Tensor; 3] = scan.run([&counting(&[n])]).unwrap();
-        assert_eq!(outputs.map(|output| output.to_vec::<f64>()).concat(), expected);
+        assert_eq!(outputs.map(|output| output.cast_to_vec::<f64>()).concat(), expected);
     }
 }
 

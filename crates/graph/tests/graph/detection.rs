@@ -67,7 +67,7 @@ fn suppression_agrees_with_a_plain_loop() {
         }
         let [scores, classes] = [scores, classes].map(|own| tensor(&[count], &own));
         let boxes = tensor(&[count, 4], all.as_flattened());
-        let actual = run(&mut suppress, [&boxes, &scores, &classes]).unwrap().to_vec::<u64>();
+        let actual = run(&mut suppress, [&boxes, &scores, &classes]).unwrap().cast_to_vec::<u64>();
         assert_eq!(Vec::from_iter(actual.into_iter().map(|own| own as usize)), expected);
     }
 }

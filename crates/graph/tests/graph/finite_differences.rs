@@ -50,7 +50,7 @@ pub fn check_at(point: &[Tensor], function: &dyn for<'g> Fn(&[Var<'g>], &Random)
         for (input, gradient) in evaluate(&mut compile(gradients.clone()), point).iter().enumerate()
         {
             assert_eq!(gradient.shape(), point[input].shape());
-            for (position, symbolic) in gradient.to_vec::<f64>().into_iter().enumerate() {
+            for (position, symbolic) in gradient.cast_to_vec::<f64>().into_iter().enumerate() {
                 let [above, below] = [STEP, -STEP].map(|step| {
                     let mut moved = point.to_vec();
                     moved[input].as_mut_slice::<f64>().unwrap()[position] += step;

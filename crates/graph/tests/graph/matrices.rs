@@ -130,7 +130,7 @@ fn singular_values_have_a_gradient_where_they_repeat_or_vanish() {
     let mut gradient = program(&[x], &x.singular_values().square().sum(..).grad([x]));
     for elements in [[2., 0., 0., 2., 0., 0.], [1., 2., 2., 4., 3., 6.], [0.; 6]] {
         let actual = run(&mut gradient, [&tensor(&[3, 2], &elements)]).unwrap();
-        assert_near(&actual.to_vec(), &elements.map(|element| 2.0 * element));
+        assert_near(&actual.cast_to_vec(), &elements.map(|element| 2.0 * element));
     }
 }
 
@@ -146,6 +146,6 @@ fn named_sizes_do_not_change_the_gradient_of_the_vectors() {
     for matrix in [counting(&[3, 2]), counting(&[2, 3]), tensor(&[2, 2], &[1., 0., 2., 0.])] {
         let expected = values(gradient(g.constant(matrix.clone())));
         assert!(expected.iter().all(|own| own.is_finite()));
-        assert_near(&run(&mut named, [&matrix]).unwrap().to_vec(), &expected);
+        assert_near(&run(&mut named, [&matrix]).unwrap().cast_to_vec(), &expected);
     }
 }

@@ -16,7 +16,7 @@ fn difference() -> Program {
 fn a_program_outlives_its_graph_on_another_thread() {
     let mut program = difference();
     let step = move || run(&mut program, [&counting(&[2]), &tensor(&[2], &[5.0, 1.0])]).unwrap();
-    assert_eq!(std::thread::spawn(step).join().unwrap().to_vec::<f64>(), [-5.0, 0.0]);
+    assert_eq!(std::thread::spawn(step).join().unwrap().cast_to_vec::<f64>(), [-5.0, 0.0]);
 }
 
 #[test]
@@ -24,7 +24,10 @@ fn inputs_come_by_name_or_strided_and_outputs_go_to_buffers() {
     let (mut program, data) = (difference(), [1.0, 2.0, 4.0, 8.0]);
     let a = TensorView::strided(&[2], &[-2], 3, &data).unwrap();
     let b = TensorView::new([2], &data[..2]).unwrap();
-    assert_eq!(program.run_named([("b", &b), ("a", &a)]).unwrap()[0].to_vec::<f64>(), [7.0, 0.0]);
+    assert_eq!(
+        program.run_named([("b", &b), ("a", &a)]).unwrap()[0].cast_to_vec::<f64>(),
+        [7.0, 0.0]
+    );
     let mut buffer = [0.0; 2];
     program.run_into(&[b, a], &mut [TensorViewMut::new([2], &mut buffer).unwrap()]).unwrap();
     assert_eq!(buffer, [-7.0, 0.0]);
@@ -75,7 +78,7 @@ fn any_value_may_serve_as_an_input() {
     let g = Graph::new();
     let hidden = g.input("x", F64, [2]).exp();
     let mut tail = program(&[hidden], &[hidden * 3]);
-    assert_eq!(run(&mut tail, [&counting(&[2])]).unwrap().to_vec::<f64>(), [0.0, 3.0]);
+    assert_eq!(run(&mut tail, [&counting(&[2])]).unwrap().cast_to_vec::<f64>(), [0.0, 3.0]);
 }
 
 #[test]
@@ -126,13 +129,13 @@ fn batch_norm_agrees_with_pytorch_in_both_modes() {
 
     let [trained, _] = training.run([&batch]).unwrap();
     #[rustfmt::skip]
-    assert_near(&trained.to_vec(), &[
+    assert_near(&trained.cast_to_vec(), &[
         -4.70186213, -6.947820945, 3.651844899, 1.562914294,
         -1.894413611, -2.455903315, 3.651844899, 7.133395908,
     ]);
     training.run_all(&[counting(&[0, 2, 2]).view()]).unwrap();
     #[rustfmt::skip]
-    assert_near(&run(&mut program(&[x], &[y]), [&batch]).unwrap().to_vec(), &[
+    assert_near(&run(&mut program(&[x], &[y]), [&batch]).unwrap().cast_to_vec(), &[
         -4.155292185, -9.12464209, 2.656500474, -1.586129606,
         2.056395197, 0.81405772, 2.656500474, 9.727550609,
     ]);

@@ -104,7 +104,7 @@ fn draws_steps_seeds_and_iterations_are_independent() {
     let other = from(&Random::seeded("other", 2));
     let all = [first[1], first[2], other, looped[1], looped[2], nested[0].flatten(0)];
     let mut step = program(&[], &[g.concat(0, &all)]);
-    let samples = [0, 1].map(|_| run(&mut step, []).unwrap().to_vec::<f64>()).concat();
+    let samples = [0, 1].map(|_| run(&mut step, []).unwrap().cast_to_vec::<f64>()).concat();
 
     let draws: Vec<_> = samples.chunks(COUNT).collect();
     for (index, a) in draws.iter().enumerate() {
@@ -122,7 +122,7 @@ fn restoring_the_state_repeats_a_step() {
     let mut step = program(&[], &[random.normal(&g, F32, [8]) + random.uniform(&g, F32, [8])]);
     let first = run(&mut step, []).unwrap();
     let saved = random.state().get().unwrap();
-    assert_eq!(saved.to_vec::<u64>(), [9, 1]);
+    assert_eq!(saved.cast_to_vec::<u64>(), [9, 1]);
     let second = run(&mut step, []).unwrap();
     assert_ne!(first, second);
     random.state().set(saved).unwrap();
@@ -135,10 +135,10 @@ fn dropout_draws_only_in_training() {
     let x = g.full(F64, [COUNT], 1);
     let y = x.dropout(0.25, &random);
     assert_eq!(values(y), [1.0; COUNT]);
-    assert_eq!(random.state().get().unwrap().to_vec::<u64>(), [3, 0]);
+    assert_eq!(random.state().get().unwrap().cast_to_vec::<u64>(), [3, 0]);
     let outputs = [y, y.sum(..).grad([x])[0]];
     let [y, gradient] =
         g.compile([], outputs).training(true).on(Interpreter).unwrap().run([]).unwrap();
-    assert_mean(moment(&y.to_vec(), 1), 1.0, 1.0 / 3.0);
+    assert_mean(moment(&y.cast_to_vec(), 1), 1.0, 1.0 / 3.0);
     assert_eq!(y, gradient);
 }

@@ -50,7 +50,7 @@ fn as_written(var: Var<'_>) -> Vec<f64> {
         let operands: Vec<_> = node.operands.iter().map(|value| &values[value.node()]).collect();
         values.push(node.evaluate(&operands).unwrap().remove(0));
     }
-    values[function.outputs()[0].node()].to_vec()
+    values[function.outputs()[0].node()].cast_to_vec()
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn no_rewrite_changes_a_value_or_loses_a_nan() {
             let g = Graph::new();
             let x = g.input("x", F64, [2, 2]);
             let rewritten = run(&mut program(&[x], &[build(x)]), [&point]).unwrap();
-            assert_near(&rewritten.to_vec(), &as_written(build(g.constant(point))));
+            assert_near(&rewritten.cast_to_vec(), &as_written(build(g.constant(point))));
         }
     }
 }

@@ -94,13 +94,16 @@ fn a_name_may_be_bound_to_one_or_zero_under_broadcasting() {
     ];
     for (m, n, expected) in cases {
         let outputs: [Tensor; 3] = product.run([&counting(&[m]), &counting(&[n])]).unwrap();
-        assert_eq!(outputs.map(|output| output.to_vec::<f64>()), expected, "{m} and {n}");
+        assert_eq!(outputs.map(|output| output.cast_to_vec::<f64>()), expected, "{m} and {n}");
     }
     assert_says(product.prepare(&[&[2], &[3]]), &["mul", "broadcast"]);
 
     let mut beside_three = program(&[a], &(a * vector(&g, &[1.0, 2.0, 4.0])).sum(..).grad([a]));
-    assert_eq!(run(&mut beside_three, [&counting(&[1])]).unwrap().to_vec::<f64>(), [7.0]);
-    assert_eq!(run(&mut beside_three, [&counting(&[3])]).unwrap().to_vec::<f64>(), [1.0, 2.0, 4.0]);
+    assert_eq!(run(&mut beside_three, [&counting(&[1])]).unwrap().cast_to_vec::<f64>(), [7.0]);
+    assert_eq!(
+        run(&mut beside_three, [&counting(&[3])]).unwrap().cast_to_vec::<f64>(),
+        [1.0, 2.0, 4.0]
+    );
 }
 
 #[test]
@@ -158,7 +161,7 @@ fn a_constant_is_not_sliced_before_the_start_is_known() {
     let tables = [g.arange(5), g.arange(5).cast(F32), g.arange(5) + Dim::from("n") - 2];
     let mut windows = program(&[x], &tables.map(|table| table.slice_span(0, Span::new("n", 2))));
     for output in windows.run_all(&[counting(&[2]).view()]).unwrap() {
-        assert_eq!(output.to_vec::<i64>(), [2, 3]);
+        assert_eq!(output.cast_to_vec::<i64>(), [2, 3]);
     }
     assert_says(windows.prepare(&[&[4]]), &["slice", "4 to 5"]);
 }
@@ -175,7 +178,7 @@ fn a_size_may_depend_on_data() {
     let outputs = [head, g.arange(rounds), gradient];
     let mut staged = g.compile([x], outputs).with(updates).on(Interpreter).unwrap();
     let mut step = |x: &[f64]| -> Result<[Vec<f64>; 3]> {
-        Ok(staged.run([&tensor(&[x.len()], x)])?.map(|output: Tensor| output.to_vec()))
+        Ok(staged.run([&tensor(&[x.len()], x)])?.map(|output: Tensor| output.cast_to_vec()))
     };
     assert_eq!(
         step(&[1.0, 0.5, 0.0]).unwrap(),

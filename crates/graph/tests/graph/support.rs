@@ -27,11 +27,11 @@ pub fn state(name: &str, elements: &[f64]) -> State {
 }
 
 pub fn held(state: &State) -> Vec<f64> {
-    state.get().unwrap().to_vec()
+    state.get().unwrap().cast_to_vec()
 }
 
 pub fn values(var: Var<'_>) -> Vec<f64> {
-    var.eval().unwrap().to_vec()
+    var.eval().unwrap().cast_to_vec()
 }
 
 pub fn program<'g>(inputs: &[Var<'g>], outputs: &[Var<'g>]) -> Program {
@@ -63,7 +63,7 @@ pub fn assert_near<T: Into<f64> + Copy>(actual: &[f64], expected: &[T]) {
 pub fn assert_is<T: Into<f64> + Copy>(var: Var<'_>, shape: &[usize], expected: &[T]) {
     let value = var.eval().unwrap();
     assert_eq!(value.shape(), shape);
-    assert_near(&value.to_vec(), expected);
+    assert_near(&value.cast_to_vec(), expected);
 }
 
 #[track_caller]

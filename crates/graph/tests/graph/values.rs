@@ -86,7 +86,7 @@ fn integers_wrap_and_never_trap() {
     assert_is(a ^ !b, &[4], &[-128, -126, 4, -6]);
     assert_is(!vector(&g, &[true, false]), &[2], &[0, 1]);
     let huge = vector(&g, &[u64::MAX, (1 << 53) + 1]);
-    assert_eq!((huge * huge).eval().unwrap().to_vec::<u64>(), [1, (1 << 54) + 1]);
+    assert_eq!((huge * huge).eval().unwrap().cast_to_vec::<u64>(), [1, (1 << 54) + 1]);
     assert_eq!(huge.sum(..).eval().unwrap().item(), Ok(1u64 << 53));
 }
 
@@ -95,7 +95,7 @@ fn hash_is_split_mix() {
     let g = Graph::new();
     let hashed = g.elementwise(Elementwise::Hash, &[g.scalar(U64, 0), vector(&g, &[0u64, 1])]);
     let published = [0xE220_A839_7B1D_CDAF_u64, 0x6E78_9E6A_A1B9_65F4];
-    assert_eq!(hashed.eval().unwrap().to_vec::<u64>(), published);
+    assert_eq!(hashed.eval().unwrap().cast_to_vec::<u64>(), published);
 }
 
 #[test]

@@ -51,7 +51,8 @@ impl Scores {
         let count = batch[0];
         let terms = batch[1..].iter().map(|mean| if count == 0.0 { 0.0 } else { mean * count });
         let own = Tensor::new([batch.len()], Vec::from_iter([count].into_iter().chain(terms)))?;
-        let all = ranks.exchange(Exchange::Sum, "sums the scores of a batch", own)?.to_vec::<f64>();
+        let all =
+            ranks.exchange(Exchange::Sum, "sums the scores of a batch", own)?.cast_to_vec::<f64>();
         let sums: Vec<f64> = self.sums.iter().zip(all).map(|(old, new)| old + new).collect();
         Ok(Scores::from_sums(&self.names, &sums))
     }
@@ -145,7 +146,7 @@ impl Epoch {
     }
 
     fn recall(number: usize, names: &Arc<[String]>, weights: &Weights) -> Result<Option<Epoch>> {
-        let row = Epoch::state(number, names, weights)?.get()?.to_vec::<f64>();
+        let row = Epoch::state(number, names, weights)?.get()?.cast_to_vec::<f64>();
         let halves = row[1..].chunks(1 + names.len()).map(|sums| Scores::from_sums(names, sums));
         let mut halves = halves.map(|scores| (scores.count() != 0.0).then_some(scores));
         let (training, validation) = (halves.next().flatten(), halves.next().flatten());

@@ -105,7 +105,7 @@ impl<'a, 'f> Run<'a, 'f> {
     fn take_steps(&mut self, mut batches: Batches<Vec<Tensor>>) -> Result<Option<Scores>> {
         let (epoch, steps) =
             (batches.epoch() + 1, self.fit.data.len().div_ceil(self.fit.batch_size));
-        let mut scores = Scores::from_sums(&self.names, &self.sums.get()?.to_vec());
+        let mut scores = Scores::from_sums(&self.names, &self.sums.get()?.cast_to_vec());
         let ranks = self.weights.ranks();
         while !ranks.any("asks whether to stop", self.asked_to_stop)?
             && let Some(batch) = batches.next()

@@ -39,7 +39,7 @@ impl Standardize {
             return refuse(format!("it needs some rows of {width} features, not {shape:?}"));
         }
         // Welford's method, by which a constant feature has a variance of exactly 0.
-        let (values, mut sums) = (examples.to_vec::<f64>(), vec![(0.0, 0.0); width]);
+        let (values, mut sums) = (examples.cast_to_vec::<f64>(), vec![(0.0, 0.0); width]);
         for (row, index) in values.chunks(width).zip(0usize..) {
             if let Some(at) = row.iter().position(|value| !value.is_finite()) {
                 return refuse(format!("feature {at} of row {index} is {}", row[at]));

@@ -118,7 +118,7 @@ impl<'g> Importer<'_, 'g> {
         };
         let decided = self.known.is_some() && short_lists(sources);
         if let Ok(value) = if decided { self.value(var) } else { var.eval().map_err(Into::into) } {
-            return Ok(value.to_vec::<i64>().into_iter().map(Dim::from).collect());
+            return Ok(value.cast_to_vec::<i64>().into_iter().map(Dim::from).collect());
         }
 
         let Some(count @ ..=MOST_SIZES) = var.ty().count() else {

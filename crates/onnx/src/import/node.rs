@@ -224,7 +224,7 @@ impl<'a, 'g> Node<'a, 'g> {
     pub fn numbers(&self, name: &str, input: usize) -> Check<Option<Vec<i64>>> {
         match (self.ints(name)?, self.optional(input)?) {
             (Some(_), Some(_)) => refuse!("`{name}` is both an attribute and an input"),
-            (None, Some(var)) => Ok(Some(self.value(var)?.to_vec())),
+            (None, Some(var)) => Ok(Some(self.value(var)?.cast_to_vec())),
             (listed, None) => Ok(listed.map(<[i64]>::to_vec)),
         }
     }

@@ -69,7 +69,7 @@ impl<'g> Codes<'g> {
     /// theirs if that is one constant, and otherwise 0.
     fn split(self, role: Role) -> Check<(Var<'g>, Option<Var<'g>>)> {
         let zeros = role.spread(self.zero.cast(DType::I32), self.codes)?;
-        let known = constant(self.zero).map(|all| all.to_vec::<i32>()).unwrap_or_default();
+        let known = constant(self.zero).map(|all| all.cast_to_vec::<i32>()).unwrap_or_default();
         let fixed = known.first().copied().filter(|first| known.iter().all(|zero| zero == first));
         let encoding = Encoding::new(self.codes.dtype(), 1.0, fixed.unwrap_or(0))?;
         Ok((self.codes.encoded(&encoding), fixed.is_none().then_some(zeros)))

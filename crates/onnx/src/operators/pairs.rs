@@ -167,7 +167,7 @@ impl Search {
         let step = bias.graph().constant(Tensor::new([steps.len()], steps).ok()?);
         let counts = bias.flatten(0).cast(DType::F64) / step.cast(DType::F64);
         let is_fine = |&step: &f32| f64::from(step) * LEAST_STEPS <= output.encoding.scale().into();
-        let known = counts.eval().ok()?.to_vec::<f64>();
+        let known = counts.eval().ok()?.cast_to_vec::<f64>();
         let fits = known.iter().all(|count| count.abs() < f64::from(1 << 30))
             && (steps.iter().all(is_fine) || known.iter().all(|count| count.fract() == 0.0));
         fits.then(|| counts.round().cast(DType::I32))

@@ -44,7 +44,7 @@ impl<'g> Parameters<'g> {
     }
 
     pub fn new(scale: Var<'g>, zero: Var<'g>) -> Check<Self> {
-        let mut known = constant(scale).into_iter().flat_map(|all| all.to_vec::<f64>());
+        let mut known = constant(scale).into_iter().flat_map(|all| all.cast_to_vec::<f64>());
         if let Some(bad) = known.find(|scale| !(scale.is_finite() && *scale > 0.0)) {
             refuse!("a scale must be positive and finite, not {bad}");
         }
@@ -69,7 +69,7 @@ impl<'g> Parameters<'g> {
             return None;
         }
         let (scales, zeros) = (constant(self.scale)?, constant(self.zero)?);
-        let quantization = match (scales.to_vec(), &zeros.to_vec()[..]) {
+        let quantization = match (scales.cast_to_vec(), &zeros.cast_to_vec()[..]) {
             (scales, &[zero]) if scales.len() == 1 => Quantization::per_tensor(scales[0], zero),
             _ if self.block > 0 || self.scale.rank() != 1 || self.zero.rank() > 1 => return None,
             (scales, zeros) => {

@@ -52,7 +52,9 @@ fn position<'g>(n: &Node<'_, 'g>, find: fn(Var<'g>, Axes) -> Var<'g>) -> Check<V
 }
 
 fn running<'g>(n: &Node<'_, 'g>, combine: Combine) -> Check<Var<'g>> {
-    let &[axis] = &n.value(n.input(1)?)?.to_vec::<i32>()[..] else { refuse!("it takes one axis") };
+    let &[axis] = &n.value(n.input(1)?)?.cast_to_vec::<i32>()[..] else {
+        refuse!("it takes one axis")
+    };
     let (axis, reverse) = (axis as isize, n.flag("reverse", false)?);
     let oriented = |x: Var<'g>| if reverse { x.flip(axis) } else { x };
     let x = oriented(n.input(0)?);

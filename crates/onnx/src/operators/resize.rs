@@ -85,7 +85,7 @@ fn by_scales<'g>(n: &Node<'_, 'g>, inputs: &[Dim], scales: Var<'g>) -> Check<Vec
             let scale = [up, down].map(|part| real(scales, part));
             Ok((input * up / down, scale, (down == 1).then_some(up)))
         };
-        return inputs.iter().zip(known.to_vec::<f32>()).map(target).collect();
+        return inputs.iter().zip(known.cast_to_vec::<f32>()).map(target).collect();
     }
     let outputs = n.sizes((n.g.sizes(inputs).cast(scales.dtype()) * scales).cast(DType::I64))?;
     let scale = |index| [row(scales, index).cast(DType::F64), real(scales, 1)];

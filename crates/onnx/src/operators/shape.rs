@@ -63,7 +63,7 @@ fn squeeze<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         Some(listed) => Axes::from(listed).resolve(x.rank())?,
         // Which axes go decides the rank, so named sizes must be known.
         None => {
-            let sizes = n.value(n.g.sizes(&x.shape()))?.to_vec::<i64>();
+            let sizes = n.value(n.g.sizes(&x.shape()))?.cast_to_vec::<i64>();
             (0..sizes.len()).filter(|&axis| sizes[axis] == 1).collect()
         }
     };

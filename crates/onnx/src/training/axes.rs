@@ -44,7 +44,7 @@ impl<'g> Operation<'_, '_, 'g> {
     fn list(&self, name: &str, slot: usize) -> Option<Vec<i64>> {
         match (self.node.attribute(name), self.input(slot)) {
             (Some(attribute), _) => Some(attribute.ints.clone()),
-            (None, Some(var)) => Some(var.as_constant().or_else(|| var.eval().ok())?.to_vec()),
+            (None, Some(var)) => Some(var.as_constant().or_else(|| var.eval().ok())?.cast_to_vec()),
             (None, None) => Some(Vec::new()),
         }
     }
@@ -167,7 +167,7 @@ impl<'g> Operation<'_, '_, 'g> {
                 is_inside.then(|| position * size + from_start(index, size))
             })
         };
-        let positions = indices.to_vec().chunks(depth).map(position).collect::<Option<_>>()?;
+        let positions = indices.cast_to_vec().chunks(depth).map(position).collect::<Option<_>>()?;
         Some((sizes.iter().product(), positions))
     }
 

@@ -64,7 +64,7 @@ fn names_and_free_sizes_are_kept() {
     assert_eq!(names, ["w", "w_1", "_1", "w_2", "y_1"]);
     let zeros = Tensor::zeros(F32, [1, 2]).unwrap();
     let outputs = model.on(Interpreter).run(&[("an input / ü".into(), zeros)].into()).unwrap();
-    let outputs: Vec<_> = outputs.values().map(Tensor::to_vec::<f32>).collect();
+    let outputs: Vec<_> = outputs.values().map(Tensor::cast_to_vec::<f32>).collect();
     assert_eq!(outputs, [[5.0, 10.0], [1.0, 2.0], [0.0, 0.0], [5.0, 10.0]]);
 
     for (name, problem) in [("", "an empty name"), ("an input / ü", "a different value")] {
@@ -79,7 +79,7 @@ fn the_runtime_makes_each_random_draw() {
     let draws = ["a", "b"].map(|name| (name, random.uniform(&g, F16, [4096])));
     let model = Model::from_bytes(to_bytes([], draws).unwrap()).unwrap();
     let drawn = model.on(Interpreter).run(&BTreeMap::new()).unwrap();
-    let values = drawn["a"].to_vec::<f64>();
+    let values = drawn["a"].cast_to_vec::<f64>();
     assert_ne!(drawn["a"], drawn["b"]);
     assert!(values.iter().all(|value| (0.0..1.0).contains(value)));
     assert!((values.iter().sum::<f64>() / 4096.0 - 0.5).abs() < 0.03);

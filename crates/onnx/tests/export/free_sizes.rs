@@ -28,7 +28,8 @@ fn agrees<'g>(inputs: &[Var<'g>], outputs: &[Var<'g>], sizes: &[[usize; 2]]) {
         let actual = exported.run(&given).unwrap();
         let expected = exported.original.run_named(&given).unwrap();
         for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-            let mut pairs = actual.to_vec::<f64>().into_iter().zip(expected.to_vec::<f64>());
+            let mut pairs =
+                actual.cast_to_vec::<f64>().into_iter().zip(expected.cast_to_vec::<f64>());
             let near = pairs.all(|(a, b)| (a - b).abs() <= 1e-4 * (1.0 + b.abs()));
             assert!(
                 near && actual.shape() == expected.shape(),

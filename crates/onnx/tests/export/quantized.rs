@@ -88,7 +88,7 @@ fn weights_are_stored_unsigned() {
     let x = g.input("x", F32, [1, 64]);
     let (codes, filter) = (x.quantize(output(I8, 0.5, 0)), weights(&g, &[32, 64], 0));
     let stored: Vec<u8> =
-        spread(I32, &[32, 64]).to_vec::<i32>().iter().map(|code| (code + 128) as u8).collect();
+        spread(I32, &[32, 64]).cast_to_vec::<i32>().iter().map(|code| (code + 128) as u8).collect();
     let scaled = codes.quantized_linear(filter, None, output(I8, 0.5, 0)).dequantize();
     for y in [scaled, codes.quantized_linear(filter, None, Output::sums()).codes()] {
         let file = seafan_onnx::to_bytes([x], [("y", y)]).unwrap();

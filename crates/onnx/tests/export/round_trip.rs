@@ -128,7 +128,7 @@ impl Plan for Stateless {
                 // A layer that is read back as floats may round a near tie the other way.
                 let slack = i64::from(actual.dtype().size() == 1);
                 let near = |(a, b): (i64, i64)| (a - b).abs() <= slack;
-                let agree = actual.to_vec().into_iter().zip(expected.to_vec()).all(near);
+                let agree = actual.cast_to_vec().into_iter().zip(expected.cast_to_vec()).all(near);
                 assert!(
                     agree || self.wraps || named.values().any(may_wrap),
                     "{actual} should be {expected}"

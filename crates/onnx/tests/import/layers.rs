@@ -14,7 +14,7 @@ fn dropout_draws_from_the_models_source() {
     let (mut runner, ones) = (model.on(Interpreter), floats(&[1.; 1000]));
     let mut run = |mode: bool| {
         let inputs = named(&[("x", ones.clone()), ("mode", Tensor::scalar(mode))]);
-        runner.run(&inputs).unwrap()["y"].to_vec::<f32>()
+        runner.run(&inputs).unwrap()["y"].cast_to_vec::<f32>()
     };
     assert_eq!(run(false), [1.; 1000]);
     let (saved, first) = (model.random().state().get().unwrap(), run(true));
@@ -44,7 +44,7 @@ fn draws_have_their_distributions() {
     for (name, moments) in
         [("normal", [5., 4.]), ("uniform", [2.5, 0.75]), ("classes", [1.5, 0.75])]
     {
-        let draws = outputs[name].to_vec::<f64>();
+        let draws = outputs[name].cast_to_vec::<f64>();
         let mean = draws.iter().sum::<f64>() / 4000.;
         let variance = draws.iter().map(|draw| (draw - mean).powi(2)).sum::<f64>() / 4000.;
         for (actual, expected) in [mean, variance].into_iter().zip(moments) {

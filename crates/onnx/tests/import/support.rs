@@ -178,7 +178,7 @@ pub fn assert_near(actual: &Tensor, expected: &Tensor) {
     assert_eq!((actual.dtype(), actual.shape()), (expected.dtype(), expected.shape()));
     let tolerance = if expected.dtype() == DType::F32 { 1e-4 } else { 0.0 };
     let near = |(a, b): (f64, f64)| (a - b).abs() <= tolerance * (1.0 + b.abs());
-    let agree = actual.to_vec().into_iter().zip(expected.to_vec()).all(near);
+    let agree = actual.cast_to_vec().into_iter().zip(expected.cast_to_vec()).all(near);
     assert!(agree, "{actual} should be {expected}");
 }
 

@@ -22,7 +22,7 @@ fn it_trains_and_converts_to_what_it_simulated() -> Result<()> {
     let loss = mse(fake, x.flatten(1).matmul(g.constant(noise([32, 3], 1))) * 0.2);
     let (first, updates) = (w.get("conv.weight")?.get()?, Adam::new(0.01).minimize(loss, &w));
     let mut step = g.compile([x], [loss]).with(updates).on(cpu())?;
-    let losses = (0..300).map(|_| step.run([&data]).map(|[loss]| loss.to_vec::<f64>()[0]));
+    let losses = (0..300).map(|_| step.run([&data]).map(|[loss]| loss.cast_to_vec::<f64>()[0]));
     let losses = losses.collect::<Result<Vec<_>>>()?;
     assert!(losses[299] < losses[0] / 50.0, "{} to {}", losses[0], losses[299]);
     assert_ne!(w.get("conv.weight")?.get()?, first);
@@ -55,7 +55,7 @@ fn gradients_pass_the_rounding_and_stop_at_the_range() -> Result<()> {
         Quantizer::new([x], [x.matmul(g.constant(Tensor::new([1, 1], [2f32])?))]).simulate()?;
     let y = simulated.outputs[0];
     let mut learn = g.compile([x], [y]).training(true).on(cpu())?;
-    let ends = || simulated.ranges().next().unwrap().get().unwrap().to_vec::<f32>();
+    let ends = || simulated.ranges().next().unwrap().get().unwrap().cast_to_vec::<f32>();
 
     let [_] = learn.run([&Tensor::new([3, 1], [0f32, 1., 255.])?])?;
     assert_eq!(ends(), [0., 255.]);

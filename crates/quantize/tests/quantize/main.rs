@@ -27,7 +27,7 @@ fn quantize<'g>(x: Var<'g>, y: Var<'g>, sample: &Tensor) -> Result<Quantized<'g>
 
 fn run<'g>(x: Var<'g>, y: Var<'g>, data: &Tensor) -> Result<Vec<f64>> {
     let [y] = x.graph().compile([x], [y]).on(cpu())?.run([data])?;
-    Ok(y.to_vec())
+    Ok(y.cast_to_vec())
 }
 
 /// The length of the difference over that of `exact`.

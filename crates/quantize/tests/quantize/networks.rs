@@ -18,7 +18,7 @@ fn norm<'g>(at: &Weights, x: Var<'g>) -> Var<'g> {
     let channels = x.dim(1).size().unwrap();
     let layer = BatchNorm::new(at, channels);
     for (seed, name) in (0..).zip(["weight", "bias", "running_mean", "running_var"]) {
-        let values = noise([channels], seed).to_vec::<f32>();
+        let values = noise([channels], seed).cast_to_vec::<f32>();
         let middle = f32::from(seed % 3 == 0);
         let value = Tensor::from_fn([channels], |at| middle + 0.3 * values[at]).unwrap();
         at.get(name).unwrap().set(value).unwrap();

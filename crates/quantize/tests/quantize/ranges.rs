@@ -140,7 +140,7 @@ fn errors_of_weights_cancel_on_inputs_that_move_together() -> Result<()> {
 
 /// `sample` with a marker for a missing value at the start of every so many rows.
 fn marked(sample: &Tensor, every: usize) -> Tensor {
-    let (values, step) = (sample.to_vec::<f32>(), every * sample.shape()[1]);
+    let (values, step) = (sample.cast_to_vec::<f32>(), every * sample.shape()[1]);
     Tensor::from_fn(sample.shape(), |at| if at % step == 0 { -9999.0 } else { values[at] }).unwrap()
 }
 

@@ -67,7 +67,7 @@ fn it_runs_on_the_tape_and_has_a_derivative() -> Result<()> {
             let outputs: [Tensor; 3] =
                 program.run([&Tensor::new([2, 2], [9.0, 1.0, 9.0, 4.0])?])?;
             let expected: [&[f64]; 3] = [&[3.0, 12.0], &[15.0], &[0.0, 30.0, 0.0, 30.0]];
-            assert_eq!(outputs.map(|output| output.to_vec::<f64>()), expected);
+            assert_eq!(outputs.map(|output| output.cast_to_vec::<f64>()), expected);
         }
         let [_, empty, _] = program.run([&Tensor::zeros(F64, [0, 2])?])?;
         assert_eq!(empty.item::<f64>()?, 0.0);

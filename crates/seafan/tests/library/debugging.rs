@@ -51,7 +51,7 @@ fn the_watch_list_follows_each_program() -> Result<()> {
     let mut predict = g.compile([x], [y]).on(Cpu::default())?;
     let mut output = Tensor::zeros(F32, [2])?;
     predict.run_into(&[ones.view()], &mut [output.view_mut()])?;
-    assert_eq!(output.to_vec::<f32>(), [4.0, 7.0]);
+    assert_eq!(output.cast_to_vec::<f32>(), [4.0, 7.0]);
     assert_eq!(
         predict.watched().collect::<Vec<_>>(),
         [("tripled", &Tensor::new([2], [3f32, 6.0])?)]
@@ -112,7 +112,7 @@ fn the_trace_of_a_failed_step_has_the_values_before_the_fault() -> Result<()> {
         let updates = Updates::new().set(&w, g.state(&w) + y);
         let mut program = g.compile([index], [y]).with(updates).on(trace)?;
         assert_fails(program.run::<1, 1>([&Tensor::scalar::<i64>(given)]), problem);
-        assert_eq!(w.get()?.to_vec::<f32>(), [1.0, 3.0]);
+        assert_eq!(w.get()?.cast_to_vec::<f32>(), [1.0, 3.0]);
 
         let text = std::fs::read_to_string(file.path()).unwrap();
         let name_and_least = |line: &str| {

@@ -57,7 +57,7 @@ fn steps_equal_those_of_a_compiled_program() -> Result<()> {
         eager.train(|g| {
             let hidden = dropout.forward(norm.forward(linear.forward(g.constant(batch(step)?))));
             // Reading neither draws again nor moves the running statistics.
-            assert!(hidden.eval()?.to_vec::<f64>().contains(&0.0));
+            assert!(hidden.eval()?.cast_to_vec::<f64>().contains(&0.0));
             let loss = hidden.sin().mean(..);
             assert!((loss.item::<f64>()? - expected.item::<f64>()?).abs() < 1e-12);
             Ok(sgd.minimize(loss, &free))
@@ -65,7 +65,7 @@ fn steps_equal_those_of_a_compiled_program() -> Result<()> {
     }
     for (own, other) in free.entries().iter().zip(fixed.entries()) {
         let g = Graph::new();
-        assert_is(g.state(&own.state).cast(F64), &other.state.get()?.to_vec::<f64>());
+        assert_is(g.state(&own.state).cast(F64), &other.state.get()?.cast_to_vec::<f64>());
     }
     assert_eq!(eager.compilations(), 3);
 
@@ -113,6 +113,6 @@ fn a_draw_behind_a_view_stays_the_same() -> Result<()> {
     // The watch takes a mask for what it is, though it comes in as an input.
     let masked = constant(&g, &[2], &[0.0, f64::NEG_INFINITY]) + 1;
     masked.eval()?;
-    assert_eq!(masked.softmax(0).eval()?.to_vec::<f64>(), [1.0, 0.0]);
+    assert_eq!(masked.softmax(0).eval()?.cast_to_vec::<f64>(), [1.0, 0.0]);
     Ok(())
 }

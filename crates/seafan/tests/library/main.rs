@@ -16,7 +16,8 @@ fn constant<'g>(g: &'g Graph, shape: &[usize], elements: &[f64]) -> Var<'g> {
 fn assert_is(var: Var<'_>, expected: &[f64]) {
     for device in [&Interpreter as &dyn Device, &Cpu::default()] {
         let [value] = var.graph().compile([], [var]).on(device).unwrap().run([]).unwrap();
-        let close = value.to_vec::<f64>().iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-12);
+        let close =
+            value.cast_to_vec::<f64>().iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-12);
         assert!(close && value.len() == expected.len(), "{value} is not {expected:?}");
     }
 }

@@ -47,7 +47,7 @@ fn it_agrees_with_pytorch_and_ignores_padding() -> Result<()> {
     gradient.resize(60, 0.0);
     on_each_device(|device| {
         for (dtype, tolerance) in [(F64, 1e-10), (F32, 1e-4)] {
-            let values = wave(F64, [60], 0).to_vec::<f64>();
+            let values = wave(F64, [60], 0).cast_to_vec::<f64>();
             let padded = |at: usize| {
                 if at / 3 % 4 < steps[at / 12] as usize { 2.0 * values[at] } else { f64::NAN }
             };
@@ -59,7 +59,7 @@ fn it_agrees_with_pytorch_and_ignores_padding() -> Result<()> {
             assert_close(&each, &losses, tolerance);
             assert_close(&mean, &[1.88009104507], tolerance);
             assert_close(&of_mean, &gradient, tolerance);
-            assert_eq!(of_sum.to_vec::<f64>()[30..], [0.0; 30]);
+            assert_eq!(of_sum.cast_to_vec::<f64>()[30..], [0.0; 30]);
         }
         Ok(())
     })
@@ -76,7 +76,7 @@ fn the_probabilities_of_all_labelings_add_up_to_one() -> Result<()> {
     on_each_device(|device| {
         let [each, ..] =
             run(&mut program(F64, 0, device)?, &logits, &labels, [&[4; 31], &lengths])?;
-        let total: f64 = each.to_vec::<f64>().iter().map(|loss| (-loss).exp()).sum();
+        let total: f64 = each.cast_to_vec::<f64>().iter().map(|loss| (-loss).exp()).sum();
         assert!((total - 1.0).abs() < 1e-14, "{total}");
         Ok(())
     })

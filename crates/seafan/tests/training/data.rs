@@ -15,10 +15,10 @@ fn order(batches: Batches<[Tensor; 2]>) -> Vec<Vec<u8>> {
     let all: Vec<_> = batches.collect();
     assert_eq!(all.len(), promised);
     for [numbers, rows] in &all {
-        let expected = numbers.to_vec::<u8>().into_iter().flat_map(|at| [2 * at, 2 * at + 1]);
-        assert_eq!(rows.to_vec::<u8>(), expected.collect::<Vec<_>>());
+        let expected = numbers.cast_to_vec::<u8>().into_iter().flat_map(|at| [2 * at, 2 * at + 1]);
+        assert_eq!(rows.cast_to_vec::<u8>(), expected.collect::<Vec<_>>());
     }
-    all.iter().map(|[numbers, _]| numbers.to_vec()).collect()
+    all.iter().map(|[numbers, _]| numbers.cast_to_vec()).collect()
 }
 
 #[test]

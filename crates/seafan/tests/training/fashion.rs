@@ -22,7 +22,7 @@ fn train(device: impl Device, size: usize) -> Result<(Vec<f64>, Weights)> {
         *pixel ^= ((position as u32).wrapping_mul(0x9E37_79B9).wrapping_pow(2) >> 28) as u8;
     }
     let mut step = training_step(&weights, device)?;
-    let losses = (0..3).map(|_| step.run([&images, &labels]).map(|[loss]| loss.to_vec()[0]));
+    let losses = (0..3).map(|_| step.run([&images, &labels]).map(|[loss]| loss.cast_to_vec()[0]));
     Ok((losses.collect::<Result<_>>()?, weights))
 }
 

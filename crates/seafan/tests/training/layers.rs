@@ -109,7 +109,7 @@ fn dropout_has_a_new_mask_for_each_use_and_step_and_none_in_evaluation() -> Resu
         let mut step = g.compile([], twice).training(true).on(device)?;
         let ([first, other], [second, _]) = (step.run([])?, step.run([])?);
         assert!(first != other && first != second);
-        let kept: Vec<f32> = first.to_vec().into_iter().filter(|&x| x != 0.0).collect();
+        let kept: Vec<f32> = first.cast_to_vec().into_iter().filter(|&x| x != 0.0).collect();
         assert!(kept.iter().all(|&x| x == 1.25) && (1540..1660).contains(&kept.len()));
         assert_close(&evaluate(device, twice)?[0], &[1.0; 2000], 0.0);
         Ok(())

@@ -139,7 +139,7 @@ fn binary_cross_entropy_is_finite_and_accurate_at_the_extremes() -> Result<()> {
         let zero = g.state(&State::new("zero", Tensor::scalar(0f32)));
         let [first] = binary_cross_entropy_with_logits(zero, zero.full_like(1)).grad([zero]);
         let [outside, second] = evaluate(device, [outside, first.grad([zero])[0]])?;
-        assert!(outside.to_vec::<f32>().iter().all(|own| own.is_nan()));
+        assert!(outside.cast_to_vec::<f32>().iter().all(|own| own.is_nan()));
         assert_close(&second, &[0.25], 1e-6);
         Ok(())
     })

@@ -41,7 +41,7 @@ fn snapshot(weights: &Weights) -> Vec<(String, Tensor)> {
 #[track_caller]
 fn assert_close(actual: &Tensor, expected: &[f64], tolerance: f64) {
     let close = |(a, b): (f64, &f64)| a == *b || (a - b).abs() <= tolerance * b.abs();
-    let agrees = actual.to_vec().into_iter().zip(expected).all(close);
+    let agrees = actual.cast_to_vec().into_iter().zip(expected).all(close);
     assert!(agrees && actual.len() == expected.len(), "{actual} is not {expected:?}");
 }
 

@@ -90,7 +90,11 @@ fn barzilai_borwein_takes_one_rate_from_the_curvature_of_all_parameters() -> Res
         let rate = (1.0 + 1e6) / (1.0 + 1e8);
         assert_close(&points[0], &[0.999, 0.9], 1e-14);
         assert_close(&points[1], &[0.999 * (1.0 - rate), 0.9 * (1.0 - 100.0 * rate)], 1e-8);
-        assert!(points[11].to_vec::<f64>().iter().all(|own| own.abs() < 1e-12), "{}", points[11]);
+        assert!(
+            points[11].cast_to_vec::<f64>().iter().all(|own| own.abs() < 1e-12),
+            "{}",
+            points[11]
+        );
 
         let halved = BarzilaiBorwein::new(0.1).schedule(Schedule::exponential(0.5));
         assert_close(&path(&halved, |a, b| a * a + b * b, 2, device)?[1], &[0.4, 0.4], 1e-14);

@@ -136,7 +136,7 @@ fn small_batches_of_any_sizes_accumulate_to_one_large_batch() -> Result<()> {
     parts
         .iter()
         .zip(&whole)
-        .for_each(|(own, other)| assert_close(&own.1, &other.1.to_vec(), 1e-11));
+        .for_each(|(own, other)| assert_close(&own.1, &other.1.cast_to_vec(), 1e-11));
     Ok(())
 }
 

@@ -9,7 +9,7 @@ fn holding_out_parts_the_examples_by_the_seed() -> Result<()> {
     let rows = Tensor::from_fn([10, 1], |at| at as f32)?;
     let data = Dataset::new([Tensor::from_fn([10], |at| at as u8)?, rows])?;
     let numbers = |data: Dataset<[Tensor; 2]>| {
-        let [numbers, rows] = data.tensors().each_ref().map(Tensor::to_vec::<u8>);
+        let [numbers, rows] = data.tensors().each_ref().map(Tensor::cast_to_vec::<u8>);
         assert_eq!(numbers, rows);
         numbers
     };

@@ -32,7 +32,7 @@ fn a_stored_run_goes_on_as_an_unbroken_one() -> Result<()> {
     assert_eq!(resumed.len(), unbroken.len());
     for ((name, value), (expected_name, expected)) in resumed.iter().zip(&unbroken) {
         assert_eq!(name, expected_name);
-        assert_close(value, &expected.to_vec(), 1e-10);
+        assert_close(value, &expected.cast_to_vec(), 1e-10);
     }
     Ok(())
 }

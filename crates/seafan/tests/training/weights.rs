@@ -42,7 +42,7 @@ fn initializers_have_their_variances() {
         let fans = [(100.0, 300.0), (144.0, 576.0), (144.0, 576.0)];
         for (weight, fans) in [linear.weight(), conv.weight(), transposed.weight()].iter().zip(fans)
         {
-            let (all, wanted) = (values(weight).to_vec::<f64>(), variance(fans.0, fans.1));
+            let (all, wanted) = (values(weight).cast_to_vec::<f64>(), variance(fans.0, fans.1));
             let moment = |power| {
                 all.iter().map(|x| (x / wanted.sqrt()).powi(power)).sum::<f64>() / all.len() as f64
             };

@@ -51,7 +51,7 @@ fn writing_reaches_the_owner_and_no_clone() {
     let mut tensor = counting(DType::F32, &[2, 2]);
     let clone = tensor.clone();
     tensor.as_array_mut::<f32, Ix2>().unwrap().column_mut(1).fill(9.0);
-    assert_eq!(tensor.to_vec::<u8>(), [0, 9, 2, 9]);
+    assert_eq!(tensor.cast_to_vec::<u8>(), [0, 9, 2, 9]);
 
     let mut array = Array2::<f32>::zeros((3, 2));
     let mut rows = array.slice_mut(s![1.., ..]);

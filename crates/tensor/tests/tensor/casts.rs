@@ -78,3 +78,11 @@ fn floats_round_to_nearest_with_ties_to_even() {
     let above_tie = (1 << 60) + (1 << 36) + 1;
     assert_eq!(cast::<i64, f32>(&[above_tie]), [2f32.powi(60) + 2f32.powi(37)]);
 }
+
+#[test]
+fn elements_are_cast_only_by_a_call_that_says_so() {
+    let odd = Tensor::new([1], [16_777_217i64]).unwrap();
+    assert_eq!(odd.to_vec::<i64>().unwrap(), [16_777_217]);
+    assert_eq!(odd.to_vec::<f32>().unwrap_err().to_string(), "the tensor holds i64, not f32");
+    assert_eq!(odd.cast_to_vec::<f32>(), [16_777_216.0]);
+}

@@ -11,7 +11,7 @@ const CLEAN: &str = "a,b,kind\n1.5,-2,oak\n3,1234.25,elm\n0.125,7,oak\n";
 /// All that a caller would take from [`CLEAN`].
 fn contents(text: &str) -> Result<(Vec<f64>, Vec<i64>), FileError> {
     let table = Table::parse(text)?;
-    Ok((table.tensor(F64, ["a", "b"])?.to_vec(), table.classes("kind")?.labels.to_vec()))
+    Ok((table.tensor(F64, ["a", "b"])?.cast_to_vec(), table.classes("kind")?.labels.cast_to_vec()))
 }
 
 /// The second column of a table with semicolons.
@@ -104,9 +104,9 @@ fn a_cell_that_is_no_number_is_named_with_its_line_whatever_ends_the_lines() {
 fn integers_are_exact_or_refused() {
     let cells = ["9007199254740993", "-9223372036854775808", "12.0", "1.2E+03", "-0", "TRUE"];
     let expected = [9007199254740993, i64::MIN, 12, 1200, 0, 1];
-    assert_eq!(numbers(&cells, I64).unwrap().to_vec::<i64>(), expected);
-    assert_eq!(numbers(&["18446744073709551615"], U64).unwrap().to_vec::<u64>(), [u64::MAX]);
-    assert_eq!(numbers(&["False", "1"], Bool).unwrap().to_vec::<bool>(), [false, true]);
+    assert_eq!(numbers(&cells, I64).unwrap().cast_to_vec::<i64>(), expected);
+    assert_eq!(numbers(&["18446744073709551615"], U64).unwrap().cast_to_vec::<u64>(), [u64::MAX]);
+    assert_eq!(numbers(&["False", "1"], Bool).unwrap().cast_to_vec::<bool>(), [false, true]);
     for (cell, dtype, cause) in [
         ("256", U8, "doesn't fit u8, which holds 0 to 255"),
         ("-1", U64, "doesn't fit u64"),
@@ -119,12 +119,12 @@ fn integers_are_exact_or_refused() {
     }
     // Just above the middle of 1 and the next f32. Rounded to f64 first, it would tie, and go down.
     let above = numbers(&["1.00000005960464477539062500000001"], F32).unwrap();
-    assert_eq!(above.to_vec::<f32>(), [1.0 + f32::EPSILON]);
+    assert_eq!(above.cast_to_vec::<f32>(), [1.0 + f32::EPSILON]);
 }
 
 #[test]
 fn three_digits_after_a_mark_need_proof_of_what_the_mark_does() {
-    let first = |cells: &[&str]| numbers(cells, F64).map(|all| all.to_vec::<f64>()[0]);
+    let first = |cells: &[&str]| numbers(cells, F64).map(|all| all.cast_to_vec::<f64>()[0]);
     for (cells, value) in [
         (["1,234", "2,5"], 1.234),
         (["1.234", "0.500"], 1.234),
@@ -140,7 +140,7 @@ fn three_digits_after_a_mark_need_proof_of_what_the_mark_does() {
 
     let b = |text, decimal| {
         let table = Table::parse_with(text, TableOptions { decimal, ..TableOptions::default() })?;
-        table.column(F64, "b").map(|all| all.to_vec::<f64>()[0])
+        table.column(F64, "b").map(|all| all.cast_to_vec::<f64>()[0])
     };
     assert_eq!(b("a;b\n0,5;1,234", None).unwrap(), 1.234);
     assert_eq!(b("a,b\n1,1.234", None).unwrap(), 1.234);
@@ -224,7 +224,7 @@ fn classes_are_sorted_and_slips_are_caught() {
     assert_eq!(classes.labels, Tensor::new([6], [4i64, 1, 2, 0, 3, 4]).unwrap());
     assert_fails(table("oak elm Oak.").classes("c"), "\"Oak.\" is almost \"oak\" of line 2");
     assert_fails(table("oak  elm").classes("c"), "line 3, column `c`: the empty cell is a missing");
-    assert_eq!(table("EU NA").labels("c", &["NA", "EU"]).unwrap().to_vec::<i64>(), [1, 0]);
+    assert_eq!(table("EU NA").labels("c", &["NA", "EU"]).unwrap().cast_to_vec::<i64>(), [1, 0]);
     assert_fails(table("EU NA").labels("c", &["EU"]), "\"NA\" is none of the classes `EU`");
     assert_fails(table("EU").labels("c", &["EU", "EU"]), "listed twice");
 }

@@ -80,7 +80,7 @@ impl<'m, 'g> Node<'m, 'g> {
         let Ok(value) = x.eval() else {
             refuse!("input {index} decides a shape, and so must not depend on the model's data")
         };
-        Ok(value.to_vec::<i64>().into_iter().map(Dim::from).collect())
+        Ok(value.cast_to_vec::<i64>().into_iter().map(Dim::from).collect())
     }
 
     /// Like [`Node::sizes`], where no free size may come into them.

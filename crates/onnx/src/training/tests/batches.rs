@@ -61,14 +61,14 @@ fn a_freed_model_trains_as_one_that_was_exported_at_the_new_size() {
         if width == 12 {
             gradient = gradient.sum(0);
         }
-        let gradient = gradient.eval().unwrap().to_vec::<f32>();
+        let gradient = gradient.eval().unwrap().cast_to_vec::<f32>();
 
         for size in [1, 2, 4] {
             let data = [x.clone(), target.clone()];
             let (model, task) = file(size).task(data, Loss::Mse, Some(5)).unwrap();
             let steps = value(&model, "w").into_iter().zip(gradient.iter().cycle());
             let wanted: Vec<f32> = steps.map(|(old, slope)| old - slope).collect();
-            assert_close(&[descend(&task, 1.0) as f32], &loss.eval().unwrap().to_vec());
+            assert_close(&[descend(&task, 1.0) as f32], &loss.eval().unwrap().cast_to_vec());
             assert_close(&value(&model, "w"), &wanted);
         }
     }
@@ -124,9 +124,10 @@ fn held_out_examples_are_the_ones_that_training_lacks() {
     for count in [3, 5, 8] {
         let (_, mut task) = file.task([numbers.clone(), numbers.clone()], Loss::Mse, None).unwrap();
         let held = task.hold_out(count, 1).unwrap();
-        let mut all = [&held, &task].map(|own| own.data().tensors()[0].to_vec::<u8>()).concat();
+        let mut all =
+            [&held, &task].map(|own| own.data().tensors()[0].cast_to_vec::<u8>()).concat();
         all.sort();
-        assert_eq!((held.data().len(), all), (count, numbers.to_vec()));
+        assert_eq!((held.data().len(), all), (count, numbers.cast_to_vec()));
         assert_refused(task.hold_out(10 - count, 1), "can't hold out");
     }
 }

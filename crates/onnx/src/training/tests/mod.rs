@@ -123,12 +123,12 @@ fn descend(task: &Task, rate: f64) -> f64 {
 
 fn run(model: &Model, x: &Tensor) -> Vec<f32> {
     let inputs = BTreeMap::from([("x".into(), x.clone())]);
-    model.on(Interpreter).run(&inputs).unwrap()["y"].to_vec()
+    model.on(Interpreter).run(&inputs).unwrap()["y"].cast_to_vec()
 }
 
 fn value(model: &Model, name: &str) -> Vec<f32> {
     let weight = model.weights().iter().find(|own| own.state.name() == name);
-    weight.unwrap().state.get().unwrap().to_vec()
+    weight.unwrap().state.get().unwrap().cast_to_vec()
 }
 
 #[track_caller]

@@ -68,7 +68,10 @@ fn dropout_acts_only_in_training_and_only_if_the_file_says_so() {
         assert_eq!((descend(&task, 0.0), evaluate(&task)), (f64::from(mode), 0.0));
         assert_eq!(run(&model, &ones).contains(&0.0), mode);
         let saved = reloaded(&model);
-        assert_eq!((run(&saved, &ones), saved.0.graph().initializers.len()), (ones.to_vec(), 2));
+        assert_eq!(
+            (run(&saved, &ones), saved.0.graph().initializers.len()),
+            (ones.cast_to_vec(), 2)
+        );
     }
 }
 

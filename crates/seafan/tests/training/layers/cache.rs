@@ -36,7 +36,7 @@ impl Decoder {
         let y = self.layers.iter().fold(x, |x, (layer, _)| x + layer.forward(x));
         let [x, y] = evaluate(&Cpu::default(), [x, y].map(|all| all.slice(1, steps.clone())))?;
         let [decoded] = step.run([&x])?;
-        assert_near(&decoded.to_vec(), &y.to_vec(), 1e-5);
+        assert_near(&decoded.cast_to_vec(), &y.cast_to_vec(), 1e-5);
         Ok(())
     }
 }
@@ -114,9 +114,9 @@ fn a_block_of_ones_own_has_masks_shared_keys_and_gradients() -> Result<()> {
                 evaluate(device, [y, for_q, for_k, for_v])
             });
             for (actual, expected) in actual?.iter().zip(expected?) {
-                assert_near(&actual.to_vec(), &expected.to_vec(), 1e-5);
+                assert_near(&actual.cast_to_vec(), &expected.cast_to_vec(), 1e-5);
             }
-            assert_eq!(evaluate(device, [cache.positions(&g, 2)])?[0].to_vec::<i64>(), [5, 6]);
+            assert_eq!(evaluate(device, [cache.positions(&g, 2)])?[0].cast_to_vec::<i64>(), [5, 6]);
         }
         Ok(())
     })
@@ -152,7 +152,7 @@ fn a_single_query_agrees_with_the_interpreter_on_ragged_sizes() -> Result<()> {
             let [compiled, expected] =
                 [&Cpu::default() as &dyn Device, &Interpreter].map(|device| {
                     let mut program = g.compile([q, k, v], [y.is_nan().select(9, y)]).on(device)?;
-                    program.run([&inputs[0], &inputs[1], &inputs[2]]).map(|[y]| y.to_vec())
+                    program.run([&inputs[0], &inputs[1], &inputs[2]]).map(|[y]| y.cast_to_vec())
                 });
             assert_near(&compiled?, &expected?, 1e-5);
         }

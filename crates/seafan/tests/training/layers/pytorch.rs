@@ -77,7 +77,7 @@ pub fn agrees(
             let mut program = g.compile(vars, results).on(device)?;
             let actual = program.run_all(&Vec::from_iter(tensors.iter().map(Tensor::view)))?;
             assert_near(
-                &Vec::from_iter(actual.iter().flat_map(Tensor::to_vec)),
+                &Vec::from_iter(actual.iter().flat_map(Tensor::cast_to_vec)),
                 expected,
                 tolerance,
             );

@@ -79,7 +79,7 @@ fn padding_reaches_no_result_and_no_gradient() -> Result<()> {
             evaluate(device, [y, h, slope])
         });
         assert_eq!(clean.clone()?, spoiled?);
-        assert_eq!(clean?[0].to_vec::<f32>()[..32], [0.0; 32]);
+        assert_eq!(clean?[0].cast_to_vec::<f32>()[..32], [0.0; 32]);
         Ok(())
     })
 }

@@ -44,7 +44,7 @@ fn checked<'g>(x: Var<'g>, y: Var<'g>, shape: &[usize]) -> Model {
     let (model, values) = (exported(x, y, Options::new()), [noise(x.dtype(), shape)]);
     let (actual, expected) = (run(&model, &values), compute(vec![x], y, &values));
     assert_eq!(actual.shape(), expected.shape());
-    for (a, b) in actual.to_vec::<f64>().into_iter().zip(expected.to_vec::<f64>()) {
+    for (a, b) in actual.cast_to_vec::<f64>().into_iter().zip(expected.cast_to_vec::<f64>()) {
         assert!((a - b).abs() <= 2e-5 * b.abs().max(1.0), "{a} should be {b}");
     }
     model

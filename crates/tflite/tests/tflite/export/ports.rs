@@ -85,7 +85,7 @@ fn an_output_may_be_an_input_a_constant_or_another_output() {
     let model = Model::from_bytes(to_bytes([x], outputs, &Options::new()).unwrap()).unwrap();
     let built = model.build(&g);
     let all = compute(built.inputs(), g.concat(0, &built.outputs()), &[pair]);
-    assert_eq!(all.to_vec::<f32>(), [3., -4., -3., 4., -3., 4., 6., -8.]);
+    assert_eq!(all.cast_to_vec::<f32>(), [3., -4., -3., 4., -3., 4., 6., -8.]);
     assert_eq!(Vec::from_iter(model.outputs().iter().map(|own| &own.name)), ["a", "b", "c", "d"]);
 }
 
@@ -178,6 +178,6 @@ fn a_softmax_that_is_too_fine_for_the_kernel_is_computed_in_floats() {
         let y = x.encoded(&codes(2f32.powi(power), 0)).quantized_softmax(codes(1.0 / 256.0, -128));
         let model = exported(x, y, Options::new());
         assert_eq!(operators(&model).contains("dequantize softmax quantize"), in_floats);
-        assert_eq!(run(&model, &[noise(I8, &[1, 4])]).to_vec::<i8>(), [-64; 4]);
+        assert_eq!(run(&model, &[noise(I8, &[1, 4])]).cast_to_vec::<i8>(), [-64; 4]);
     }
 }

@@ -50,8 +50,8 @@ fn micro_rounds_a_fully_connected_layer_twice() {
     // 5 / 4 is 1.25. Halving it twice, and rounding each time, gives 3 and then 2.
     let file =
         File::of(FULLY_CONNECTED, &[unit(&[1, 1], &[5]), unit(&[1, 1], &[1])], codes(I8, 4.0, 0));
-    let results =
-        [Rounding::LiteRt, Rounding::Micro].map(|own| file.result(own).unwrap().to_vec::<i8>());
+    let results = [Rounding::LiteRt, Rounding::Micro]
+        .map(|own| file.result(own).unwrap().cast_to_vec::<i8>());
     assert_eq!(results, [[1], [2]]);
 }
 
@@ -61,7 +61,7 @@ fn micro_s_fixed_point_curves_are_within_a_code_of_the_tables() {
     for (code, result) in [(14, codes(I8, 1.0 / 256.0, -128)), (28, codes(I8, 1.0 / 128.0, 0))] {
         let file = File::of(Op(code, 0, &[]), &x, result);
         let [a, b] = [Rounding::LiteRt, Rounding::Micro]
-            .map(|own| file.result(own).unwrap().to_vec::<i32>());
+            .map(|own| file.result(own).unwrap().cast_to_vec::<i32>());
         assert!(a.iter().zip(&b).all(|(a, b)| (a - b).abs() <= 1), "{a:?} {b:?}");
     }
 }

@@ -33,11 +33,11 @@ fn a_float_model_has_a_free_batch_and_gradients() {
     let [slope] = y.sum(..).grad([g.state(weights[0])]);
     let mut program = g.compile(built.inputs(), [y, slope]).on(Interpreter).unwrap();
     let [y, slope] = program.run([&rows()]).unwrap();
-    assert_eq!([y.to_vec::<f32>(), slope.to_vec()], [[3., 1.], [3., -1.]]);
+    assert_eq!([y.cast_to_vec::<f32>(), slope.cast_to_vec()], [[3., 1.], [3., -1.]]);
 
     weights[0].set(Tensor::new([1, 2], [1f32, 1e-9]).unwrap()).unwrap();
     let [y, _] = program.run([&rows()]).unwrap();
-    assert_eq!(y.to_vec::<f32>(), [1., 2.]);
+    assert_eq!(y.cast_to_vec::<f32>(), [1., 2.]);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn an_input_goes_by_either_name() {
     for inputs in ["x", "t2"].map(named) {
         let built = model.build_for(&g, &inputs).unwrap();
         let mut program = g.compile(built.inputs(), built.outputs()).on(Interpreter).unwrap();
-        assert_eq!(program.run_named(&inputs).unwrap()[0].to_vec::<f32>(), [3., 1.]);
+        assert_eq!(program.run_named(&inputs).unwrap()[0].cast_to_vec::<f32>(), [3., 1.]);
     }
     let error = model.build_for(&g, &named("z")).err().unwrap().to_string();
     assert!(error.contains("no input `z`") && error.contains("wants `t2` or `x`"), "{error}");
@@ -59,7 +59,7 @@ fn any_tensor_can_be_replaced() {
     let replacements = [("x", g.constant(rows())), ("t1", g.full(F32, [1, 2], 2))];
     let built = model.build_with(&g, &replacements);
     assert!(built.inputs().is_empty());
-    assert_eq!(built.outputs()[0].eval().unwrap().to_vec::<f32>(), [2., 2.]);
+    assert_eq!(built.outputs()[0].eval().unwrap().cast_to_vec::<f32>(), [2., 2.]);
     assert!(model.build_with(&g, &[("absent", replacements[0].1)]).outputs()[0].check().is_err());
 }
 
@@ -76,5 +76,5 @@ fn computed_shapes_and_quantized_means_follow_free_sizes() {
     let built = model.build(&g);
     let mut program = g.compile(built.inputs(), built.outputs()).on(Interpreter).unwrap();
     let [means] = program.run([&Tensor::new([2, 3], [0i8, 2, 10, 20, -4, -8]).unwrap()]).unwrap();
-    assert_eq!(means.to_vec::<i8>(), [1, 15, -6]);
+    assert_eq!(means.cast_to_vec::<i8>(), [1, 15, -6]);
 }

@@ -212,7 +212,7 @@ impl File {
         let got = self.result(Rounding::LiteRt).unwrap();
         let close = |(got, &wanted): (f64, &T)| (got - wanted.into()).abs() < 1e-4;
         assert_eq!((got.shape(), got.len()), (shape, wanted.len()));
-        assert!(got.to_vec().into_iter().zip(wanted).all(close), "{got}");
+        assert!(got.cast_to_vec().into_iter().zip(wanted).all(close), "{got}");
     }
 }
 
