@@ -17,6 +17,7 @@ compile_error!("tensor files need a little-endian target");
 mod atomic;
 mod error;
 mod idx;
+mod lock;
 #[cfg(feature = "npy")]
 mod npy;
 #[cfg(feature = "npy")]
@@ -31,6 +32,7 @@ use std::path::Path;
 pub use self::atomic::{remove_partial_writes, write_atomically};
 pub use self::error::{FileError, impostor};
 pub use self::idx::read_idx;
+pub use self::lock::WriteLock;
 pub use self::safetensors::{read_safetensors, write_safetensors};
 
 use self::error::invalid;

@@ -1,6 +1,7 @@
 //! Where the header is, if there is one, and where the data starts.
 
 use super::cell::{is_missing, is_number, is_word, shown};
+use super::numeric_header;
 use super::records::{Record, commonest};
 
 /// Positions among the records. What comes before them is a title or a comment.
@@ -95,6 +96,10 @@ fn is_header(record: &Record<'_>, below: &[Record<'_>]) -> Result<bool, String> 
         (None, _, None) if is_numbered && (numbers.len() > 2 || over_fractions()) => {
             "it counts from 0, as pandas names columns".into()
         }
+        (None, _, None) => match numeric_header::doubt(record, below) {
+            Some(doubt) => doubt.into(),
+            None => return Ok(false),
+        },
         _ => return Ok(false),
     };
     Err(format!(

@@ -7,6 +7,7 @@ mod cell;
 mod classes;
 mod header;
 mod numbers;
+mod numeric_header;
 mod read;
 mod records;
 mod totals;
@@ -45,6 +46,8 @@ pub struct Table {
     places: HashMap<String, Vec<usize>>,
     /// The line on which each row starts.
     lines: Vec<usize>,
+    /// The first line of empty cells that was skipped where a row could stand.
+    gap: Option<usize>,
     has_header: bool,
     separator: u8,
     /// The decimal mark, if the caller stated it.
@@ -107,6 +110,7 @@ impl Default for Table {
             columns: Vec::new(),
             places: HashMap::new(),
             lines: Vec::new(),
+            gap: None,
             has_header: true,
             separator: b',',
             decimal: None,
@@ -139,6 +143,18 @@ impl Table {
     /// A sentence for each thing in the file that was left out: a title, an index, a totals row.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// Fails if a line of empty cells was skipped above some row. Whatever goes with the file's
+    /// rows by position, such as a file of results or of labels, would be out of line from there on.
+    pub fn check_no_gap(&self) -> Result<(), FileError> {
+        match self.gap.filter(|gap| self.lines.last().is_some_and(|last| gap < last)) {
+            None => Ok(()),
+            Some(line) => Err(self.error(format!(
+                "line {line} has only empty cells, so the rows below it would be out of line. \
+                 Complete the line, or remove it"
+            ))),
+        }
     }
 
     /// The table's own spelling of a column's name. Case, spaces, `_` and `-` matter only where

@@ -106,6 +106,9 @@ impl Table {
             for (column, cell) in self.columns.iter_mut().zip(&row.cells) {
                 column.try_push(write::unguarded(cell)).map_err(too_large)?;
             }
+            // In a single column, a blank line is an empty cell.
+            let is_single = self.columns.len() == 1 && (self.has_header || !self.is_empty());
+            self.gap = self.gap.or(row.empty_above).or(row.blank_above.filter(|_| is_single));
             self.lines.try_reserve(1).map_err(too_large)?;
             self.lines.push(row.line);
             longer = longer.or((row.cells.len() > most_cells).then_some(row));

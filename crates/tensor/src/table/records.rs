@@ -17,9 +17,14 @@ pub(super) const MOST_CELLS: usize = 1 << 20;
 const SEPARATORS: [u8; 4] = *b"\t;|,";
 
 /// A line, or several where a quoted cell has breaks. Its cells are trimmed.
+#[derive(Default)]
 pub(super) struct Record<'a> {
     pub line: usize,
     pub cells: Vec<Cow<'a, str>>,
+    /// The first line of empty cells between the last record and this one.
+    pub empty_above: Option<usize>,
+    /// The same for a line that has nothing at all.
+    pub blank_above: Option<usize>,
 }
 
 impl Record<'_> {
@@ -54,7 +59,7 @@ impl<'a> Records<'a> {
     }
 
     fn record(&mut self) -> Result<Record<'a>, String> {
-        let mut record = Record { line: self.line, cells: Vec::new() };
+        let mut record = Record { line: self.line, ..Record::default() };
         loop {
             let (cell, is_last) = self.cell()?;
             if record.cells.len() == MOST_CELLS {
@@ -113,13 +118,18 @@ impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, String>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        let (mut empty_above, mut blank_above) = (None, None);
         loop {
             let start = self.rest.trim_start_matches(['\r', '\n', ' ']);
-            self.line += line_breaks(&self.rest[..self.rest.len() - start.len()]);
+            let breaks = line_breaks(&self.rest[..self.rest.len() - start.len()]);
+            blank_above = blank_above.or((breaks > 1).then_some(self.line + 1));
+            self.line += breaks;
             self.rest = Some(start).filter(|start| !start.is_empty())?;
             match self.record() {
-                Ok(record) if record.extent() == 0 => {}
-                other => return Some(other),
+                Ok(record) if record.extent() == 0 => {
+                    empty_above = empty_above.or(Some(record.line))
+                }
+                other => return Some(other.map(|own| Record { empty_above, blank_above, ..own })),
             }
         }
     }

@@ -7,6 +7,7 @@ mod casts;
 mod damage;
 mod files;
 mod layout;
+mod locks;
 #[cfg(feature = "npy")]
 mod numpy;
 mod printing;

@@ -158,12 +158,15 @@ fn no_row_of_data_is_taken_for_a_header_or_a_title() {
         "NA,NA,oak\n3,4,elm\n9,9,ash",
         ",,oak\n3,4,elm\n9,9,ash",
         ",oak\n3,elm\n9,oak",
-        "7,,\n3,4,5\n9,9,9",
+        "7,,\n3,4,6\n9,9,9",
         "#N/A,2\n3,4\n9,9",
         "#1,2\n#3,4\n#9,9",
         "0,1\n1,0\n0,0",
         "0\n1\n0",
         "5 kg\n1\n7",
+        "0.1,0.2,0.3\n0.4,0.5,0.6\n0.7,0.8,0.9",
+        "0,0\n0.5,0.25\n1.5,2.25",
+        "3,1,4,1,5\n9,2,6,5,3\n5,8,9,7,9",
         "a,b,kind\n,,oak\n3,4,elm\n9,9,ash",
         "a,b\ncm,cm\n3,4\n9,9",
         ",0,1\n0,0.5,2\n1,3,4\n2,9,9",
@@ -178,10 +181,44 @@ fn no_row_of_data_is_taken_for_a_header_or_a_title() {
         "0,1\n0.5,4\n9,9",
         "name,2019,2020\nAnn,4,5\nBo,9,9",
         "oak\nelm\noak",
+        "1,2,3\n4,5,6\n7,8,9",
+        "400,410,420\n415,391,402\n399,430,408",
+        "400,5;401,0;401,5\n415;391;402\n399;430;408",
+        "865,670,555,490,443\n500,700,400,900,600\n800,450,650,450,700",
+        "205,17\n0.5,0.25\n1.5,2.25",
     ] {
         assert_fails(Table::parse(text), "line 1 could be the header or a row of data");
         let rows = [true, false].map(|own| Table::parse_with(text, header(own)).unwrap().len());
         assert_eq!(rows, [2, 3], "{text:?}");
+    }
+}
+
+#[test]
+fn a_first_line_that_is_far_from_its_columns_may_be_their_names() {
+    let rows = "0.5,0.1\n0.2,0.7\n0.9,0.3\n";
+    assert_fails(Table::parse(&format!("400.2,412.7\n{rows}")), "far from those below");
+    assert_eq!(Table::parse(&format!("400.2,0.7\n{rows}")).unwrap().len(), 4);
+}
+
+#[test]
+fn a_line_of_empty_cells_above_a_row_is_a_gap() {
+    let check = |text: &str| Table::parse(text).unwrap().check_no_gap();
+    for (text, line) in [
+        ("a,b\n1,2\n,\n,\n3,4\n", 3),
+        ("a;b\r\n;\r\n1;2\r\n", 2),
+        ("5,2\n\n \"\", \n3,4", 3),
+        ("a\n1\n\n2\n", 3),
+        ("a\r\n1\r\n\"\"\r\n2\r\n", 3),
+    ] {
+        assert_fails(check(text), &format!("line {line} has only empty cells"));
+    }
+    for text in [
+        "Title,\n,\na,b\n1,2\n\n3,4\n,\n,\n",
+        "\n\n1\n2\n\n",
+        "a\r\n1\r\n2\r\n\r\n",
+        "id,a\nx,1\ny,2\n,\nTotal,3\n",
+    ] {
+        check(text).unwrap();
     }
 }
 
