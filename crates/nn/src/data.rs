@@ -1,6 +1,7 @@
 //! Data sets, and their batches.
 
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use seafan_graph::{Error, Exchange, Ranks, Result, State, Type};
 use seafan_tensor::{DType, Tensor};
@@ -17,7 +18,12 @@ impl<T: AsRef<[Tensor]> + AsMut<[Tensor]> + Clone> Tensors for T {}
 /// Clones share the elements.
 #[derive(Clone, Debug)]
 pub struct Dataset<T> {
-    tensors: T,
+    /// The tensors that hold its examples, and perhaps others.
+    source: T,
+    /// The rows of those that are its examples, unless all are.
+    chosen: Option<Arc<[usize]>>,
+    /// A copy of just those rows, once one is asked for.
+    gathered: Arc<OnceLock<T>>,
     len: usize,
 }
 
@@ -28,7 +34,12 @@ impl<T: Tensors> Dataset<T> {
         let problem = match shapes.first().and_then(|shape| shape.first()) {
             Some(&len) if shapes.iter().all(|shape| shape.first() == Some(&len)) => {
                 if len == 0 || !tensors.as_ref().iter().all(Tensor::is_empty) {
-                    return Ok(Dataset { tensors, len });
+                    return Ok(Dataset {
+                        source: tensors,
+                        chosen: None,
+                        gathered: Arc::default(),
+                        len,
+                    });
                 }
                 "must hold some element for each example"
             }
@@ -49,9 +60,36 @@ impl<T: Tensors> Dataset<T> {
         self.len == 0
     }
 
-    /// The whole tensors.
+    /// The whole tensors. After [`Dataset::hold_out`] they are copied, on the first call.
+    ///
+    /// # Panics
+    /// If there is no memory for that copy.
     pub fn tensors(&self) -> &T {
-        &self.tensors
+        let Some(rows) = &self.chosen else { return &self.source };
+        self.gathered.get_or_init(|| {
+            let mut tensors = self.source.clone();
+            for tensor in tensors.as_mut() {
+                *tensor = tensor.rows(rows).unwrap_or_else(|error| panic!("{error}"));
+            }
+            tensors
+        })
+    }
+
+    /// The type and shape of each of its tensors.
+    pub fn types(&self) -> Vec<Type> {
+        let shape = |own: &Tensor| [&[self.len], &own.shape()[1..]].concat();
+        self.source.as_ref().iter().map(|own| Type::new(own.dtype(), &shape(own)[..])).collect()
+    }
+
+    /// The bytes of one example in one of its tensors. Panics if there is no such.
+    pub fn bytes(&self, tensor: usize, example: usize) -> &[u8] {
+        let (source, row) = (&self.source.as_ref()[tensor], self.row(example));
+        let width = source.bytes().len() / source.shape()[0];
+        &source.bytes()[row * width..][..width]
+    }
+
+    fn row(&self, example: usize) -> usize {
+        self.chosen.as_ref().map_or(example, |rows| rows[example])
     }
 
     /// The examples in their own order, `size` at a time. The last batch may be short.
@@ -61,8 +99,7 @@ impl<T: Tensors> Dataset<T> {
 
     /// This rank's share of each of [`Dataset::batches`]. A share may be empty.
     pub fn shares(&self, size: usize, ranks: &Ranks) -> Result<Batches<T>> {
-        let shapes = self.tensors.as_ref().iter().map(|own| Type::of(own).to_string());
-        let shapes = shapes.collect::<Vec<_>>().join(", ");
+        let shapes = Vec::from_iter(self.types().iter().map(Type::to_string)).join(", ");
         ranks.agree(&format!("takes batches of {size} from the data {shapes}"))?;
         self.batches_from(0, size, ranks)
     }
@@ -73,6 +110,7 @@ impl<T: Tensors> Dataset<T> {
     }
 
     /// Sets `count` examples apart, which the seed picks. Gives the others, and then those.
+    /// Both share its elements.
     pub fn hold_out(&self, count: usize, seed: u64) -> Result<(Self, Self)> {
         let len = self.len;
         if !(1..len).contains(&count) {
@@ -84,20 +122,23 @@ impl<T: Tensors> Dataset<T> {
         let (larger, smaller) = order.split_at(count.max(len - count));
         let (kept, held) =
             if larger.len() == count { (smaller, larger) } else { (larger, smaller) };
-        Ok((self.rows(kept)?, self.rows(held)?))
+        Ok((self.only(kept), self.only(held)))
     }
 
-    fn rows(&self, rows: &[usize]) -> Result<Self> {
-        let mut tensors = self.tensors.clone();
-        for tensor in tensors.as_mut() {
-            *tensor = tensor.rows(rows)?;
+    fn only(&self, examples: &[usize]) -> Self {
+        let chosen = Some(examples.iter().map(|&example| self.row(example)).collect());
+        Dataset {
+            source: self.source.clone(),
+            chosen,
+            gathered: Arc::default(),
+            len: examples.len(),
         }
-        Ok(Dataset { tensors, len: rows.len() })
     }
 
     /// The same with a type that doesn't say how many tensors there are.
     pub(crate) fn to_list(&self) -> Dataset<Vec<Tensor>> {
-        Dataset { tensors: self.tensors.as_ref().to_vec(), len: self.len }
+        let (source, chosen) = (self.source.as_ref().to_vec(), self.chosen.clone());
+        Dataset { source, chosen, gathered: Arc::default(), len: self.len }
     }
 
     /// The batches that are left once `taken` examples have gone.
@@ -106,7 +147,7 @@ impl<T: Tensors> Dataset<T> {
             return Err(Error::Invalid("the batch size must be at least 1".into()));
         }
         let room = |rows: usize| -> Result<T> {
-            let (mut batch, rows) = (self.tensors.clone(), ranks.share(rows).len());
+            let (mut batch, rows) = (self.source.clone(), ranks.share(rows).len());
             for tensor in batch.as_mut() {
                 *tensor = Tensor::zeros(tensor.dtype(), [&[rows], &tensor.shape()[1..]].concat())?;
             }
@@ -241,6 +282,11 @@ impl<T> Batches<T> {
         self.epoch
     }
 
+    /// Whether it has only one example left, after larger batches.
+    pub(crate) fn has_lone_example_left(&self) -> bool {
+        self.size > 1 && self.taken > 0 && self.taken + 1 == self.data.len
+    }
+
     fn shuffle(mut self, seed: u64, epoch: usize) -> Self {
         shuffle(&mut self.order, seed, epoch);
         Batches { epoch, ..self }
@@ -264,10 +310,10 @@ impl<T: Tensors> Iterator for Batches<T> {
         }
         let batch = if rows.len() == self.size { &mut self.full } else { &mut self.short };
         let rows = &rows[self.ranks.share(rows.len())];
-        for (target, source) in batch.as_mut().iter_mut().zip(self.data.tensors.as_ref()) {
-            let width = source.bytes().len() / self.data.len;
-            for (slot, row) in target.bytes_mut().chunks_exact_mut(width.max(1)).zip(rows) {
-                slot.copy_from_slice(&source.bytes()[row * width..][..width]);
+        for (tensor, target) in batch.as_mut().iter_mut().enumerate() {
+            let width = target.bytes().len() / rows.len().max(1);
+            for (slot, &row) in target.bytes_mut().chunks_exact_mut(width.max(1)).zip(rows) {
+                slot.copy_from_slice(self.data.bytes(tensor, row));
             }
         }
         Some(batch.clone())

@@ -18,6 +18,7 @@ fn steps_leave_memory_alone() -> Result<()> {
     many_steps_keep_memory_flat(Interpreter)?;
     defining_by_running_keeps_memory_flat()?;
     many_sizes_keep_memory_flat()?;
+    holding_out_copies_no_example()?;
     threads_serve_one_copy_of_the_weights()
 }
 
@@ -35,6 +36,20 @@ fn many_sizes_keep_memory_flat() -> Result<()> {
     }
     // The plans that it keeps differ a little in size.
     assert!(held.iter().all(|&bytes| bytes < held[0] + (64 << 10)), "{held:?}");
+    Ok(())
+}
+
+fn holding_out_copies_no_example() -> Result<()> {
+    let (weights, g) = (Weights::seeded(0), Graph::new());
+    let x = g.input("x", F32, shape!["batch", 1024]);
+    let objective = Objective::new([x], Linear::new(&weights, 1024, 1).forward(x).mean(..));
+    let data = Dataset::new([Tensor::zeros(F32, [4096, 1024])?])?;
+    let (before, mut most) = (held_bytes(), 0);
+    let (kept, held) = data.hold_out(2048, 0)?;
+    let fit = Fit::new(&kept).validation(&held).on_progress(|_| most = most.max(held_bytes()));
+    fit.quiet().run(&objective, &Sgd::new(0.1), &weights, &Cpu::default().threads(1))?;
+    // Either half has 8 MiB.
+    assert!(most < before + (6 << 20), "{before} became {most}");
     Ok(())
 }
 

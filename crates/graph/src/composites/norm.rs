@@ -251,8 +251,9 @@ impl<'g> Var<'g> {
                 // The ratio comes first, since a 16-bit float may not hold the count.
                 let ratio = count.cast(DType::F64) / (count - 1).maximum(1).cast(DType::F64);
                 let unbiased = variance * ratio.cast(self.dtype());
+                // One value says nothing of the spread, and little of the mean.
                 let blend = |old: Var<'g>, new: Var<'g>| {
-                    count.equal(0).select(old, old + (new - old) * statistics.momentum)
+                    count.less(2).select(old, old + (new - old) * statistics.momentum)
                 };
                 [y.updating(&statistics.mean, blend(running[0], mean))
                     .updating(&statistics.variance, blend(running[1], unbiased))]

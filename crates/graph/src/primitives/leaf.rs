@@ -212,7 +212,7 @@ impl Graph {
         self.apply(Read(state.clone()), &[]).get(0)
     }
 
-    /// A boolean that is true in a program with updates, and false in others.
+    /// A boolean that is true in a program that trains, and false in others.
     #[track_caller]
     pub fn training(&self) -> Var<'_> {
         self.apply(Training, &[]).get(0)

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use crate::primitives::{Input, Read};
 use crate::ranks::SumOverRanks;
 use crate::{Device, Error, Function, Graph, Program, Result, State, Var};
 
@@ -10,6 +11,7 @@ use crate::{Device, Error, Function, Graph, Program, Result, State, Var};
 pub struct Updates<'g> {
     list: Vec<(State, Var<'g>)>,
     error: Option<Error>,
+    are_optimizers: bool,
 }
 
 impl<'g> Updates<'g> {
@@ -20,7 +22,7 @@ impl<'g> Updates<'g> {
 
     /// Updates that could not be built. Compiling them returns the error.
     pub fn failed(error: Error) -> Self {
-        Updates { list: Vec::new(), error: Some(error) }
+        Updates { error: Some(error), ..Self::default() }
     }
 
     /// Adds one: each step sets `state` to `next`.
@@ -34,7 +36,15 @@ impl<'g> Updates<'g> {
     #[must_use]
     pub fn and(mut self, others: Updates<'g>) -> Self {
         self.list.extend(others.list);
-        Updates { list: self.list, error: self.error.or(others.error) }
+        self.are_optimizers |= others.are_optimizers;
+        Updates { error: self.error.or(others.error), ..self }
+    }
+
+    /// Marks them as an optimizer's, so that a program with them trains. Updates that follow from
+    /// a gradient in the same graph need no mark.
+    #[must_use]
+    pub fn of_optimizer(self) -> Self {
+        Updates { are_optimizers: true, ..self }
     }
 
     /// Each state with its next value, or the error in their place.
@@ -66,12 +76,12 @@ impl Graph {
 }
 
 impl<'g> ProgramBuilder<'g> {
-    /// Adds updates of state, which makes it a training program.
+    /// Adds updates of state. Those of an optimizer make it a training program.
     pub fn with(self, updates: Updates<'g>) -> Self {
         ProgramBuilder { updates: self.updates.and(updates), ..self }
     }
 
-    /// Sets the mode of dropout and batch norm, whether there are updates or not.
+    /// Sets the mode of dropout and batch norm, whatever the updates are.
     pub fn training(self, training: bool) -> Self {
         ProgramBuilder { training: Some(training), ..self }
     }
@@ -92,7 +102,8 @@ impl<'g> ProgramBuilder<'g> {
             return Err(Error::Invalid(format!("`{}` is updated twice", state.name())));
         }
         updates.iter().try_for_each(|(state, next)| state.accepts(&next.ty()))?;
-        let training = self.training.unwrap_or(!updates.is_empty());
+        let training =
+            self.training.unwrap_or_else(|| self.updates.are_optimizers || descends(&function));
         function.in_mode(training)?.declare_effects()?.raise_attention()
     }
 
@@ -126,6 +137,18 @@ impl<'g> ProgramBuilder<'g> {
         let updates = all.updates().iter().filter(|(state, _)| changed.contains(state));
         Ok((all.cut(&all.input_values(), all.outputs(), updates.cloned().collect()), names))
     }
+}
+
+/// Whether some update follows from a gradient, as in a descent that is written out by hand.
+fn descends(function: &Function) -> bool {
+    // A constant that a derivative made first may serve anything, so it says nothing.
+    let (mut varies, mut follows) = (Vec::new(), Vec::new());
+    for node in function.nodes() {
+        let any = |all: &[bool]| node.operands.iter().any(|own| all[own.node()]);
+        follows.push(any(&follows) || node.origin.backward && any(&varies));
+        varies.push(any(&varies) || node.op.is::<Input>() || node.op.is::<Read>());
+    }
+    function.updates().iter().any(|(_, next)| follows[next.node()])
 }
 
 impl<'g> Var<'g> {

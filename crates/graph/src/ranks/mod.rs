@@ -1,6 +1,7 @@
 //! Several processes that train one model, each on its share of every batch.
 
 mod buckets;
+mod examples;
 mod sums;
 
 use std::fmt;

@@ -3,15 +3,11 @@
 //! The objective is the mean of the ranks' losses, each weighted by its number of examples. A sum
 //! over ranks is its own transpose, so that holds even where a loss contains one.
 
-use std::cmp::Reverse;
-
-use rustc_hash::FxHashSet;
 use seafan_tensor::DType;
 
 use super::Ranks;
 use crate::operation::exactly;
-use crate::primitives::Input;
-use crate::{Backward, Check, Dim, Operation, Type, Var};
+use crate::{Backward, Check, Operation, Type, Var};
 
 /// The sum of all ranks' values. Compiling gathers these into buckets.
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -68,7 +64,7 @@ impl Ranks {
     /// The number of examples is the named size that most of the inputs behind `x` start with.
     #[track_caller]
     pub fn mean<'g>(&self, x: Var<'g>) -> Var<'g> {
-        self.weighted_mean(x, x.graph().size(examples(x)))
+        self.weighted_mean(x, x.graph().examples(&[x]))
     }
 
     /// [`Ranks::mean`], where each rank's `x` is a mean of `count` things, such as the tokens that
@@ -100,7 +96,7 @@ impl Ranks {
         }
         let g = loss.graph();
         let count = g.call("grad", &[loss], || {
-            let count = count.unwrap_or_else(|| g.size(examples(loss))).stop_gradient();
+            let count = count.unwrap_or_else(|| g.examples(&[loss])).stop_gradient();
             // A 16-bit float holds a share of the examples, and may not hold their number.
             let share = || count.cast(DType::F32) / self.sum(count.cast(DType::F32)).maximum(1);
             let weight = if loss.dtype().size() == 2 { share() } else { count };
@@ -129,20 +125,4 @@ impl Ranks {
         let spread = self.weighted_mean(variance + (mean - overall).square(), count);
         Some(vec![overall, spread, self.sum(count)])
     }
-}
-
-/// The number of examples behind a value. If no input starts with a named size, all ranks have
-/// equally many.
-fn examples(x: Var<'_>) -> Dim {
-    let (mut pending, mut seen, mut firsts) = (vec![x], FxHashSet::default(), Vec::new());
-    while let Some(var) = pending.pop() {
-        if seen.insert(var.value().node()) {
-            let first = var.peek(|node| node.op.get::<Input>()?.ty.shape.first().cloned());
-            firsts.extend(first.filter(|dim| dim.number().is_none()).map(|dim| (dim, var.value())));
-            pending.extend(var.operands());
-        }
-    }
-    let votes = |dim: &Dim| firsts.iter().filter(|(other, _)| other == dim).count();
-    let likeliest = firsts.iter().max_by_key(|(dim, input)| (votes(dim), Reverse(*input)));
-    likeliest.map_or(1.into(), |(dim, _)| dim.clone())
 }

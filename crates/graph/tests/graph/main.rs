@@ -17,6 +17,7 @@ mod programs;
 mod quantized;
 mod random;
 mod rewrites;
+mod rows;
 mod sizes;
 mod support;
 mod values;

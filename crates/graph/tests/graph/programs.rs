@@ -82,13 +82,22 @@ fn any_value_may_serve_as_an_input() {
 }
 
 #[test]
-fn a_program_with_updates_is_training() {
-    let (g, w) = (Graph::new(), state("w", &[1.0]));
-    let declare = || g.compile([], [g.training()]);
-    let updating = || declare().with(Updates::new().set(&w, g.state(&w)));
-    let modes = [declare(), updating(), declare().training(true), updating().training(false)];
-    let found = modes.map(|mode| run(&mut mode.on(Interpreter).unwrap(), []).unwrap());
-    assert_eq!(found, [false, true, true, false].map(Tensor::scalar));
+fn only_an_optimizers_updates_mean_training() {
+    let (g, w, counter) = (Graph::new(), state("w", &[1.0]), state("counter", &[0.0]));
+    let with = |updates| g.compile([], [g.training()]).with(updates);
+    let [slope] = (g.state(&w) * g.state(&w)).sum(..).grad([g.state(&w)]);
+    let descent = || Updates::new().set(&w, g.state(&w) - slope);
+    let count = || Updates::new().set(&counter, g.state(&counter) + 1);
+    for (program, trains) in [
+        (with(Updates::new()), false),
+        (with(count()), false),
+        (with(count()).training(true), true),
+        (with(count().of_optimizer().and(Updates::new())), true),
+        (with(count().and(descent())), true),
+        (with(descent()).training(false), false),
+    ] {
+        assert_eq!(run(&mut program.on(Interpreter).unwrap(), []).unwrap(), Tensor::scalar(trains));
+    }
 }
 
 #[test]

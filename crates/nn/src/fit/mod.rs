@@ -77,7 +77,8 @@ impl<'a> Fit<'a> {
         Fit { epochs, ..self }
     }
 
-    /// The examples in each batch. The last of an epoch may have fewer.
+    /// The examples in each batch. The last of an epoch may have fewer. If it has just one, that
+    /// trains the parameters, but moves no running statistics.
     pub fn batch_size(self, batch_size: usize) -> Self {
         Fit { batch_size, ..self }
     }
@@ -110,6 +111,7 @@ impl<'a> Fit<'a> {
 
     /// Resumes from this file if it exists, and saves to it: after the first step, once a minute,
     /// after each epoch (at most once a second) and at the end. What is saved is always finite.
+    /// It is an error if another run is using the file.
     pub fn checkpoint(self, path: impl Into<PathBuf>) -> Self {
         Fit { checkpoint: Some(path.into()), ..self }
     }
@@ -172,7 +174,7 @@ impl<'a> Fit<'a> {
         ensure!(!self.data.is_empty(), "there are no examples to train on");
         if let Some(validation) = &self.validation {
             let kinds = |data: &Dataset<Vec<Tensor>>| -> Vec<_> {
-                data.tensors().iter().map(|own| (own.dtype(), own.shape().len())).collect()
+                data.types().iter().map(|own| (own.dtype, own.rank())).collect()
             };
             let (own, others) = (kinds(validation), kinds(&self.data));
             ensure!(!validation.is_empty(), "there are no examples to validate on");

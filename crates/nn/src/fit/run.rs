@@ -10,7 +10,7 @@ use super::progress::printer;
 use super::saver::Saver;
 use super::stopping::Stopper;
 use super::{Epoch, Fit, History, Learner, Progress, Scores};
-use crate::{Batches, Optimizer, Weights};
+use crate::{Batches, Optimizer, Role, Weights};
 
 pub(super) struct Run<'a, 'f> {
     fit: Fit<'f>,
@@ -108,9 +108,13 @@ impl<'a, 'f> Run<'a, 'f> {
         let mut scores = Scores::from_sums(&self.names, &self.sums.get()?.cast_to_vec());
         let ranks = self.weights.ranks();
         while !ranks.any("asks whether to stop", self.asked_to_stop)?
+            && let is_lone = batches.has_lone_example_left()
             && let Some(batch) = batches.next()
         {
+            let kept = if is_lone { self.statistics() } else { Vec::new() };
+            let before = State::get_all(&kept)?;
             let (own, step) = (self.learner.train(&batch)?, steps - batches.len());
+            State::set_all(kept.into_iter().zip(before))?;
             scores = scores.with(&own, ranks)?;
             if scores.count() != 0.0 && !scores.loss().is_finite() {
                 let loss = scores.loss();
@@ -127,6 +131,14 @@ impl<'a, 'f> Run<'a, 'f> {
             }
         }
         Ok((batches.len() == 0).then_some(scores))
+    }
+
+    /// The float buffers that a step moves. One example would weigh in them as a whole batch does.
+    fn statistics(&self) -> Vec<State> {
+        let (updated, store) = (self.learner.updated(), self.weights.lock());
+        let buffers = store.entries.values().filter(|entry| entry.role == Role::Buffer);
+        let buffers = buffers.map(|entry| entry.state.clone());
+        buffers.filter(|state| state.dtype().is_float() && updated.contains(state)).collect()
     }
 
     /// Validates, records the epoch, and lets early stopping and the plateau see it.

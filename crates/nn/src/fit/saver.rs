@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use seafan_graph::Result;
+use seafan_tensor::files::WriteLock;
 use seafan_tensor::{DType, Tensor};
 
 use crate::{Optimizer, Weights};
@@ -18,6 +19,8 @@ pub(super) struct Saver {
     interval: Duration,
     /// When the file was last loaded or saved.
     saved: Option<Instant>,
+    /// Rank 0 keeps other runs from the file.
+    _lock: Option<WriteLock>,
 }
 
 impl Saver {
@@ -28,6 +31,7 @@ impl Saver {
         optimizer: &dyn Optimizer,
         weights: &Weights,
     ) -> Result<Saver> {
+        let _lock = weights.ranks().is_first().then(|| WriteLock::take(&path)).transpose()?;
         let exists = weights.ranks().any("looks for a checkpoint", path.exists())?;
         if exists {
             weights.load(&path)?;
@@ -41,7 +45,7 @@ impl Saver {
             given.set(Tensor::scalar(rate))?;
         }
         let interval = interval.unwrap_or(USUAL_INTERVAL);
-        Ok(Saver { path, interval, saved: exists.then(Instant::now) })
+        Ok(Saver { path, interval, saved: exists.then(Instant::now), _lock })
     }
 
     /// Whether the file holds some moment of this run.

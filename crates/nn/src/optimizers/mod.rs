@@ -9,6 +9,7 @@ mod rmsprop;
 mod schedule;
 mod selection;
 mod sgd;
+mod share;
 mod step;
 mod updates;
 
@@ -91,8 +92,9 @@ pub trait Optimizer: Send + Sync {
         updates::minimize(self, loss, None, weights)
     }
 
-    /// [`Optimizer::minimize`] for a loss that is a mean over `count` examples, a scalar.
-    /// [Accumulation](Optimizer::accumulate) weights the batches by that, so they may differ in size.
+    /// [`Optimizer::minimize`] for a loss that is a mean over `count` things, a scalar.
+    /// [Accumulation](Optimizer::accumulate) and ranks weight the batches by that. `minimize` takes
+    /// the divisor of a loss that is a mean, and otherwise the number of [examples](Graph::examples).
     #[track_caller]
     fn minimize_mean<'g>(&self, loss: Var<'g>, count: Var<'g>, weights: &Weights) -> Updates<'g> {
         updates::minimize(self, loss, Some(count), weights)
@@ -140,7 +142,7 @@ pub trait Optimizer: Send + Sync {
         /// Scales all gradients by one factor, so that their joint Euclidean norm is at most `limit`.
         fn clip_norm(limit: f64) => Setting::ClipNorm(limit);
 
-        /// Takes one step for so many runs of the program, with the mean of their gradients.
+        /// Takes one step for so many runs of the program, with the mean gradient of all their examples.
         /// Parameters, moments and the step count change only in the last of them.
         fn accumulate(batches: usize) => Setting::Accumulate(batches);
 

@@ -6,7 +6,7 @@ use seafan_graph::{Check, Problem, State, Updates, Var, ensure, refuse};
 use seafan_tensor::DType;
 
 use super::configured::{self, Setting};
-use super::{Optimizer, Step, count_state, rate_state};
+use super::{Optimizer, Step, count_state, rate_state, share};
 use crate::{Entry, Role, Weights};
 
 /// [`build`] with the gradients of `loss`.
@@ -17,6 +17,7 @@ pub(super) fn minimize<'g>(
     examples: Option<Var<'g>>,
     weights: &Weights,
 ) -> Updates<'g> {
+    let examples = examples.or_else(|| Some(share::of_loss(loss.check().ok()?, weights.ranks())));
     match weights.gradients_of_mean(loss, examples) {
         Ok(gradients) => build(optimizer, &gradients, examples, weights),
         Err(error) => Updates::failed(error),
@@ -92,7 +93,8 @@ fn updates<'g>(
     let (mut updates, due) = match settings.iter().find_map(Setting::batches) {
         None | Some(1) => (Updates::new(), None),
         Some(batches) => {
-            let examples = examples.map_or_else(|| g.size(1), |own| weights.ranks().sum(own));
+            let gradients: Vec<_> = steps.iter().map(|step| step.gradient).collect();
+            let examples = weights.ranks().sum(examples.unwrap_or_else(|| g.examples(&gradients)));
             let (sums, due) = accumulate(batches, examples, &mut steps, name, weights)?;
             (sums, Some(due))
         }
@@ -101,7 +103,7 @@ fn updates<'g>(
     for (state, next) in [(counter, count)].into_iter().chain(changes) {
         updates = updates.set(&state, due.map_or(next, |due| due.select(next, &state)));
     }
-    Ok(updates)
+    Ok(updates.of_optimizer())
 }
 
 /// Replaces each gradient by its mean since the last step. It gives the updates of the sums, and

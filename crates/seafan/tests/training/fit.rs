@@ -83,6 +83,41 @@ fn a_count_weights_scores_and_accumulated_gradients() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_last_batch_of_one_example_moves_no_running_statistics() -> Result<()> {
+    // Every example is level, so one alone has no variance however many pixels it has.
+    let variance = |rows: usize, batch: usize, pixels: usize| -> Result<f64> {
+        let (weights, g) = (Weights::seeded(0).with_dtype(F64), Graph::new());
+        let x = g.input("x", F64, shape!["batch", 1, pixels]);
+        let objective =
+            Objective::new([x], BatchNorm::new(&weights, 1).momentum(1.0).forward(x).mean(..));
+        let data =
+            Dataset::new([Tensor::from_fn([rows, 1, pixels], |at| (at / pixels % 2) as f64)?])?;
+        Fit::new(&data).batch_size(batch).quiet().run(
+            &objective,
+            &Sgd::new(0.1),
+            &weights,
+            &Cpu::default(),
+        )?;
+        Ok(weights.get("running_var")?.get()?.item()?)
+    };
+    for pixels in [1, 9] {
+        assert!((0.2..0.26).contains(&variance(129, 32, pixels)?));
+    }
+    // Batches of one are what was asked for, but a single value has no spread to go by.
+    assert_eq!([variance(3, 1, 9)?, variance(3, 1, 1)?], [0.0, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn two_runs_never_share_a_checkpoint() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, data, sgd) = (folder.path().join("run.safetensors"), noise(4, 0), Sgd::new(0.1));
+    let fit = || Fit::new(&data).checkpoint(&path);
+    train(fit().on_progress(|_| assert_fails(train(fit(), &sgd), &["another run"])), &sgd)?;
+    train(fit(), &sgd).map(drop)
+}
+
 /// Each epoch halves the way to 16, so the parameter is 8, 12, 14, 15 and so on.
 fn approach(fit: impl FnOnce(Fit) -> Fit, validation: f64) -> Result<(History, f64)> {
     let (weights, g) = (Weights::seeded(0), Graph::new());

@@ -118,7 +118,7 @@ fn small_batches_of_any_sizes_accumulate_to_one_large_batch() -> Result<()> {
         let loss = mse(Linear::new(&weights, 3, 2).forward(inputs[0]), inputs[1]);
         let optimizer =
             AdamW::new(0.1).clip_norm(0.5).accumulate(parts.len()).schedule(Schedule::warm_up(3));
-        let updates = optimizer.minimize_mean(loss, g.size("batch"), &weights);
+        let updates = optimizer.minimize(loss, &weights);
         let mut step = g.compile(inputs, []).with(updates).on(device)?;
         for _ in 0..4 {
             let before = lasting(&weights);
@@ -137,6 +137,41 @@ fn small_batches_of_any_sizes_accumulate_to_one_large_batch() -> Result<()> {
         .iter()
         .zip(&whole)
         .for_each(|(own, other)| assert_close(&own.1, &other.1.cast_to_vec(), 1e-11));
+    Ok(())
+}
+
+#[test]
+fn batches_of_32_and_5_give_the_gradient_of_all_37() -> Result<()> {
+    type Loss = for<'g> fn(Var<'g>, Var<'g>) -> Var<'g>;
+    // The slopes are the numbers from 1 to 37, whose mean is 19. Those above 30 have the mean 34.
+    let losses: [(Loss, f64); 4] = [
+        (|w, x| (w * x).mean(..), 19.0),
+        (|w, x| (w * x).mean(..) + w.square(), 19.0),
+        (|w, x| x.greater(30).select(w * x, 0).sum(..) / x.greater(30).cast(F64).sum(..), 34.0),
+        (|w, x| (w * x).sum(..), 19.0 * 37.0 / 2.0),
+    ];
+    let batches = [(1, 32), (33, 5)]
+        .map(|(first, len)| Tensor::from_fn([len], |at| (first + at) as f64).unwrap());
+    for (number, (loss, slope)) in losses.into_iter().enumerate() {
+        let (weights, g) = (Weights::seeded(0).with_dtype(F64), Graph::new());
+        let (w, x) =
+            (weights.parameter("w", [], Init::Constant(0.0)), g.input("x", F64, ["batch"]));
+        let (sgd, loss) = (Sgd::new(1.0).accumulate(2), loss(w.var(&g), x));
+        let by_hand = (number == 0).then(|| sgd.apply(&weights.gradients(loss).unwrap(), &weights));
+        for updates in by_hand.into_iter().chain([sgd.minimize(loss, &weights)]) {
+            w.state()?.set(Tensor::scalar(0.0))?;
+            let mut step = g.compile([x], []).with(updates).on(Cpu::default())?;
+            batches.iter().try_for_each(|batch| step.run([batch]).map(|[]| ()))?;
+            assert_close(&w.state()?.get()?, &[-slope], 1e-12);
+        }
+    }
+    let weights = Weights::seeded(0).with_dtype(F64);
+    let (w, eager) = (weights.parameter("w", [], Init::Constant(0.0)), Eager::new(Cpu::default()));
+    for batch in batches {
+        let sgd = Sgd::new(1.0).accumulate(2);
+        eager.train(|g| Ok(sgd.minimize((g.constant(batch) * &w).mean(..), &weights)))?;
+    }
+    assert_close(&w.state()?.get()?, &[-19.0], 1e-12);
     Ok(())
 }
 
