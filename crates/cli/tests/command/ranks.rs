@@ -1,16 +1,44 @@
 //! `seafan train` under a launcher.
 
-use crate::support::{Folder, linear};
+use crate::support::{Folder, linear, x, y};
+
+/// What `srun -n 4 --pty bash` gives its shell.
+const SHELL: &str = "SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=4 PMI_SIZE=4 SLURM_PROCID=0 SLURM_TASK_PID=1 SLURM_PTY_PORT=4000";
+
+/// What the command says, if it fails with these variables.
+fn failure(variables: &str) -> Option<String> {
+    let folder = Folder::with(&linear());
+    folder.save("in.npz", [("x", x()), ("target", y())]);
+    let mut command = folder.command("train model.onnx -d in.npz -o out.onnx --loss mse");
+    let done =
+        command.envs(variables.split(' ').flat_map(|own| own.split_once('='))).output().unwrap();
+    assert_eq!(done.status.success(), folder.path("out.onnx").exists());
+    (!done.status.success()).then(|| String::from_utf8(done.stderr).unwrap())
+}
+
+#[test]
+fn an_allocation_is_no_launch() {
+    for variables in [SHELL, "SLURM_NTASKS=4 SLURM_PROCID=0", "WORLD_SIZE=4"] {
+        assert_eq!(failure(variables), None);
+    }
+}
 
 #[cfg(not(feature = "mpi"))]
 #[test]
 fn a_build_without_mpi_refuses_a_launcher() {
-    let folder = Folder::with(&linear());
-    for variable in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
-        let mut command = folder.command("train model.onnx -d in.npz -o out.onnx --loss mse");
-        let done = command.env(variable, "2").output().unwrap();
-        let said = String::from_utf8(done.stderr).unwrap();
-        assert!(done.status.code() == Some(1) && said.contains("--features mpi"), "{said}");
+    let anywhere = [
+        "OMPI_COMM_WORLD_SIZE=2",
+        "PMI_SIZE=2 MPI_LOCALNRANKS=2",
+        "RANK=0 WORLD_SIZE=2",
+        "SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1",
+    ];
+    let in_shell = anywhere.map(|own| format!("{SHELL} {own}"));
+    let others = ["PMI_SIZE=2", "SLURM_STEP_NUM_TASKS=2", "PMIX_RANK=1"];
+    for variables in anywhere.into_iter().chain(others).chain(in_shell.iter().map(|own| &**own)) {
+        assert!(
+            failure(variables).is_some_and(|said| said.contains("--features mpi")),
+            "{variables}"
+        );
     }
 }
 

@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle};
 use worker::{Request, Welcome};
 
 use crate::graph::{Collectives, Exchange, Pending, Ranks};
-use crate::{Cpu, Error, Result, Tensor, launched_ranks};
+use crate::{Cpu, Error, Result, Tensor, launched_ranks, launcher};
 
 /// Joins the job that a launcher started. Gives its ranks, and a processor whose threads fit the
 /// cores that this rank was given. With no launcher, the process is on its own.
@@ -22,6 +22,9 @@ use crate::{Cpu, Error, Result, Tensor, launched_ranks};
 /// Call it once. The job ends when the last thing that holds the ranks is dropped, which waits for
 /// the other ranks to get there too.
 pub fn join() -> Result<(Ranks, Cpu)> {
+    if launcher::is_alone_in_shell() {
+        return Ok((Ranks::default(), Cpu::default()));
+    }
     let launched = launched_ranks();
     let ((requests, queue), (greet, greeting)) = (channel(), sync_channel(1));
     let waiters = Arc::new(AtomicUsize::new(0));
