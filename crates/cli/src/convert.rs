@@ -22,7 +22,7 @@ pub struct Convert {
 impl Convert {
     pub fn execute(self) -> Result<()> {
         self.destination.check(&self.model)?;
-        let model = Model::load(&self.model)?;
+        let model = Model::load(&self.model)?.for_evaluation();
         paths::protect(&self.destination.output, &model, [&*self.model])?;
         let g = Graph::new();
         let built = model.build(&g);

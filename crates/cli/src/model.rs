@@ -78,6 +78,14 @@ impl Model {
         Ok(onnx::Model::load(path)?.into())
     }
 
+    /// The model as a new file gets it: with dropout and batch norm in inference mode.
+    pub fn for_evaluation(self) -> Model {
+        match &self.format {
+            Format::Onnx(model) => Model { format: Format::Onnx(model.for_evaluation()), ..self },
+            Format::Tflite(_) => self,
+        }
+    }
+
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
     }

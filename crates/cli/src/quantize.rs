@@ -57,7 +57,7 @@ enum Method {
 impl Quantize {
     pub fn execute(self) -> Result<()> {
         self.destination.check(&self.model)?;
-        let model = Model::load(&self.model)?;
+        let model = Model::load(&self.model)?.for_evaluation();
         let sources = self.data.iter().map(|file| &*file.path).chain([&*self.model]);
         paths::protect(&self.destination.output, &model, sources)?;
         let sample = Reader::new(&model, &self.tables, None, &self.data)?.read(&self.data)?.tensors;

@@ -21,9 +21,10 @@ use crate::{Imported, Weight, proto, support, tensors};
 #[derive(Clone)]
 pub struct Model(pub(crate) Arc<Loaded>);
 
+#[derive(Clone)]
 pub(crate) struct Loaded {
     pub proto: proto::Model,
-    pub storage: Storage,
+    pub storage: Arc<Storage>,
     pub initializers: Initializers,
     pub random: Random,
     /// The inputs that have no initializer.
@@ -85,7 +86,7 @@ impl Loaded {
         let (inputs, outputs) =
             (required.map(Port::of).collect(), graph.outputs.iter().map(Port::of).collect());
         let random = Random::seeded("random", 0);
-        Ok(Loaded { proto, storage, initializers, random, inputs, outputs })
+        Ok(Loaded { proto, storage: storage.into(), initializers, random, inputs, outputs })
     }
 
     /// The version of ONNX's own operators. Only a model that uses none of them has 0.

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use seafan_graph::{Check, Error, Result, State};
 use seafan_tensor::Tensor;
 
+use crate::evaluation::leave_training;
 use crate::file::Storage;
 use crate::file::write::{MOST_BYTES, write};
 use crate::{Model, proto, tensors};
@@ -99,37 +100,4 @@ impl Writer<'_> {
         nodes.retain(|node| !matches!(&node.outputs[..], [only] if unread.contains(only)));
         Ok(())
     }
-}
-
-/// Puts dropout and batch norm in inference mode. Gives the names that may be left unread.
-fn leave_training(nodes: &mut Vec<proto::Node>, ports: &[String]) -> FxHashSet<String> {
-    let (mut spare, mut computed) = (FxHashSet::default(), FxHashSet::default());
-    for mut node in std::mem::take(nodes) {
-        let mut aliases = Vec::new();
-        let is_stored = |name: &String| !computed.contains(name);
-        match (&*node.operator, &node.inputs[..]) {
-            // A mode that is an input is the caller's to choose.
-            ("Dropout", [_, _, mode]) if !ports.contains(mode) => spare.extend(node.inputs.pop()),
-            // One without running statistics always goes by its batch.
-            ("BatchNormalization", [_, _, _, mean, variance])
-                if is_stored(mean) && is_stored(variance) && !node.outputs.is_empty() =>
-            {
-                let further = node.outputs.drain(1..).zip([mean, variance, mean, variance]);
-                aliases.extend(further.filter(|(name, _)| !name.is_empty()).map(alias));
-                spare.extend(aliases.iter().flat_map(|own| own.outputs.clone()));
-                node.attributes.retain(|own| own.name != "training_mode");
-            }
-            _ => {}
-        }
-        if node.operator != "Identity" || node.inputs.iter().any(|name| computed.contains(name)) {
-            computed.extend(node.outputs.clone());
-        }
-        nodes.extend([node].into_iter().chain(aliases));
-    }
-    spare
-}
-
-fn alias((name, source): (String, &String)) -> proto::Node {
-    let (inputs, outputs) = (vec![source.clone()], vec![name]);
-    proto::Node { operator: "Identity".into(), inputs, outputs, ..Default::default() }
 }

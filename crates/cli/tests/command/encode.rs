@@ -52,6 +52,13 @@ impl Model {
         self.with(1, &[inputs, field(2, output), field(3, name), field(4, operator)])
     }
 
+    /// A batch norm in training mode, whose momentum and epsilon are the defaults.
+    pub fn training_norm(self, inputs: [&str; 5], output: &str) -> Model {
+        let inputs = inputs.iter().flat_map(|input| field(1, input)).collect();
+        let mode = field(5, [field(1, "training_mode"), number(3, 1), number(20, 2)].concat());
+        self.with(1, &[inputs, field(2, output), field(4, "BatchNormalization"), mode])
+    }
+
     fn initializer(self, name: &str, shape: &[u64], elements: Vec<u8>) -> Model {
         let shape = shape.iter().flat_map(|&size| number(1, size)).collect();
         self.with(5, &[shape, number(2, FLOAT), field(8, name), elements])

@@ -44,7 +44,7 @@ pub(crate) enum Initializer {
     State(State),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Initializers {
     pub by_name: FxHashMap<String, Initializer>,
     /// In the file's order.

@@ -1,6 +1,7 @@
 //! The importer's tests, as one binary. Each builds its own small model.
 
 mod control;
+mod evaluation;
 mod layers;
 mod limits;
 mod models;
