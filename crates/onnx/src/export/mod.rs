@@ -10,6 +10,7 @@ mod empty;
 mod fusion;
 mod movement;
 mod operator;
+mod opset;
 mod quantized;
 mod reductions;
 mod unfold;
@@ -19,17 +20,15 @@ mod windows;
 use std::path::Path;
 
 use seafan_export::for_inference;
+use seafan_graph::composites::{RmsNorm, Uniform};
 use seafan_graph::{Function, Op, Result, Var};
 
 use crate::file::write;
 use crate::proto;
 
-/// The version of ONNX's operators that is written, and that of the format which came with it.
-const OPSET: i64 = 23;
-const IR_VERSION: i64 = 11;
-
 /// Writes the graph from `inputs` to the named `outputs` as an ONNX file, in evaluation mode.
 ///
+/// It has the lowest opset that its operators allow.
 /// Inputs keep their names and free sizes, and each state becomes an initializer under its own
 /// name. The file appears whole or not at all. If it would pass 2 GB, the weights go into a second
 /// file beside it. What ONNX can't express is refused, in one error that lists it all.
@@ -65,19 +64,25 @@ pub fn to_bytes<'g>(
 }
 
 fn model((function, names): (Function, Vec<String>)) -> Result<proto::Model> {
+    let function = lower(&function)?;
+    let graph = emit::main_graph(&function, &names)?;
+    let version = opset::lowest(&graph, &function);
     Ok(proto::Model {
-        ir_version: IR_VERSION,
+        ir_version: opset::ir_version(version),
         producer_name: "seafan".into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
-        graph: Some(emit::main_graph(&lower(&function)?, &names)?),
-        opsets: vec![proto::Opset { domain: String::new(), version: OPSET }],
+        graph: Some(graph),
+        opsets: vec![proto::Opset { domain: String::new(), version }],
         ..Default::default()
     })
 }
 
 /// The function in ONNX's operators, as far as they can express it.
 fn lower(function: &Function) -> Result<Function> {
-    let (mut function, mut changed) = (quantized::lower(function.expand(&|_, _| true)?)?, true);
+    // ONNX Runtime draws no random numbers in the opset that `RMSNormalization` needs.
+    let draws = function.any_node(&|node| node.op.is::<Uniform>());
+    let function = function.expand(&|op, _| !(draws && op.is::<RmsNorm>()))?;
+    let (mut function, mut changed) = (quantized::lower(function)?, true);
     while std::mem::take(&mut changed) {
         function = function.rewrite(&mut |_, op, operands| only(fusion::fuse(op, operands)))?;
         function = function.rewrite(&mut |g, op, operands| {

@@ -2,6 +2,7 @@
 
 mod files;
 mod free_sizes;
+mod opsets;
 mod quantized;
 mod round_trip;
 
