@@ -45,8 +45,8 @@ impl<'g> Parameters<'g> {
 
     pub fn new(scale: Var<'g>, zero: Var<'g>) -> Check<Self> {
         let mut known = constant(scale).into_iter().flat_map(|all| all.cast_to_vec::<f64>());
-        if let Some(bad) = known.find(|scale| !(scale.is_finite() && *scale > 0.0)) {
-            refuse!("a scale must be positive and finite, not {bad}");
+        if let Some(bad) = known.find(|scale| !scale.is_finite()) {
+            refuse!("a scale must be finite, not {bad}");
         }
         Ok(Parameters { scale, zero, axis: 1, block: 0 })
     }
@@ -62,6 +62,7 @@ impl<'g> Parameters<'g> {
     }
 
     /// Them as the encoding of something with the shape of `x`, if they are constants that can be.
+    /// That takes positive scales.
     pub fn encoding(&self, x: Var<'g>) -> Option<Encoding> {
         let dtype = self.zero.dtype();
         if self.scale.dtype() != DType::F32 || !matches!(dtype, DType::I8 | DType::U8 | DType::I32)

@@ -148,15 +148,29 @@ fn scales_may_be_known_only_at_run_time() {
 }
 
 #[test]
+fn a_scale_may_be_negative_or_zero() {
+    let check = |text, scale: f32, wanted| {
+        let file = file("x:u8[1,2] -> y", [node(text)]).weight("own", tensor(&[], &[scale]));
+        Compiled::of(file).gives(&[bytes(&[1, 2], &[6, 18])], &[wanted]);
+    };
+    check("y = DequantizeLinear x own ten", -0.25, tensor(&[1, 2], &[1f32, -2.0]));
+    check("y = DequantizeLinear x own ten", 0.0, tensor(&[1, 2], &[0f32, 0.0]));
+    check("y = QuantizeLinear scales own ten", -0.25, bytes(&[2], &[6, 8]));
+    // The values `[-2, 4]` give the products `[10, -10]`.
+    let product = "y = QLinearMatMul x half ten matrix scales zeros own ten";
+    check(product, -2.0, bytes(&[1, 2], &[5, 15]));
+}
+
+#[test]
 fn a_bad_scale_is_refused() {
-    for bad in [0.0, -1.0, f32::NAN] {
+    for bad in [f32::INFINITY, f32::NAN] {
         for text in [
             "y = DequantizeLinear x bad ten",
             "y = QuantizeLinear scales bad ten",
             "y = QLinearMatMul x half ten matrix scales zeros bad ten",
         ] {
             let file = file("x:u8[1,2] -> y", [node(text)]).weight("bad", tensor(&[], &[bad]));
-            assert_says(Compiled::new(&file.model()), &["a scale must be positive and finite"]);
+            assert_says(Compiled::new(&file.model()), &["a scale must be finite"]);
         }
     }
 }
