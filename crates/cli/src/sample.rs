@@ -75,7 +75,9 @@ impl Sample {
             ensure!(free.contains(name), "there is no free size `{name}`. The model has {free:?}");
         }
         for name in free {
-            sizes.set(name, chosen.get(name).map_or(1, |&size| size as usize));
+            // A first size that the file doesn't name follows the batch.
+            let size = chosen.get(name).or(chosen.get("batch").filter(|_| name.ends_with(".0")));
+            sizes.set(name, size.map_or(1, |&size| size as usize));
         }
         Ok(sizes)
     }

@@ -38,15 +38,16 @@ pub struct Port {
     pub name: String,
     /// Its name in the model's signature, which serves as well.
     pub alias: Option<String>,
-    /// Its type. A free first size is `batch`, and another has a name such as `x.1`.
+    /// Its type. A free size has a name such as `x.1`. The first input that leaves its first size
+    /// free calls that `batch`: nothing in a file says that another's is the same.
     pub ty: Type,
 }
 
 impl Port {
-    fn of(tensor: &Declared) -> Port {
+    fn of(tensor: &Declared, has_batch: bool) -> Port {
         let dim = |(axis, &size): (usize, &usize)| match (tensor.free_axes.contains(&axis), axis) {
             (false, _) => Dim::from(size),
-            (true, 0) => "batch".into(),
+            (true, 0) if has_batch => "batch".into(),
             (true, _) => format!("{}.{axis}", tensor.name).as_str().into(),
         };
         let ty = Type {
@@ -140,8 +141,11 @@ impl Model {
 
     fn read(bytes: Vec<u8>) -> Check<Model> {
         let file = File::read(bytes)?;
-        let ports = |all: &[usize]| all.iter().map(|&at| Port::of(&file.tensors[at])).collect();
-        let (inputs, outputs) = (ports(&file.inputs), ports(&file.outputs));
+        let mut free = file.inputs.iter().filter(|&&at| file.tensors[at].free_axes.contains(&0));
+        let (first, is_only) = (free.next(), free.next().is_none());
+        let port = |at: &usize| Port::of(&file.tensors[*at], is_only || Some(at) == first);
+        let [inputs, outputs] =
+            [&file.inputs, &file.outputs].map(|all| all.iter().map(port).collect());
         let loaded = Loaded { states: states(&file), file, inputs, outputs };
         Ok(Model { loaded: loaded.into(), rounding: Rounding::LiteRt })
     }

@@ -122,7 +122,8 @@ fn bytes(mut function: Function, outputs: Vec<String>, options: &Options) -> Res
     function = in_rounds(function, |op, operands| {
         simplify(op, operands).or_else(|| Some(vec![lower(op, operands)?]))
     })?;
-    listing::Listing::of(&function, &ports, problems)?.fused().to_bytes(sizes, options)
+    let listing = listing::Listing::of(&function, &ports, problems)?;
+    listing.fused().with_safe_aliases().to_bytes(sizes, options)
 }
 
 /// Folds constants and applies `rule`, until neither changes anything.

@@ -137,7 +137,7 @@ fn slice<'g>(x: Var<'g>, spans: &[Span], shape: Shape) -> Var<'g> {
     // Only an end that counts from the back can lie before the first element.
     let ends = each(&|axis, span| {
         let end = &span.start + (&span.len - 1) * span.step + span.step.signum();
-        if span.step < 0 { end - &sizes[axis] } else { end.greatest(0) }
+        if span.step < 0 { (end - &sizes[axis]).least(-1) } else { end.greatest(0) }
     });
     let open = (0..spans.len()).map(|axis| i32::from(is_open(axis)) << axis).sum();
     let steps = list(x, spans.iter().map(|span| span.step));

@@ -2,7 +2,7 @@
 
 use seafan_graph::primitives::Span;
 use seafan_graph::quantized::{Activation, round_away};
-use seafan_graph::{Check, Dim, Var, ensure, refuse};
+use seafan_graph::{Check, Dim, Var, ensure};
 use seafan_tensor::DType::F32;
 
 use super::{curves, for_each_axis};
@@ -92,23 +92,17 @@ pub fn strided<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         let (first, last) =
             if step > 0 { (0.into(), size.clone()) } else { (&size - 1, Dim::from(-1)) };
         let place = |given: &Dim| {
-            let Some(from_end) = given.less_than(&0.into()) else {
-                refuse!("{given} may be negative")
-            };
-            let place = if from_end { given + &size } else { given.clone() };
-            Ok(if step > 0 {
-                place.greatest(&first).least(&last)
-            } else {
-                place.greatest(&last).least(&first)
-            })
+            let place = given + &size * (-given).greatest(0).least(1);
+            let (least, greatest) = if step > 0 { (&first, &last) } else { (&last, &first) };
+            place.greatest(least).least(greatest)
         };
-        let start = if flag(BEGIN_MASK, entry)? { first.clone() } else { place(&begin)? };
+        let start = if flag(BEGIN_MASK, entry)? { first.clone() } else { place(&begin) };
         if flag(SHRINK_MASK, entry)? {
             x = x.slice_span(axis, Span::new(start, 1)).squeeze(axis);
             continue;
         }
         let end = if n.option(strided_slice::END_IS_OFFSET)? { end + begin } else { end };
-        let end = if flag(END_MASK, entry)? { last.clone() } else { place(&end)? };
+        let end = if flag(END_MASK, entry)? { last.clone() } else { place(&end) };
         let len = (((end - &start) * step.signum() + (step.abs() - 1)) / step.abs()).greatest(0);
         (x, axis) = (x.slice_span(axis, Span { start: start.greatest(0), len, step }), axis + 1);
     }

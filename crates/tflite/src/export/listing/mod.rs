@@ -1,5 +1,6 @@
 //! A model as its file has it: numbered tensors, and steps from some of them to another.
 
+mod aliases;
 mod fusion;
 mod sizes;
 mod versions;

@@ -1,8 +1,10 @@
 //! Exported files are read back, and must compute what their graphs do.
 
+mod aliases;
 mod networks;
 mod ports;
 mod random;
+mod sizes;
 
 use seafan_graph::{Graph, Interpreter, Var};
 use seafan_tensor::{DType, Tensor};
