@@ -216,7 +216,7 @@ tables! {
     sparse_indices { VALUES @ 0 }
     operator {
         CODE_INDEX @ 0: u32 = 0, INPUTS @ 1, OUTPUTS @ 2, OPTIONS_TAG @ 3: u8 = 0, OPTIONS @ 4,
-        INTERMEDIATES @ 8
+        CUSTOM_OPTIONS @ 5, INTERMEDIATES @ 8, MORE_OPTIONS_TAG @ 11: u8 = 0
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a file says of its main graph, checked so that every index is in range.
 
 mod stored;
+mod support;
 mod table;
 mod tensor;
 
@@ -13,7 +14,6 @@ pub(crate) use table::{Plain, Table};
 pub(crate) use tensor::Declared;
 
 use crate::model::Signature;
-use crate::operators;
 use crate::schema::{self, Code, metadata, model, operator, operator_code, signature, subgraph};
 
 /// Tables may share vectors, so a small file could spell out far more than it holds. No real one
@@ -194,14 +194,7 @@ fn read_operators(
         let entry = codes[index(table.get(operator::CODE_INDEX)?.into(), codes.len(), "code")?];
         let short = entry.get(operator_code::SHORT_CODE)?;
         let code = Code(entry.get(operator_code::CODE)?.max(short.into()));
-        if operators::find(code).is_none() {
-            let name = match (code, code.name()) {
-                (Code::CUSTOM, _) => {
-                    format!("{} (custom)", entry.text(operator_code::CUSTOM_NAME)?)
-                }
-                (_, Some(name)) => name.into(),
-                (Code(number), None) => format!("the unknown operator {number}"),
-            };
+        if let Some(name) = support::objection(code, entry, table, allowance)? {
             allowance.spend(name.len())?;
             unsupported.insert(name);
         }
@@ -210,13 +203,12 @@ fn read_operators(
         let inner = table.vector(operator::INTERMEDIATES)?;
         allowance.spend(inputs.len() + outputs.len() + inner.len())?;
         let inputs = inputs.into_iter().map(|at| (at != -1).then(|| tensor(at)).transpose());
-        let has_options = table.get(operator::OPTIONS_TAG)? == code.options_tag();
         Ok(Operator {
             code,
             inputs: inputs.collect::<Check<_>>()?,
             outputs: outputs.into_iter().map(tensor).collect::<Check<_>>()?,
             intermediates: inner.into_iter().map(tensor).collect::<Check<_>>()?,
-            options: table.table(operator::OPTIONS)?.start.filter(|_| has_options),
+            options: table.table(operator::OPTIONS)?.start,
         })
     };
     let numbered = |(number, table)| {

@@ -57,11 +57,27 @@ impl<'f> Table<'f> {
         Table { file, start }
     }
 
+    /// Where the list of its fields lies, for a table that is at `start`.
+    fn vtable(self, start: usize) -> Check<usize> {
+        let back = read::<i32>(self.file, start)?;
+        usize::try_from(start as i64 - i64::from(back)).map_err(|_| damaged())
+    }
+
+    /// How many fields it lists. Some may be absent.
+    pub fn field_count(self) -> Check<u16> {
+        let Some(start) = self.start else { return Ok(0) };
+        Ok(read::<u16>(self.file, self.vtable(start)?)?.saturating_sub(4) / 2)
+    }
+
+    /// Whether one of the fields that it lists is present.
+    pub fn has_field(self, index: u16) -> Check<bool> {
+        Ok(self.find(4 + 2 * index)?.is_some())
+    }
+
     /// Where a field lies, if it is present.
     fn find(self, slot: u16) -> Check<Option<usize>> {
         let Some(start) = self.start else { return Ok(None) };
-        let back = read::<i32>(self.file, start)?;
-        let vtable = usize::try_from(start as i64 - i64::from(back)).map_err(|_| damaged())?;
+        let vtable = self.vtable(start)?;
         if slot >= read(self.file, vtable)? {
             return Ok(None);
         }

@@ -35,6 +35,28 @@ fn unsupported_operators_are_all_named() {
 }
 
 #[test]
+fn a_newer_version_is_refused_by_name() {
+    let mut file = network();
+    file.operators[0].version = 8;
+    file.result(Rounding::LiteRt).unwrap();
+    let damage = |file: &mut File| file.operators.iter_mut().for_each(|own| own.version = 5);
+    refuses(damage, "supported: MAX_POOL_2D (version 5, where 3 is the newest known), RESHAPE (");
+    refuses(|file| file.operators[0].version = 9, "CONV_2D (version 9");
+}
+
+#[test]
+fn an_option_that_is_not_read_is_refused_by_name() {
+    refuses(|file| file.operators[4].options.push(1), "SOFTMAX (with the unknown option 1)");
+    refuses(|file| file.operators[1].options.push(1), "PAD (with the unknown option 0)");
+    // These are the options of a pooling.
+    refuses(|file| file.operators[0].tag = 5, "CONV_2D (with the unknown option 0)");
+    let operands = [counting(&[1, 2]), counting(&[1, 2])];
+    let specified = File::of(Op(9, 8, &[0, 0, 0, 0, 0, 4]), &operands, counting(&[1, 1]));
+    let error = specified.load().unwrap_err().to_string();
+    assert!(error.contains("FULLY_CONNECTED (with the unknown option 5)"), "{error}");
+}
+
+#[test]
 fn bad_scales() {
     for scale in [0.0, -1.0, f32::NAN, f32::INFINITY] {
         refuses(

@@ -70,6 +70,7 @@ pub const fn bits(value: f32) -> i32 {
 #[derive(Clone)]
 pub struct Operator {
     pub code: i32,
+    pub version: i32,
     pub tag: i32,
     pub options: Vec<i32>,
     pub inputs: Vec<i32>,
@@ -141,6 +142,7 @@ impl File {
         self.tensors.push(result);
         self.operators.push(Operator {
             code,
+            version: 1,
             tag,
             options: options.into(),
             inputs,
@@ -173,7 +175,11 @@ impl File {
         let (mut codes, mut operators) = (Vec::new(), Vec::new());
         for (number, own) in (0..).zip(&self.operators) {
             let custom = [(1, text(b, "Mystery"))];
-            codes.push(table(b, &[(0, own.code.min(127)), (3, own.code)], &custom));
+            codes.push(table(
+                b,
+                &[(0, own.code.min(127)), (2, own.version), (3, own.code)],
+                &custom,
+            ));
             let options = table(b, &Vec::from_iter((0..).zip(own.options.iter().copied())), &[]);
             let links = [
                 (1, list(b, &own.inputs)),
