@@ -46,6 +46,11 @@ impl Destination {
         inputs: impl IntoIterator<Item = Var<'g>>,
         outputs: impl IntoIterator<Item = Var<'g>>,
     ) -> Result<()> {
+        if source.has_variables() {
+            say(
+                "warning: the new file keeps no state: each run is like the old one's after a reset",
+            );
+        }
         let outputs = source.named(outputs);
         if !is_tflite(&self.output) {
             let metadata = source.metadata();

@@ -70,7 +70,9 @@ impl Model {
     /// A rounding is for a TFLite file only.
     pub fn load_with(path: &Path, rounding: Option<Rounding>) -> Result<Model> {
         if is_tflite(path) {
-            let model = tflite::Model::load(path)?.rounding(rounding.unwrap_or_default());
+            // Batches are different examples, and not the parts of one stream.
+            let model =
+                tflite::Model::load(path)?.stateless().rounding(rounding.unwrap_or_default());
             return Model::try_from(model)
                 .with_context(|| format!("cannot read {}", path.display()));
         }
@@ -143,6 +145,11 @@ impl Model {
         self.weights
             .iter()
             .filter(|own| own.role == Role::Trainable && own.state.dtype().is_float())
+    }
+
+    /// Whether its own runtime carries values from one run to the next.
+    pub fn has_variables(&self) -> bool {
+        matches!(&self.format, Format::Tflite(model) if model.has_variables())
     }
 
     pub fn external_files(&self) -> Vec<PathBuf> {

@@ -9,6 +9,6 @@ mod operators;
 mod schema;
 
 pub use export::{Options, save, to_bytes};
-pub use import::Imported;
+pub use import::{Imported, Variables};
 pub use model::{FileOperator, Model, Port, Signature};
 pub use operators::supported_operators;

@@ -21,6 +21,7 @@ use crate::schema::Code;
 pub struct Model {
     pub(crate) loaded: Arc<Loaded>,
     pub(crate) rounding: Rounding,
+    pub(crate) is_stateless: bool,
 }
 
 pub(crate) struct Loaded {
@@ -116,7 +117,7 @@ fn states(file: &File) -> Vec<Option<State>> {
     let computed = file.operators.iter().flat_map(|operator| &operator.outputs);
     computed.chain(&file.inputs).for_each(|&tensor| chosen[tensor] = false);
     let state = |(tensor, chosen): (&Declared, bool)| {
-        let data = tensor.data.clone().filter(|_| chosen)?;
+        let data = tensor.data.clone().filter(|_| chosen && !tensor.is_variable)?;
         Some(State::remote(&tensor.name, data.read_as(), &tensor.shape, Arc::new(data)))
     };
     file.tensors.iter().zip(chosen).map(state).collect()
@@ -147,13 +148,25 @@ impl Model {
         let [inputs, outputs] =
             [&file.inputs, &file.outputs].map(|all| all.iter().map(port).collect());
         let loaded = Loaded { states: states(&file), file, inputs, outputs };
-        Ok(Model { loaded: loaded.into(), rounding: Rounding::LiteRt })
+        Ok(Model { loaded: loaded.into(), rounding: Rounding::LiteRt, is_stateless: false })
     }
 
     /// The same model with another runtime's 8-bit results, such as [`Rounding::Micro`].
     #[must_use]
     pub fn rounding(self, rounding: Rounding) -> Model {
         Model { rounding, ..self }
+    }
+
+    /// The same model with no [`Variables`](crate::Variables): each run is like the first. Build
+    /// this one to train, quantize or export a file that has some.
+    #[must_use]
+    pub fn stateless(self) -> Model {
+        Model { is_stateless: true, ..self }
+    }
+
+    /// Whether the file has variable tensors.
+    pub fn has_variables(&self) -> bool {
+        self.loaded.file.tensors.iter().any(|tensor| tensor.is_variable)
     }
 
     /// The inputs that it needs.

@@ -1,6 +1,8 @@
 //! The numbers of the TFLite format: operator codes, tensor types, and where each field lies in its
 //! flatbuffer table.
 
+use std::ops::Range;
+
 use seafan_graph::quantized::Activation;
 use seafan_tensor::DType;
 
@@ -97,6 +99,11 @@ codes! {
 }
 
 impl Code {
+    /// The operands that the operator changes, if they are variables.
+    pub fn state_operands(self) -> Range<usize> {
+        if self == Code::UNIDIRECTIONAL_SEQUENCE_LSTM { 18..20 } else { 0..0 }
+    }
+
     /// Where the operator keeps its activation, if the exporter may fuse one into it.
     pub fn activation_field(self) -> Option<Field<i8>> {
         Some(match self {

@@ -46,6 +46,12 @@ impl Operator {
     pub fn name(&self) -> &'static str {
         self.code.name().unwrap_or_default()
     }
+
+    /// The tensors that it gives values: its outputs, and then the operands that hold its state.
+    pub fn written(&self) -> impl Iterator<Item = usize> {
+        let kept = self.inputs.get(self.code.state_operands()).unwrap_or_default();
+        self.outputs.iter().chain(kept.iter().flatten()).copied()
+    }
 }
 
 /// How many more elements may be read from vectors.

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use seafan_graph::quantized::Encoding;
-use seafan_graph::{Check, Problem, ensure, refuse};
-use seafan_tensor::{DType, Quantization, element_count};
+use seafan_graph::{Check, Problem, Remote, Result, ensure, refuse};
+use seafan_tensor::{DType, Quantization, Tensor, element_count};
 
 use super::stored::Stored;
 use super::table::{Table, damaged};
@@ -13,6 +13,8 @@ use super::{Allowance, index};
 use crate::schema::{COMPLEX, FOUR_BITS, buffer, dtype_of, quantization, tensor};
 
 const GREATEST_RANK: usize = 16;
+/// A variable takes memory, though the file holds nothing of it.
+const MOST_VARIABLE_ELEMENTS: usize = 1 << 24;
 
 pub(crate) struct Declared {
     pub name: String,
@@ -27,7 +29,7 @@ pub(crate) struct Declared {
     /// What its codes stand for. A bias has none: its scales follow from the other operands'.
     pub encoding: Option<Encoding>,
     pub data: Option<Stored>,
-    /// Whether it is the state of a recurrent layer, which starts as zeros.
+    /// Whether it keeps its value from one run to the next, as the state of a recurrent layer does.
     pub is_variable: bool,
 }
 
@@ -66,11 +68,12 @@ impl Declared {
         let free_axes = (0..shape.len()).filter(is_free).collect();
         ensure!(shape.iter().all(|&size| size >= -1), "its shape {shape:?} has a negative size");
         let shape: Vec<_> = shape.iter().map(|size| size.unsigned_abs() as usize).collect();
+        let (is_complex, is_variable) = (code == COMPLEX, table.get(tensor::IS_VARIABLE)?);
+        let most = if is_variable { MOST_VARIABLE_ELEMENTS } else { i32::MAX as usize };
         ensure!(
-            element_count(&shape).is_some_and(|count| count <= i32::MAX as usize),
+            element_count(&shape).is_some_and(|count| count <= most),
             "its shape {shape:?} is too large"
         );
-        let (is_complex, is_variable) = (code == COMPLEX, table.get(tensor::IS_VARIABLE)?);
         let (alias, encoding, data) = (None, None, None);
         Ok(Declared {
             name,
@@ -140,6 +143,19 @@ impl Declared {
         }
         ensure!(!self.is_complex, "complex constants are not supported");
         Stored::new(self, table, file, extent, allowance).map(Some)
+    }
+
+    /// The code of zero, which fills it if it has a value and no data.
+    pub fn zero(&self) -> i32 {
+        self.encoding.as_ref().map_or(0, Encoding::zero_point)
+    }
+
+    /// What a variable holds before the first run.
+    pub fn first_value(&self) -> Result<Tensor> {
+        match &self.data {
+            Some(data) => Ok(data.fetch()?.cast(self.dtype)?),
+            None => Ok(Tensor::from_scalars(self.dtype, &self.shape, |_| self.zero().into())?),
+        }
     }
 
     /// Whether it has a value that no input or operator gives it.

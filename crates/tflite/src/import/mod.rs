@@ -1,12 +1,14 @@
 //! Builds a model's operators in a graph.
 
 mod node;
+mod variables;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use node::{Node, channels_first, channels_last};
 use seafan_graph::{Check, Error, Graph, Origin, Remote, State, Var, ensure};
+pub use variables::Variables;
 
 use crate::file::{Declared, Operator};
 use crate::schema::Code;
@@ -25,9 +27,11 @@ pub struct Imported<'g> {
     /// By the file's numbers. Of a complex tensor, this is the real part.
     values: Vec<Option<Var<'g>>>,
     imaginary: HashMap<usize, Var<'g>>,
+    variables: Variables,
     /// Whether the inputs have the very shapes that the file declares.
     is_as_declared: bool,
-    /// The error for a replacement that names no tensor. Every tensor then gives it.
+    /// An error that belongs to no operator, such as a replacement that names no tensor. Every
+    /// tensor then gives it.
     mistake: Option<Var<'g>>,
 }
 
@@ -44,6 +48,11 @@ impl<'g> Imported<'g> {
             .iter()
             .map(|&number| self.value(Some(number), &file.tensors[number].name))
             .collect()
+    }
+
+    /// What its programs remember between runs. Each build of a model has its own.
+    pub fn variables(&self) -> Variables {
+        self.variables.clone()
     }
 
     /// Any tensor of the main graph, by its name or else by its name in the signature.
@@ -82,6 +91,7 @@ impl<'g> Imported<'g> {
             inputs: Vec::new(),
             values: vec![None; file.tensors.len()],
             imaginary: HashMap::new(),
+            variables: Variables::default(),
             is_as_declared: replacements.is_empty(),
             mistake: None,
         };
@@ -100,26 +110,67 @@ impl<'g> Imported<'g> {
                 own.inputs[own.inputs.len() - 1]
             });
         }
-        let mut is_given: Vec<_> = own.values.iter().map(Option::is_some).collect();
-        for (number, tensor) in file.tensors.iter().enumerate() {
-            if tensor.has_value() && !is_given[number] {
-                own.values[number] =
-                    Some(constant(g, tensor, model.loaded.states[number].as_ref()));
-            }
+        let is_given: Vec<_> = own.values.iter().map(Option::is_some).collect();
+        let others = || file.tensors.iter().enumerate().filter(|(number, _)| !is_given[*number]);
+        match Variables::new(others().filter(|(_, own)| own.is_variable && !model.is_stateless)) {
+            Ok(variables) => own.variables = variables,
+            Err(error) => own.mistake = Some(g.poison(error)),
         }
-        for operator in &file.operators {
-            for (&number, value) in operator.outputs.iter().zip(own.results(operator)) {
-                if !std::mem::replace(&mut is_given[number], true) {
-                    own.values[number] = Some(value);
-                }
-            }
+        for (number, tensor) in others().filter(|(_, tensor)| tensor.has_value()) {
+            let state = own.variables.get(number).or(model.loaded.states[number].as_ref());
+            own.values[number] = Some(constant(g, tensor, state));
         }
+        own.run(&file.operators, &is_given);
         own
     }
 
-    /// One value for each output of the operator.
+    /// Builds the operators. A variable's update goes with the result of the last that writes it,
+    /// or with the model's first output if nothing reads that result.
+    fn run(&mut self, operators: &[Operator], is_given: &[bool]) {
+        let outputs = self.model.loaded.file.outputs.clone();
+        let (mut last_write, mut last_read) = (HashMap::new(), HashMap::new());
+        for (position, operator) in operators.iter().enumerate() {
+            last_write.extend(operator.written().map(|number| (number, position)));
+            last_read.extend(operator.inputs.iter().flatten().map(|&number| (number, position)));
+        }
+        last_read.extend(outputs.iter().map(|&number| (number, operators.len())));
+
+        let mut unread = Vec::new();
+        for (position, operator) in operators.iter().enumerate() {
+            for (index, (number, value)) in
+                operator.written().zip(self.results(operator)).enumerate()
+            {
+                let is_result = index < operator.outputs.len();
+                if !is_given[number]
+                    && (is_result || self.model.loaded.file.tensors[number].is_variable)
+                {
+                    self.values[number] = Some(value);
+                }
+            }
+            let result = operator.outputs[0];
+            for number in operator.written().filter(|number| last_write[number] == position) {
+                match last_read.get(&result) {
+                    Some(&reader) if reader > position => self.attach(number, result),
+                    _ => unread.push(number),
+                }
+            }
+        }
+        if let Some(&output) = outputs.first() {
+            unread.into_iter().for_each(|number| self.attach(number, output));
+        }
+    }
+
+    /// If tensor `number` is a variable, has each program that needs `carrier` store its value.
+    fn attach(&mut self, number: usize, carrier: usize) {
+        if let (Some(state), Some(next)) = (self.variables.get(number), self.values[number]) {
+            self.values[carrier] =
+                self.values[carrier].map(|own| own.updating(state, next.codes()));
+        }
+    }
+
+    /// One value for each tensor that the operator [writes](Operator::written).
     fn results(&mut self, operator: &Operator) -> Vec<Var<'g>> {
-        let (g, model, count) = (self.graph, self.model.clone(), operator.outputs.len());
+        let (g, model, count) = (self.graph, self.model.clone(), operator.written().count());
         let input = |number: usize| {
             // Weights in half precision are held in `f32`, which only this operator wants.
             let (value, declared) = (self.values[number]?, &model.loaded.file.tensors[number]);
@@ -134,7 +185,8 @@ impl<'g> Imported<'g> {
         if let Some(&poisoned) = operands.iter().find(|operand| operand.check().is_err()) {
             return vec![poisoned; count];
         }
-        let node = Node { g, model: &model, operator, inputs, imaginary: imaginary.collect() };
+        let (imaginary, variables) = (imaginary.collect(), &self.variables.clone());
+        let node = Node { g, model: &model, variables, operator, inputs, imaginary };
         let (operation, scope) = (operator.name().into(), node.declared(0).name.clone());
         let origin = Origin { operation, scope, location: None, backward: false };
         g.with_origin(&Arc::new(origin), &operands, || {
@@ -144,18 +196,15 @@ impl<'g> Imported<'g> {
 
     fn build(&mut self, node: &Node<'_, 'g>) -> Check<Vec<Var<'g>>> {
         let (mut results, outputs) = (operators::build(node)?, &node.operator.outputs);
+        let written = Vec::from_iter(node.operator.written());
         if node.declared(0).is_complex {
             self.imaginary
                 .extend(outputs.iter().copied().zip(results.split_off(results.len() / 2)));
         }
-        let count = results.len();
-        ensure!(
-            count == outputs.len(),
-            "it gives {count} results, and the file wants {}",
-            outputs.len()
-        );
-        let conform = |(index, result)| self.conform(result, node.declared(index));
-        results.into_iter().enumerate().map(conform).collect()
+        let (count, wanted) = (results.len(), written.len());
+        ensure!(count == wanted, "it gives {count} results, and the file wants {wanted}");
+        let tensors = written.into_iter().map(|number| &node.model.loaded.file.tensors[number]);
+        results.into_iter().zip(tensors).map(|(result, own)| self.conform(result, own)).collect()
     }
 
     /// Holds a result to its declaration. Codes stay as they are, and take the declared scales.
@@ -193,7 +242,7 @@ fn constant<'g>(g: &'g Graph, tensor: &Declared, state: Option<&State>) -> Var<'
         (None, Some(data)) => {
             data.fetch().map_or_else(|error| g.poison(error), |own| g.constant(own))
         }
-        (None, None) => g.full(tensor.dtype, &tensor.shape[..], 0),
+        (None, None) => g.full(tensor.dtype, &tensor.shape[..], tensor.zero()),
     };
     with_scales(value, tensor)
 }

@@ -5,9 +5,9 @@ use seafan_graph::quantized::{Activation, Encoding, Kind, Output};
 use seafan_graph::{Check, Dim, Graph, Padding, Problem, Var, ensure, refuse};
 use seafan_tensor::DType;
 
-use crate::Model;
 use crate::file::{Declared, Operator, Plain, Table};
 use crate::schema::{self, Field, Link};
+use crate::{Model, Variables};
 
 const TO_CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 /// The most elements of an operand that gives axes or sizes.
@@ -28,6 +28,7 @@ pub(crate) fn channels_last(image: Var<'_>) -> Var<'_> {
 pub(crate) struct Node<'m, 'g> {
     pub g: &'g Graph,
     pub model: &'m Model,
+    pub variables: &'m Variables,
     pub operator: &'m Operator,
     pub inputs: Vec<Option<Var<'g>>>,
     /// The imaginary parts of the inputs that are complex.

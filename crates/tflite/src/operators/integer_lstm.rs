@@ -6,6 +6,7 @@ use seafan_graph::{Check, Var, ensure, refuse};
 use seafan_tensor::DType::{F64, I16, I64};
 use seafan_tensor::Tensor;
 
+use super::memory::Memory;
 use super::recurrent::{BIASES, FIRST_CELL, FIRST_OUTPUT, INPUT_WEIGHTS, NORM_SCALES, PEEPHOLES};
 use super::recurrent::{PROJECTION, PROJECTION_BIAS, RECURRENT_WEIGHTS, optional};
 use crate::import::Node;
@@ -60,8 +61,9 @@ fn table<'g>(
     Ok(move |x: Var<'g>| table.take(0, saturated(x) - lowest).cast(I64))
 }
 
-/// `x` is `[time, batch, inputs]`. `limits` clip the cell and the projection.
-pub fn over_time<'g>(n: &Node<'_, 'g>, x: Var<'g>, limits: [f32; 2]) -> Check<Var<'g>> {
+/// `x` is `[time, batch, inputs]`. `limits` clip the cell and the projection. It gives the result,
+/// and the last output and cell.
+pub fn over_time<'g>(n: &Node<'_, 'g>, x: Var<'g>, limits: [f32; 2]) -> Check<[Var<'g>; 3]> {
     let mut extras = PEEPHOLES.into_iter().flatten().chain(NORM_SCALES..NORM_SCALES + 4);
     ensure!(
         extras.all(|index| optional(n, index).is_none()),
@@ -106,8 +108,10 @@ pub fn over_time<'g>(n: &Node<'_, 'g>, x: Var<'g>, limits: [f32; 2]) -> Check<Va
         limit @ 1.. => x.clamp(-limit, limit),
         _ => x.clamp(-greatest - 1, greatest),
     };
-    let zeros = |axis| n.g.full(I64, [x.dim(1), recurrent[0].weights.dim(axis)], 0);
-    let (_, outputs) = n.g.scan(&[zeros(0), zeros(1)], &drives, |carried, drives| {
+    let memory = |index, axis| Memory::read(n, index, x.dim(1), recurrent[0].weights.dim(axis));
+    let (output, content) = (memory(FIRST_OUTPUT, 0)?, memory(FIRST_CELL, 1)?);
+    let first = [state.centred(output.first, I64)?, content.first.cast(I64)];
+    let (last, outputs) = n.g.scan(&first, &drives, |carried, drives| {
         let sum = |gate: usize| drives[gate] + recurrent[gate].apply(carried[0]);
         let kept = logistic(sum(0));
         let admitted = if drives.len() == 4 { logistic(sum(3)) } else { -kept + SHORT };
@@ -123,5 +127,6 @@ pub fn over_time<'g>(n: &Node<'_, 'g>, x: Var<'g>, limits: [f32; 2]) -> Check<Va
         let steps = codes - state.zero_point();
         (vec![steps, next], vec![steps])
     });
-    Output::new(state).codes(outputs[0])
+    let codes = Output::new(state);
+    Ok([codes.codes(outputs[0])?, output.after(codes.codes(last[0])?), content.after(last[1])])
 }

@@ -6,6 +6,7 @@ mod curves;
 mod images;
 mod indexing;
 mod integer_lstm;
+mod memory;
 mod recurrent;
 mod reduction;
 mod shape;
@@ -68,7 +69,7 @@ pub(crate) fn find(code: Code) -> Option<Builder> {
         Code::TRANSPOSE_CONV => One(contraction::transposed),
         Code::FULLY_CONNECTED => One(contraction::fully_connected),
         Code::BATCH_MATMUL => One(contraction::batch_matmul),
-        Code::UNIDIRECTIONAL_SEQUENCE_LSTM => One(recurrent::lstm),
+        Code::UNIDIRECTIONAL_SEQUENCE_LSTM => Many(recurrent::lstm),
 
         Code::AVERAGE_POOL_2D => One(|n| images::pool(n, Kind::AveragePool)),
         Code::MAX_POOL_2D => One(|n| images::pool(n, Kind::MaxPool)),

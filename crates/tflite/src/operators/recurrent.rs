@@ -3,6 +3,7 @@
 use seafan_graph::{Check, Var, ensure};
 
 use super::integer_lstm;
+use super::memory::Memory;
 use crate::import::Node;
 use crate::schema::{TANH, sequence_lstm};
 
@@ -58,8 +59,9 @@ fn clipped(x: Var<'_>, limit: f32) -> Var<'_> {
     if limit > 0.0 { x.clamp(-limit, limit) } else { x }
 }
 
-/// Without weights for the input gate, that is one less the forget gate.
-pub fn lstm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
+/// The result, and then the last output and cell. Without weights for the input gate, that is one
+/// less the forget gate.
+pub fn lstm<'g>(n: &Node<'_, 'g>) -> Check<Vec<Var<'g>>> {
     let (x, is_time_major) = (n.input(0)?, n.option(sequence_lstm::TIME_MAJOR)?);
     ensure!(x.rank() == 3, "it takes a batch of sequences of vectors");
     ensure!(!n.option(sequence_lstm::DIAGONAL)?, "diagonal recurrent weights are not supported");
@@ -72,23 +74,19 @@ pub fn lstm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 
     let x = by_time(x);
     if n.is_quantized() {
-        return integer_lstm::over_time(n, x, limits).map(by_time);
+        let [y, output, cell] = integer_lstm::over_time(n, x, limits)?;
+        return Ok(vec![by_time(y), output, cell]);
     }
     let read = |gate| Gate::read(n, x, gate);
     let (forget, update, show) = (read(1)?, read(2)?, read(3)?);
     let admit = optional(n, INPUT_WEIGHTS).map(|_| read(0)).transpose()?;
     let drives: Vec<_> =
         [&forget, &update, &show].into_iter().chain(&admit).map(|gate| gate.drive).collect();
-    // The state that the file declares is for its own batch size.
-    let start = |index, width| match n.input(index)?.as_uniform() {
-        Some(value) => Check::Ok(n.g.full(x.dtype(), [x.dim(1), width], value)),
-        None => Ok(n.input(index)?.reshape([x.dim(1), width])),
-    };
-    let first =
-        [start(FIRST_OUTPUT, show.recurrent.dim(1))?, start(FIRST_CELL, show.recurrent.dim(0))?];
+    let memory = |index, axis| Memory::read(n, index, x.dim(1), show.recurrent.dim(axis));
+    let (output, cell) = (memory(FIRST_OUTPUT, 1)?, memory(FIRST_CELL, 0)?);
 
     let (projection, projection_bias) = (optional(n, PROJECTION), optional(n, PROJECTION_BIAS));
-    let (_, outputs) = n.g.scan(&first, &drives, |state, drives| {
+    let (last, outputs) = n.g.scan(&[output.first, cell.first], &drives, |state, drives| {
         let (output, cell) = (state[0], state[1]);
         let kept = forget.sum(drives[0], output, cell).sigmoid();
         let admitted = admit
@@ -105,5 +103,5 @@ pub fn lstm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         }
         (vec![output, cell], vec![output])
     });
-    Ok(by_time(outputs[0]))
+    Ok(vec![by_time(outputs[0]), output.after(last[0]), cell.after(last[1])])
 }

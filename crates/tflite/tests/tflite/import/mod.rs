@@ -5,3 +5,4 @@ mod floats;
 mod models;
 mod refusals;
 mod support;
+mod variables;
