@@ -2,18 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use seafan_graph::quantized::Kind;
 use seafan_graph::{Device, Dim, Error, Result, Value};
 use seafan_tensor::Tensor;
 
 use crate::convert::Conversion;
+use crate::layer::Layer;
 use crate::moments::Moments;
 use crate::plan::Plan;
 use crate::probe::Probe;
 use crate::range::{Calibration, Histogram, Range};
+use crate::report::Reason;
 use crate::sample::Sample;
 
 /// The work on a covariance grows with the cube of its channels.
 const MOST_CORRELATED: usize = 1024;
+/// A score this low is one that a mask has hidden. The mildest add -10,000.
+const HIDDEN: f32 = -5000.0;
 
 /// A plan, with all that its conversion needs.
 pub(crate) struct Calibrated {
@@ -25,13 +30,18 @@ pub(crate) struct Calibrated {
 
 impl Calibrated {
     pub fn new(
-        plan: Plan,
+        mut plan: Plan,
         calibration: Calibration,
         sample: &Sample,
         device: &dyn Device,
     ) -> Result<Calibrated> {
-        let weights = crate::weights::evaluate(&plan, device)?;
-        let seen = Observations::new(&plan, sample, device)?;
+        let mut weights = crate::weights::evaluate(&plan, device)?;
+        let mut seen = Observations::new(&plan, sample, device)?;
+        while let masked @ [_, ..] = &seen.masked_nodes(&plan)?[..] {
+            plan = plan.demoting(masked.iter().map(|&index| (index, Reason::Masked)))?;
+            weights = crate::weights::evaluate(&plan, device)?;
+            seen = Observations::new(&plan, sample, device)?;
+        }
         let mut ranges = seen.ranges(&plan, calibration);
         keep_multipliers_below_one(&plan, &weights, &mut ranges)?;
         Ok(Calibrated { ranges, channels: seen.channels, weights, plan })
@@ -112,12 +122,31 @@ impl Observations {
         Ok(seen)
     }
 
+    /// The integer nodes that make or read hidden values. A layer with weights must read none.
+    fn masked_nodes(&self, plan: &Plan) -> Result<Vec<usize>> {
+        let is_softmax = |layer: &Layer| matches!(layer.kind, Kind::Softmax(_));
+        let mut masked = Vec::new();
+        for (value, histogram) in &self.histograms {
+            let (Range { low, high }, index) = (histogram.extremes(), value.node());
+            let readers = || plan.readers[index].iter().flatten().copied();
+            let layers = || readers().filter_map(|reader| plan.layer(reader));
+            let is_infinite = low.is_infinite() || high.is_infinite();
+            if is_infinite && layers().any(Layer::has_weights) {
+                return Err(not_finite(&plan.names[index]));
+            }
+            let is_score =
+                || layers().any(is_softmax) || plan.is_output(*value) && histogram.has_gap();
+            if is_infinite || low <= HIDDEN && is_score() {
+                masked.extend(readers().chain([index]).filter(|&own| plan.is_integer(own)));
+            }
+        }
+        Ok(masked)
+    }
+
     /// The range of each measured value. Constants and outputs are never clipped.
     fn ranges(&self, plan: &Plan, calibration: Calibration) -> BTreeMap<Value, Range> {
-        let outputs = plan.function.outputs().iter().filter_map(|output| plan.sources.get(output));
-        let outputs: Vec<_> = outputs.flat_map(|sources| sources.iter()).collect();
         let range = |(&value, histogram): (&Value, &Histogram)| {
-            let is_kept = plan.fixed[value.node()] || outputs.contains(&&value);
+            let is_kept = plan.fixed[value.node()] || plan.is_output(value);
             let calibration = if is_kept { Calibration::MinMax } else { calibration };
             (value, histogram.range(calibration, plan.useful_range(value)))
         };

@@ -127,13 +127,15 @@ impl<'g> Quantizer<'g> {
             sample.replace_wild_rows()?;
         }
         let measure = |plan| Calibrated::new(plan, self.calibration, &sample, &device);
-        let replan = |function, demoted: &_| measure(Plan::new(function, &self.excluded, demoted)?);
+        let demote = |model: Calibrated, nodes: Vec<usize>, reason| {
+            measure(model.plan.demoting(nodes.into_iter().map(|index| (index, reason)))?)
+        };
         let build =
             |model: &Calibrated| finish(&model.conversion(), g, &self.inputs, &sample, &device);
 
-        let (mut model, mut demoted) = (measure(plan)?, BTreeMap::new());
+        let mut model = measure(plan)?;
         if let Some(even) = equalize::equalize(&model.plan, &model.weights, &model.channels)? {
-            model = replan(even, &demoted)?;
+            model = measure(Plan::new(even, &self.excluded)?)?;
         }
 
         // What makes an output stays in float, if one scale would lose a part of that output.
@@ -141,9 +143,8 @@ impl<'g> Quantizer<'g> {
         if unlike.is_empty() && self.tolerance != Some(f64::INFINITY) {
             unlike = outputs::coarse_layers(&model.conversion(), &sample, &device)?;
         }
-        demoted.extend(unlike.into_iter().map(|index| (index, Reason::UnlikeRanges)));
-        if !demoted.is_empty() {
-            model = replan(model.plan.function, &demoted)?;
+        if !unlike.is_empty() {
+            model = demote(model, unlike, Reason::UnlikeRanges)?;
         }
         let whole = build(&model)?;
 
@@ -160,8 +161,7 @@ impl<'g> Quantizer<'g> {
         if sensitive.is_empty() {
             return Ok(whole);
         }
-        demoted.extend(sensitive.into_iter().map(|index| (index, Reason::Sensitive)));
-        let mixed = build(&replan(model.plan.function, &demoted)?)?;
+        let mixed = build(&demote(model, Vec::from_iter(sensitive), Reason::Sensitive)?)?;
         Ok(if mixed.report.worst_error() < whole.report.worst_error() { mixed } else { whole })
     }
 
@@ -183,7 +183,7 @@ impl<'g> Quantizer<'g> {
         if function.any_node(&|node| node.op.is::<seafan_graph::quantized::Quantized>()) {
             return Err(Error::Invalid("the model is already quantized".into()));
         }
-        Ok((g, Plan::new(find::find_layers(&function)?, &self.excluded, &BTreeMap::new())?))
+        Ok((g, Plan::new(find::find_layers(&function)?, &self.excluded)?))
     }
 }
 

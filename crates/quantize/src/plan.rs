@@ -37,14 +37,28 @@ pub(crate) struct Plan {
     pub sources: BTreeMap<Value, Arc<[Value]>>,
     /// The weights of float operations that are stored as codes, each with its scales' axis.
     pub stored: BTreeMap<usize, Option<usize>>,
+    /// The names of the layers that the user left in float.
+    excluded: Vec<String>,
+    /// The nodes that the sample showed to need floats.
+    demoted: BTreeMap<usize, Reason>,
 }
 
 impl Plan {
-    /// `excluded` names layers, and `demoted` gives nodes that the sample showed to need floats.
-    pub fn new(
+    /// `excluded` names layers.
+    pub fn new(function: Function, excluded: &[String]) -> Result<Plan> {
+        Plan::with(function, excluded, BTreeMap::new())
+    }
+
+    /// The plan in which these nodes are float too.
+    pub fn demoting(mut self, nodes: impl IntoIterator<Item = (usize, Reason)>) -> Result<Plan> {
+        self.demoted.extend(nodes);
+        Plan::with(self.function, &self.excluded, self.demoted)
+    }
+
+    fn with(
         function: Function,
         excluded: &[String],
-        demoted: &BTreeMap<usize, Reason>,
+        demoted: BTreeMap<usize, Reason>,
     ) -> Result<Plan> {
         let mut plan = Plan {
             names: names(&function),
@@ -53,9 +67,11 @@ impl Plan {
             readers: readers(&function),
             sources: BTreeMap::new(),
             stored: BTreeMap::new(),
+            excluded: excluded.into(),
+            demoted,
             function,
         };
-        plan.choose_modes(excluded, demoted);
+        plan.choose_modes(excluded);
         plan.check_names(excluded)?;
         plan.share_encodings();
         plan.choose_stored();
@@ -136,6 +152,12 @@ impl Plan {
         sources.any(|&own| self.prescribed_range(own).is_some())
     }
 
+    /// Whether the codes of some output must cover a value's range.
+    pub fn is_output(&self, value: Value) -> bool {
+        let mut outputs = self.function.outputs().iter().filter_map(|own| self.sources.get(own));
+        outputs.any(|sources| sources.contains(&value))
+    }
+
     /// The part of the real line outside which a value's readers can't tell numbers apart.
     pub fn useful_range(&self, value: Value) -> Range {
         let is_gate = |gate: Value| {
@@ -163,7 +185,7 @@ impl Plan {
 
     /// Layers with weights run on codes. Anything else does if codes come to it and go on from it,
     /// so that no conversion is spent on it, and what lies among floats keeps its precision.
-    fn choose_modes(&mut self, excluded: &[String], demoted: &BTreeMap<usize, Reason>) {
+    fn choose_modes(&mut self, excluded: &[String]) {
         // Whether a node gives codes that come from a layer with weights.
         let mut is_inner = vec![false; self.fixed.len()];
         for (index, node) in self.function.nodes().iter().enumerate() {
@@ -181,7 +203,7 @@ impl Plan {
                 Mode::Given
             } else if excluded.iter().any(|name| covers(name, &self.names[index])) {
                 Mode::Float(Reason::Excluded)
-            } else if let Some(&reason) = demoted.get(&index) {
+            } else if let Some(&reason) = self.demoted.get(&index) {
                 Mode::Float(reason)
             } else if has_weights {
                 Mode::Integer

@@ -71,7 +71,7 @@ impl Histogram {
         Histogram { counts: vec![0; 1 << (32 - Self::DROPPED_BITS)], extremes: Range::ZERO }
     }
 
-    /// Counts the values, and tells whether they are all finite.
+    /// Counts the values, and tells whether they are all numbers.
     pub fn add(&mut self, values: &[f32]) -> bool {
         let (Range { mut low, mut high }, mut largest) = (self.extremes, 0);
         for &value in values {
@@ -81,7 +81,20 @@ impl Histogram {
             high = if value > high { value } else { high };
         }
         self.extremes = Range { low, high };
-        f32::from_bits(largest).is_finite()
+        !f32::from_bits(largest).is_nan()
+    }
+
+    /// The least and the greatest value, which may be infinite.
+    pub fn extremes(&self) -> Range {
+        self.extremes
+    }
+
+    /// Whether each value is either near the least, or within a step of zero.
+    pub fn has_gap(&self) -> bool {
+        let Range { low, .. } = self.extremes;
+        let is_apart =
+            |&(value, _): &(f32, f64)| value < low / 4.0 || value.abs() < -low / Range::STEPS;
+        self.bins(Range::ALL).iter().all(is_apart)
     }
 
     /// The middle and the count of each bin that holds something other than zeros, in rising order.

@@ -31,6 +31,8 @@ pub enum Reason {
     Sensitive,
     /// It makes an output, and one scale would lose some of that output's parts or columns.
     UnlikeRanges,
+    /// It makes or reads values that a mask has hidden, with -∞ or with a huge number.
+    Masked,
 }
 
 impl fmt::Display for Reason {
@@ -43,6 +45,7 @@ impl fmt::Display for Reason {
             Reason::Preprocessing => "it prepares an input",
             Reason::Sensitive => "8-bit activations here cost too much accuracy",
             Reason::UnlikeRanges => "one scale would lose part of an output",
+            Reason::Masked => "codes can't hold what a mask hides",
         })
     }
 }

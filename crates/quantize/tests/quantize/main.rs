@@ -2,6 +2,7 @@
 
 mod aware;
 mod bad_input;
+mod masks;
 mod networks;
 mod ranges;
 
