@@ -22,6 +22,7 @@
 
 mod calibrate;
 mod convert;
+mod draws;
 mod equalize;
 mod feedback;
 mod find;
@@ -50,6 +51,7 @@ pub use simulate::Simulated;
 
 use crate::calibrate::Calibrated;
 use crate::convert::Conversion;
+use crate::draws::Sources;
 use crate::plan::Plan;
 use crate::sample::Sample;
 
@@ -121,7 +123,7 @@ impl<'g> Quantizer<'g> {
         if let Some(bad) = self.tolerance.filter(|own| own.is_nan() || *own < 0.0) {
             return Err(Error::Invalid(format!("the tolerance must be at least 0, not {bad}")));
         }
-        let (g, plan) = self.plan()?;
+        let (g, plan, sources) = self.plan()?;
         let mut sample = Sample::new(&plan.function, &by_name(sample))?;
         if self.calibration != Calibration::MinMax {
             sample.replace_wild_rows()?;
@@ -130,8 +132,9 @@ impl<'g> Quantizer<'g> {
         let demote = |model: Calibrated, nodes: Vec<usize>, reason| {
             measure(model.plan.demoting(nodes.into_iter().map(|index| (index, reason)))?)
         };
-        let build =
-            |model: &Calibrated| finish(&model.conversion(), g, &self.inputs, &sample, &device);
+        let build = |model: &Calibrated| {
+            finish(&model.conversion(), &sources, g, &self.inputs, &sample, &device)
+        };
 
         let mut model = measure(plan)?;
         if let Some(even) = equalize::equalize(&model.plan, &model.weights, &model.channels)? {
@@ -171,11 +174,11 @@ impl<'g> Quantizer<'g> {
     ///
     /// Batch norms are folded, so they keep their running statistics, and dropout is off.
     pub fn simulate(self) -> Result<Simulated<'g>> {
-        let (g, plan) = self.plan()?;
-        Simulated::new(g, self.inputs, plan)
+        let (g, plan, sources) = self.plan()?;
+        Simulated::new(g, self.inputs, plan, sources)
     }
 
-    fn plan(&self) -> Result<(&'g Graph, Plan)> {
+    fn plan(&self) -> Result<(&'g Graph, Plan, Sources)> {
         let Some(g) = self.outputs.first().map(|output| output.graph()) else {
             return Err(Error::Invalid("there is no output to quantize".into()));
         };
@@ -183,7 +186,8 @@ impl<'g> Quantizer<'g> {
         if function.any_node(&|node| node.op.is::<seafan_graph::quantized::Quantized>()) {
             return Err(Error::Invalid("the model is already quantized".into()));
         }
-        Ok((g, Plan::new(find::find_layers(&function)?, &self.excluded)?))
+        let sources = Sources::of(&function)?;
+        Ok((g, Plan::new(find::find_layers(&function)?, &self.excluded)?, sources))
     }
 }
 
@@ -196,6 +200,7 @@ fn by_name<'a>(
 /// Builds the integer graph in `g`, and measures it.
 fn finish<'g>(
     conversion: &Conversion<'_>,
+    sources: &Sources,
     g: &'g Graph,
     inputs: &[Var<'g>],
     sample: &Sample,
@@ -206,5 +211,5 @@ fn finish<'g>(
     let report = Report::new(plan, &integer, sample, device)?;
     let mut built = integer.inline(g, inputs);
     built.truncate(outputs.len());
-    Ok(Quantized { outputs: built, report })
+    Ok(Quantized { outputs: sources.advanced_by(built), report })
 }

@@ -8,6 +8,7 @@ use seafan_tensor::{DType, Tensor};
 
 use crate::calibrate::keep_multipliers_below_one;
 use crate::convert::Conversion;
+use crate::draws::Sources;
 use crate::layer::activations;
 use crate::plan::Plan;
 use crate::range::Range;
@@ -27,17 +28,23 @@ pub struct Simulated<'g> {
     g: &'g Graph,
     inputs: Vec<Var<'g>>,
     plan: Plan,
+    sources: Sources,
     /// The least and the greatest of each measured value, which are 0 before the first step.
     ranges: BTreeMap<Value, State>,
 }
 
 impl<'g> Simulated<'g> {
-    pub(crate) fn new(g: &'g Graph, inputs: Vec<Var<'g>>, plan: Plan) -> Result<Simulated<'g>> {
+    pub(crate) fn new(
+        g: &'g Graph,
+        inputs: Vec<Var<'g>>,
+        plan: Plan,
+        sources: Sources,
+    ) -> Result<Simulated<'g>> {
         let zeros = Tensor::zeros(DType::F32, [2])?;
         let state =
             |(number, value)| (value, State::new(format!("ranges.{number}"), zeros.clone()));
         let ranges = plan.measured().into_iter().enumerate().map(state).collect();
-        let mut own = Simulated { outputs: Vec::new(), g, inputs, plan, ranges };
+        let mut own = Simulated { outputs: Vec::new(), g, inputs, plan, sources, ranges };
 
         let (plan, mut entered) = (&own.plan, BTreeMap::new());
         let built = Rebuilt::new(g, &plan.function, &own.inputs, |index, operands| {
@@ -63,7 +70,7 @@ impl<'g> Simulated<'g> {
             };
             Ok(result.map(|result| own.rounded(Value::new(index, 0), result)))
         })?;
-        own.outputs = built.all(plan.function.outputs());
+        own.outputs = own.sources.advanced_by(built.all(plan.function.outputs()));
         Ok(own)
     }
 
@@ -100,7 +107,7 @@ impl<'g> Simulated<'g> {
         keep_multipliers_below_one(plan, &weights, &mut ranges)?;
         let conversion =
             Conversion { plan, ranges: &ranges, weights: &weights, channels: &BTreeMap::new() };
-        finish(&conversion, self.g, &self.inputs, &sample, &device)
+        finish(&conversion, &self.sources, self.g, &self.inputs, &sample, &device)
     }
 
     /// `x` on the grid of its codes. The gradient passes where the range doesn't clip.

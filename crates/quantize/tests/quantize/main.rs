@@ -5,6 +5,7 @@ mod bad_input;
 mod masks;
 mod networks;
 mod ranges;
+mod state;
 
 use seafan_cpu::Cpu;
 use seafan_graph::quantized::{self, Dequantize, Quantize};
