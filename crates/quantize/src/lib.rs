@@ -27,6 +27,7 @@ mod equalize;
 mod feedback;
 mod find;
 mod layer;
+mod mixing;
 mod moments;
 mod outputs;
 mod plan;
@@ -113,8 +114,8 @@ impl<'g> Quantizer<'g> {
     /// Post-training quantization: runs the sample on `device`, and builds the integer graph.
     ///
     /// The sample has an array for each input, by name, with a row for each example. It runs in
-    /// batches that suit the model, and other arrays are ignored. The float graph and its weights
-    /// don't change.
+    /// batches that suit the model, or all at once if the model mixes its rows. Other arrays are
+    /// ignored. The float graph and its weights don't change.
     pub fn calibrate<'a>(
         self,
         sample: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
@@ -128,6 +129,7 @@ impl<'g> Quantizer<'g> {
         if self.calibration != Calibration::MinMax {
             sample.replace_wild_rows()?;
         }
+        sample.keep_mixed_rows_together(&plan, &device)?;
         let measure = |plan| Calibrated::new(plan, self.calibration, &sample, &device);
         let demote = |model: Calibrated, nodes: Vec<usize>, reason| {
             measure(model.plan.demoting(nodes.into_iter().map(|index| (index, reason)))?)

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use seafan_graph::primitives::Input;
-use seafan_graph::{Error, Function, Result};
+use seafan_graph::{Device, Error, Function, Result};
 use seafan_tensor::{DType, Tensor};
 
+use crate::mixing::mixes_rows;
+use crate::plan::Plan;
 use crate::screen;
 
 /// Every activation of a batch is held at once, so batches are small: in rows, and in elements.
@@ -97,6 +99,25 @@ impl Sample {
             for column in columns.iter_mut().filter(|own| own.batches() > 1 && own.rows() == rows) {
                 column.tensor = column.tensor.rows(&kept)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Makes the sample one batch, if cutting it would change what the model computes.
+    pub fn keep_mixed_rows_together(&mut self, plan: &Plan, device: &dyn Device) -> Result<()> {
+        let cut = || self.columns.iter().filter(|column| column.batches() > 1);
+        if cut().next().is_none() || cut().any(|column| !matches!(column.cut, Cut::AtMost(_))) {
+            return Ok(());
+        }
+        let doubled = |column: &Column| match column.cut {
+            Cut::AtMost(most) => column.cycle(0, column.rows().min(2 * most)),
+            _ => column.batch(0),
+        };
+        let both: Vec<_> = self.columns.iter().map(doubled).collect::<Result<_>>()?;
+        let parts: Vec<_> = self.batches().take(2).collect::<Result<_>>()?;
+        if mixes_rows(plan, [&parts[0], &parts[1], &both], device)? {
+            let free = self.columns.iter_mut().filter(|own| matches!(own.cut, Cut::AtMost(_)));
+            free.for_each(|column| column.cut = Cut::Whole);
         }
         Ok(())
     }

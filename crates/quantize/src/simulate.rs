@@ -87,7 +87,8 @@ impl<'g> Simulated<'g> {
         device: impl Device,
     ) -> Result<Quantized<'g>> {
         let (plan, mut ranges) = (&self.plan, BTreeMap::new());
-        let sample = Sample::new(&plan.function, &by_name(sample))?;
+        let mut sample = Sample::new(&plan.function, &by_name(sample))?;
+        sample.keep_mixed_rows_together(plan, &device)?;
         let weights = weights::evaluate(plan, &device)?;
         for (&value, state) in &self.ranges {
             let ends = state.get()?.cast_to_vec::<f32>();

@@ -3,6 +3,7 @@
 mod aware;
 mod bad_input;
 mod masks;
+mod mixing;
 mod networks;
 mod ranges;
 mod state;
