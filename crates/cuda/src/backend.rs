@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seafan_graph::Result;
+use seafan_graph::{Error, Result};
 
 use crate::convolution::Convolution;
 use crate::generate::Source;
@@ -16,6 +16,31 @@ pub(crate) type Address = u64;
 
 /// Allocations, and the buffers within them, start at multiples of this.
 pub(crate) const ALIGNMENT: usize = 256;
+
+/// Why a library gave no result.
+#[derive(Debug)]
+pub(crate) enum LibraryError {
+    /// It doesn't solve this problem, which another algorithm or a generated kernel then does.
+    Declined(String),
+    Failed(Error),
+}
+
+pub(crate) type Attempt<T> = std::result::Result<T, LibraryError>;
+
+impl From<Error> for LibraryError {
+    fn from(error: Error) -> LibraryError {
+        LibraryError::Failed(error)
+    }
+}
+
+impl From<LibraryError> for Error {
+    fn from(error: LibraryError) -> Error {
+        match error {
+            LibraryError::Declined(reason) => Error::Device(reason),
+            LibraryError::Failed(error) => error,
+        }
+    }
+}
 
 pub(crate) trait Backend: Send + Sync {
     fn allocate(&self, bytes: usize) -> Result<Address>;
@@ -30,10 +55,10 @@ pub(crate) trait Backend: Send + Sync {
     fn kernels(&self, sources: &[&Source]) -> Result<Vec<Arc<dyn Routine>>>;
 
     /// It takes the left and right operands, the result, the workspace, and any bias.
-    fn product(&self, product: &Product) -> Result<Arc<dyn Routine>>;
+    fn product(&self, product: &Product) -> Attempt<Arc<dyn Routine>>;
 
     /// It takes the two operands, the result and the workspace.
-    fn convolution(&self, convolution: &Convolution) -> Result<Arc<dyn Routine>>;
+    fn convolution(&self, convolution: &Convolution) -> Attempt<Arc<dyn Routine>>;
 
     fn queue(&self) -> Result<Box<dyn Queue>>;
 }

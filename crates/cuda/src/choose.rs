@@ -8,9 +8,9 @@ use seafan_graph::primitives::{
     ArgSort, Bitcast, CheckIndex, Control, Conv, Cumulative, Elementwise,
 };
 use seafan_graph::primitives::{Gather, MatMul, Pool, Scatter};
-use seafan_graph::{Node, Problem, Result};
+use seafan_graph::{Node, Operation, Problem, Result};
 
-use crate::backend::Routine;
+use crate::backend::{LibraryError, Routine};
 use crate::context::Context;
 use crate::convolution::Convolution;
 use crate::generate::{self, Kernel, SCRATCH};
@@ -106,18 +106,7 @@ pub(crate) fn choose(
     if op.is::<MatMul>() {
         product(call, result, schedule, context)
     } else if let Some(conv) = op.get::<Conv>() {
-        let [x, _, y] = conv.arrange([&operands[0], &operands[1]], result);
-        let convolution =
-            Convolution::of(conv, result.dtype, &x.layout.shape, &y.layout.shape, context.tf32);
-        let launch = Launch::Library(
-            context.backend.convolution(&convolution)?,
-            library_arguments([&operands[0], &operands[1]], result),
-        );
-        Ok(Chosen {
-            launches: vec![launch],
-            description: format!("cuDNN {} {}", op.name(), result.ty()),
-            flops: convolution.flops(),
-        })
+        convolution(conv, [&operands[0], &operands[1], result], schedule, context)
     } else if let Some(pool) = op.get::<Pool>() {
         let taps = operands.get(1).or(call.results.get(1).and_then(Option::as_ref));
         one(generate::pool(pool, &operands[0], taps, result))
@@ -158,17 +147,48 @@ fn library_arguments([first, second]: [&View; 2], result: &View) -> Vec<Argument
     ]
 }
 
+fn convolution(
+    conv: &Conv,
+    views: [&View; 3],
+    schedule: &Schedule,
+    context: &Context<'_>,
+) -> Result<Chosen> {
+    let [first, second, result] = views;
+    let [x, _, y] = conv.arrange([first, second], result).map(|view| &view.layout.shape);
+    let convolution = Convolution::of(conv, result.dtype, x, y, context.tf32);
+    let [a, b, c] = views.map(|view| context.alignment(schedule, view));
+    let routine = convolution
+        .within_limits(a.min(b).min(c))
+        .and_then(|()| context.backend.convolution(&convolution));
+    let (kind, launch) = match routine {
+        Ok(routine) => {
+            ("cuDNN".into(), Launch::Library(routine, library_arguments([first, second], result)))
+        }
+        Err(LibraryError::Declined(reason)) => (
+            format!("direct (declined: {reason})"),
+            Launch::Generated(generate::convolution(conv, views)),
+        ),
+        Err(LibraryError::Failed(error)) => return Err(error),
+    };
+    Ok(Chosen {
+        launches: vec![launch],
+        description: format!("{kind} {} {}", conv.name(), result.ty()),
+        flops: convolution.flops(),
+    })
+}
+
 fn product(call: &Call, c: &View, schedule: &Schedule, context: &Context<'_>) -> Result<Chosen> {
     let (views, epilogue) = ([&call.operands[0], &call.operands[1], c], call.epilogue.as_ref());
     let terms = views[0].layout.shape[c.layout.shape.len() - 1];
     let multiplications = c.layout.len() * terms;
     let alignment = |view: &View| context.alignment(schedule, view);
+    let tiled = || vec![Launch::Generated(generate::tiled_product(views, epilogue))];
     let (kind, launches) = match Product::of(views, &alignment, context.tf32) {
         _ if multiplications <= SMALL_PRODUCT => (
-            "small",
+            "small".into(),
             generate::small_product(views, epilogue).into_iter().map(Launch::Generated).collect(),
         ),
-        None => ("tiled", vec![Launch::Generated(generate::tiled_product(views, epilogue))]),
+        None => ("tiled".into(), tiled()),
         Some((product, operands)) => {
             let row_major = std::ptr::eq(operands[0], views[1]) && product.batch == 1;
             let bias = epilogue
@@ -176,16 +196,21 @@ fn product(call: &Call, c: &View, schedule: &Schedule, context: &Context<'_>) ->
                 .filter(|bias| row_major && alignment(bias) >= BIAS_ALIGNMENT);
             let mut arguments = library_arguments(operands, c);
             arguments.extend(bias.map(|bias| Argument::of(bias, false)));
-            let library = Launch::Library(
-                context.backend.product(&Product { bias: bias.is_some(), ..product })?,
-                arguments,
-            );
             let rest = epilogue
                 .filter(|_| bias.is_none())
                 .into_iter()
                 .flat_map(generate::group)
                 .map(Launch::Generated);
-            ("cuBLASLt", [library].into_iter().chain(rest).collect())
+            match context.backend.product(&Product { bias: bias.is_some(), ..product }) {
+                Ok(routine) => {
+                    let library = Launch::Library(routine, arguments);
+                    ("cuBLASLt".into(), [library].into_iter().chain(rest).collect())
+                }
+                Err(LibraryError::Declined(reason)) => {
+                    (format!("tiled (declined: {reason})"), tiled())
+                }
+                Err(LibraryError::Failed(error)) => return Err(error),
+            }
         }
     };
     let then = epilogue.map(|group| format!(", then {group}")).unwrap_or_default();

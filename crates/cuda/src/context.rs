@@ -37,6 +37,7 @@ impl Context<'_> {
         let buffer = &schedule.buffers[view.buffer];
         // A body's inputs and outputs may be elements of sequences, which lie their size apart.
         let start = match buffer.home {
+            _ if self.scope.depth == 0 => ALIGNMENT,
             Home::Input(index) => {
                 buffer.bytes | self.scope.input_alignments.get(index).unwrap_or(&ALIGNMENT)
             }

@@ -4,6 +4,14 @@ use seafan_graph::primitives::{Conv, ConvRole, Slice, Span, WindowAxis};
 use seafan_graph::{Dim, Function, Operation, Result, Shape};
 use seafan_tensor::DType;
 
+use crate::backend::{Attempt, LibraryError};
+
+/// What cuDNN's vector loads need of an address.
+const LEAST_ALIGNMENT: usize = 16;
+
+/// The most elements of a tensor that cuDNN can count.
+const MOST_ELEMENTS: usize = i32::MAX as usize;
+
 /// One spatial axis, in numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Window {
@@ -93,6 +101,19 @@ impl Convolution {
             ConvRole::InputGradient => [y, w, x],
             ConvRole::FilterGradient => [x, y, w],
         }
+    }
+
+    /// Declines what cuDNN must not be given. `alignment` is the least among the three tensors.
+    pub fn within_limits(&self, alignment: usize) -> Attempt<()> {
+        let is_large = |shape: &Vec<usize>| shape.iter().product::<usize>() > MOST_ELEMENTS;
+        let reason = if self.shapes().iter().any(is_large) {
+            "a tensor has 2^31 elements or more"
+        } else if alignment < LEAST_ALIGNMENT {
+            "a tensor is not aligned to 16 bytes"
+        } else {
+            return Ok(());
+        };
+        Err(LibraryError::Declined(reason.into()))
     }
 
     pub fn flops(&self) -> u64 {

@@ -1,6 +1,8 @@
 //! Runs the device suite with no GPU. The generated source is compiled for the host, and each
 //! library call is done in plain loops, as NVIDIA documents it, from its arguments alone.
 
+mod declines;
+
 use std::any::Any;
 use std::fmt::Write;
 use std::process::Command as Process;
@@ -14,7 +16,9 @@ use seafan_graph::primitives::{Conv, WindowAxis};
 use seafan_graph::{Compiler, Device, Dim, Graph, Operation, Result, Type};
 use seafan_tensor::{DType, Scalar, Tensor};
 
-use crate::backend::{ALIGNMENT, Action, Address, Backend, Command, Queue, Recording, Routine};
+use crate::backend::{
+    ALIGNMENT, Action, Address, Attempt, Backend, Command, LibraryError, Queue, Recording, Routine,
+};
 use crate::convolution::{Convolution, Window};
 use crate::generate::{KERNEL_NAME, PRELUDE, Source};
 use crate::hazards::dependencies;
@@ -62,6 +66,8 @@ impl Device for Emulated {
 /// Addresses are the host's own.
 #[derive(Default)]
 struct Host {
+    /// What its libraries answer to every problem, if they solve none.
+    refusal: Option<fn() -> LibraryError>,
     allocations: Mutex<FxHashMap<Address, Vec<u8>>>,
     kernels: Mutex<FxHashMap<Source, Arc<dyn Routine>>>,
 }
@@ -135,7 +141,8 @@ impl Backend for Host {
         Ok(sources.iter().map(|source| self.kernels.lock()[source].clone()).collect())
     }
 
-    fn product(&self, product: &Product) -> Result<Arc<dyn Routine>> {
+    fn product(&self, product: &Product) -> Attempt<Arc<dyn Routine>> {
+        self.refusal.map_or(Ok(()), |refusal| Err(refusal()))?;
         let Product { dtype, matrices: [left, right, result], batch, bias, .. } = *product;
         Ok(routine(move |arguments| {
             let place = |matrix: Matrix, which: usize, number: usize, [row, column]: [usize; 2]| {
@@ -173,7 +180,8 @@ impl Backend for Host {
         }))
     }
 
-    fn convolution(&self, convolution: &Convolution) -> Result<Arc<dyn Routine>> {
+    fn convolution(&self, convolution: &Convolution) -> Attempt<Arc<dyn Routine>> {
+        self.refusal.map_or(Ok(()), |refusal| Err(refusal()))?;
         let axis = |&Window { input, output, taps, stride, dilation, pad_before }: &Window| {
             assert_eq!(output, 1 + (input + 2 * pad_before - ((taps - 1) * dilation + 1)) / stride);
             let [input, output, taps, pad_before, pad_after] =
@@ -186,8 +194,11 @@ impl Backend for Host {
             axes: convolution.axes.iter().map(axis).collect(),
         };
         let (shapes, dtype) = (convolution.argument_shapes(), convolution.dtype);
-        assert!(conv.axes.len() >= 2 && shapes.iter().all(|shape| !shape.contains(&0)));
+        let countable =
+            |shape: &Vec<usize>| (1..1 << 31).contains(&shape.iter().product::<usize>());
+        assert!(matches!(conv.axes.len(), 2 | 3) && shapes.iter().all(countable));
         Ok(routine(move |arguments| {
+            assert!(arguments[..3].iter().all(|address| address.is_multiple_of(16)));
             let operands = [0, 1].map(|which| tensor(dtype, &shapes[which], arguments[which]));
             let result = conv
                 .evaluate(&operands.each_ref(), &[Type::new(dtype, &shapes[2][..])])

@@ -16,7 +16,7 @@ use super::{BLOCK, Kernel, SCRATCH, expressions, line};
 const WARP: usize = 32;
 
 /// Enough threads to fill a large GPU.
-const BUSY_THREADS: usize = 1 << 17;
+pub(super) const BUSY_THREADS: usize = 1 << 17;
 
 /// A thread combines about this many elements, where there are more threads to be had.
 const SHARE: usize = 4;
@@ -200,7 +200,12 @@ pub(super) fn reduction(group: &Group, order: &[usize], finish: Option<&Group>) 
     }
     kernel.push("}}");
 
-    join_lanes(&mut kernel, &totals, reduced_step, reduced_step * grid.reduced);
+    join_lanes(
+        &mut kernel,
+        totals.iter().map(|&(_, combine, dtype)| (combine, dtype)),
+        reduced_step,
+        reduced_step * grid.reduced,
+    );
 
     line!(kernel, "if (lane == 0 && k < {results}u) {{");
     let mut joining = Group::default();
@@ -227,13 +232,18 @@ pub(super) fn reduction(group: &Group, order: &[usize], finish: Option<&Group>) 
 
 /// Leaves each total `t0`, `t1`, … with lane 0, whose other lanes are the threads at multiples of
 /// `step` after it, up to `end`.
-fn join_lanes(kernel: &mut Kernel, totals: &[(&Store, Combine, DType)], step: usize, end: usize) {
+pub(super) fn join_lanes(
+    kernel: &mut Kernel,
+    totals: impl IntoIterator<Item = (Combine, DType)>,
+    step: usize,
+    end: usize,
+) {
     let (warp_step, warp_end) = (step.max(WARP), end.min(WARP));
     if warp_step < end {
         // The totals take turns with it, since a block may have only 48 KiB.
         line!(kernel, "__shared__ u64 shares[{}];", kernel.threads);
     }
-    for (number, &(_, combine, dtype)) in totals.iter().enumerate() {
+    for (number, (combine, dtype)) in totals.into_iter().enumerate() {
         let total = format!("t{number}");
         let join = format!("{total} = {};", expressions::combine(combine, dtype, &total, "other"));
         line!(kernel, "for (int mask = {step}; mask < {warp_end}; mask *= 2) {{");

@@ -1,5 +1,6 @@
 //! Writes CUDA C++ for one step, with all its sizes and strides as constants.
 
+mod convolution;
 mod expressions;
 mod group;
 mod indexing;
@@ -12,6 +13,7 @@ use std::fmt::Write;
 use seafan_compile::View;
 use seafan_tensor::Layout;
 
+pub(crate) use convolution::convolution;
 pub(crate) use group::{copy, group};
 pub(crate) use indexing::{argsort, check_indices, cumulative, gather, scatter};
 pub(crate) use pooling::pool;

@@ -1,4 +1,4 @@
-//! Matrix products that cuBLASLt can't express, or that are so small that a launch is most of
+//! Matrix products that cuBLASLt can't express or declines, or that are so small that a launch is most of
 //! their cost. Both take any strides and any numbers, and run the epilogue in the same kernel.
 
 use seafan_compile::{Expr, Group, Instruction, Store, View};

@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use seafan_graph::Result;
 use seafan_tensor::files::write_atomically;
 use sha2::{Digest, Sha256};
 
@@ -22,7 +21,10 @@ fn folder() -> Option<PathBuf> {
 /// What was stored under `key`, or else what `make` gives, which is then stored. An entry starts
 /// with its own hash, so that a damaged one is made again. A cache that can't be written only
 /// costs time.
-pub(super) fn cached(key: &str, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+pub(super) fn cached<E>(
+    key: &str,
+    make: impl FnOnce() -> Result<Vec<u8>, E>,
+) -> Result<Vec<u8>, E> {
     let Some(folder) = folder() else { return make() };
     let path = folder.join(format!("{:x}", Sha256::digest(key)));
     let stored = std::fs::read(&path).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::*;
 use cudarc::cublaslt::sys::cublasLtMatmulPreferenceAttributes_t::*;
@@ -11,58 +11,70 @@ use cudarc::cublaslt::sys::{
     self, cublasComputeType_t, cublasLtEpilogue_t, cublasStatus_t, cudaDataType,
 };
 use parking_lot::Mutex;
-use seafan_graph::{Error, Result};
+use seafan_graph::Result;
 use seafan_tensor::DType;
 
+use super::library::{Library, call, create};
 use super::stream::Stream;
 use super::tuning::fastest;
-use super::{Gpu, Launch, Owned, missing, one_and_zero, owned};
-use crate::backend::Address;
+use super::{Gpu, Launch, Owned, one_and_zero};
+use crate::backend::{Address, Attempt};
 use crate::product::{BIAS_ALIGNMENT, Matrix, Product};
 
 const MOST_WORKSPACE_BYTES: u64 = 32 << 20;
 const CANDIDATES: usize = 12;
 
-fn check(status: cublasStatus_t) -> Result<()> {
-    match status {
-        cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
-        cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED => {
-            Err(Error::Device("cuBLASLt: the GPU is out of memory. Use a smaller batch".into()))
-        }
-        _ => Err(Error::Device(format!("cuBLASLt: {status:?}"))),
-    }
-}
+pub(super) static CUBLAS: Library = Library {
+    name: "cuBLASLt",
+    files: |cuda| [format!("libcublasLt.so.{cuda}"), format!("cublasLt64_{cuda}.dll")],
+    companions: [None, None],
+    package: |cuda| match cuda {
+        12 => "nvidia-cublas-cu12".into(),
+        _ => format!("\"nvidia-cublas=={cuda}.*\""),
+    },
+    status_name: "cublasLtGetStatusName",
+    declines: |status| {
+        use cublasStatus_t::*;
+        [CUBLAS_STATUS_NOT_SUPPORTED, CUBLAS_STATUS_INVALID_VALUE, CUBLAS_STATUS_ARCH_MISMATCH]
+            .iter()
+            .any(|&own| own as u32 == status)
+    },
+    loaded: OnceLock::new(),
+};
 
 type Operation = Owned<sys::cublasLtMatmulDesc_t>;
 type Layout = Owned<sys::cublasLtMatrixLayout_t>;
 type Heuristic = sys::cublasLtMatmulHeuristicResult_t;
-type Setter<D> = unsafe fn(D, <D as Descriptor>::Attribute, *const c_void, usize) -> cublasStatus_t;
 
-/// A descriptor, and the function that sets its attributes.
-pub(super) trait Descriptor: Copy {
-    type Attribute;
-    const SET: Setter<Self>;
-}
-
-impl Descriptor for sys::cublasLtMatmulDesc_t {
-    type Attribute = sys::cublasLtMatmulDescAttributes_t;
-    const SET: Setter<Self> = sys::cublasLtMatmulDescSetAttribute;
-}
-
-impl Descriptor for sys::cublasLtMatrixLayout_t {
-    type Attribute = sys::cublasLtMatrixLayoutAttribute_t;
-    const SET: Setter<Self> = sys::cublasLtMatrixLayoutSetAttribute;
-}
-
-impl Descriptor for sys::cublasLtMatmulPreference_t {
-    type Attribute = sys::cublasLtMatmulPreferenceAttributes_t;
-    const SET: Setter<Self> = sys::cublasLtMatmulPreferenceSetAttribute;
-}
-
-impl<D: Descriptor> Owned<D> {
-    fn set<V: Copy>(&mut self, attribute: D::Attribute, value: V) -> Result<()> {
+/// Sets an attribute of a descriptor, with the function for its kind.
+macro_rules! set {
+    ($function:ident, $descriptor:expr, $attribute:expr, $value:expr) => {{
+        let (descriptor, value) = ($descriptor.0, $value);
+        let (address, size) = ((&raw const value).cast(), size_of_val(&value));
         // SAFETY: the descriptor is live, and the library checks the value's size.
-        check(unsafe { D::SET(self.0, attribute, (&raw const value).cast(), size_of::<V>()) })
+        unsafe { call!(CUBLAS, $function(descriptor, $attribute, address, size)) }
+    }};
+}
+
+impl Operation {
+    fn set<V>(&mut self, attribute: sys::cublasLtMatmulDescAttributes_t, value: V) -> Attempt<()> {
+        set!(cublasLtMatmulDescSetAttribute, self, attribute, value)
+    }
+}
+
+impl Layout {
+    fn set<V>(&mut self, attribute: sys::cublasLtMatrixLayoutAttribute_t, value: V) -> Attempt<()> {
+        set!(cublasLtMatrixLayoutSetAttribute, self, attribute, value)
+    }
+}
+
+impl Owned<sys::cublasLtMatmulPreference_t> {
+    fn set<V>(
+        &mut self,
+        attribute: sys::cublasLtMatmulPreferenceAttributes_t,
+        value: V,
+    ) -> Attempt<()> {
+        set!(cublasLtMatmulPreferenceSetAttribute, self, attribute, value)
     }
 }
 
@@ -72,23 +84,12 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    pub fn new() -> Result<Arc<Handle>> {
-        // SAFETY: loading the library runs only its own initializers.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(missing("cuBLASLt (libcublasLt)", "nvidia-cublas"));
-        }
-        // SAFETY: it takes nothing.
-        let version = unsafe { sys::cublasLtGetVersion() };
-        if version < 120_000 {
-            return Err(Error::Device(format!(
-                "cuBLASLt is version {}. Install 12 or newer",
-                version / 10_000
-            )));
-        }
-        Ok(Arc::new(Handle {
-            raw: owned!(check, sys::cublasLtCreate; sys::cublasLtDestroy)?,
-            version,
-        }))
+    /// `cuda` is the newest major version that will do.
+    pub fn new(cuda: u32) -> Result<Arc<Handle>> {
+        CUBLAS.load(cuda, |_| Ok(()))?;
+        // SAFETY: it takes nothing, and gives the version.
+        let version = unsafe { CUBLAS.version("cublasLtGetVersion") }?;
+        Ok(Arc::new(Handle { raw: create!(CUBLAS, cublasLtCreate(), cublasLtDestroy)?, version }))
     }
 }
 
@@ -104,16 +105,15 @@ fn data_type(dtype: DType) -> cudaDataType {
     if dtype == DType::F64 { cudaDataType::CUDA_R_64F } else { cudaDataType::CUDA_R_32F }
 }
 
-fn operation(product: &Product) -> Result<Operation> {
+fn operation(product: &Product) -> Attempt<Operation> {
     let compute = match product.dtype {
         DType::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
         _ if product.tf32 => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
         _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
     };
     let ([left, right, _], scale) = (product.matrices, data_type(product.dtype));
-    let mut operation = owned!(
-        check, sys::cublasLtMatmulDescCreate, compute, scale; sys::cublasLtMatmulDescDestroy
-    )?;
+    let mut operation: Operation =
+        create!(CUBLAS, cublasLtMatmulDescCreate(compute, scale), cublasLtMatmulDescDestroy)?;
     operation.set(CUBLASLT_MATMUL_DESC_TRANSA, i32::from(left.transposed))?;
     operation.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(right.transposed))?;
     if product.bias {
@@ -124,12 +124,13 @@ fn operation(product: &Product) -> Result<Operation> {
     Ok(operation)
 }
 
-fn layout(product: &Product, matrix: &Matrix) -> Result<Layout> {
+fn layout(product: &Product, matrix: &Matrix) -> Attempt<Layout> {
     let (data, leading) = (data_type(product.dtype), matrix.leading as i64);
     let (rows, columns) = (matrix.rows as u64, matrix.columns as u64);
-    let mut layout = owned!(
-        check, sys::cublasLtMatrixLayoutCreate, data, rows, columns, leading;
-        sys::cublasLtMatrixLayoutDestroy
+    let mut layout: Layout = create!(
+        CUBLAS,
+        cublasLtMatrixLayoutCreate(data, rows, columns, leading),
+        cublasLtMatrixLayoutDestroy
     )?;
     layout.set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, product.batch as i32)?;
     layout.set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride as i64)?;
@@ -138,10 +139,9 @@ fn layout(product: &Product, matrix: &Matrix) -> Result<Layout> {
 
 impl Descriptors {
     /// The algorithms that can do the product, with the one that should be fastest first.
-    fn heuristics(&self, product: &Product) -> Result<Vec<Heuristic>> {
-        let mut preference = owned!(
-            check, sys::cublasLtMatmulPreferenceCreate; sys::cublasLtMatmulPreferenceDestroy
-        )?;
+    fn heuristics(&self, product: &Product) -> Attempt<Vec<Heuristic>> {
+        let mut preference =
+            create!(CUBLAS, cublasLtMatmulPreferenceCreate(), cublasLtMatmulPreferenceDestroy)?;
         let [left, right, result] = product.matrices.map(|matrix| matrix.alignment as u32);
         preference.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, MOST_WORKSPACE_BYTES)?;
         preference.set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left)?;
@@ -153,22 +153,25 @@ impl Descriptors {
         let [a, b, c] = self.layouts.each_ref().map(|layout| layout.0);
         // SAFETY: the descriptors are live, and it writes at most so many results, all plain data.
         let found = unsafe {
-            check(sys::cublasLtMatmulAlgoGetHeuristic(
-                self.handle.raw.0,
-                self.operation.lock().0,
-                a,
-                b,
-                c,
-                c,
-                preference.0,
-                CANDIDATES as i32,
-                found.as_mut_ptr().cast(),
-                &mut count,
-            ))?;
+            call!(
+                CUBLAS,
+                cublasLtMatmulAlgoGetHeuristic(
+                    self.handle.raw.0,
+                    self.operation.lock().0,
+                    a,
+                    b,
+                    c,
+                    c,
+                    preference.0,
+                    CANDIDATES as i32,
+                    found.as_mut_ptr().cast(),
+                    &mut count,
+                )
+            )?;
             found.map(|result| result.assume_init())
         };
         let written = found.into_iter().take(count as usize);
-        Ok(written.filter(|result| check(result.state).is_ok()).collect())
+        Ok(written.filter(|result| result.state == cublasStatus_t::CUBLAS_STATUS_SUCCESS).collect())
     }
 }
 
@@ -178,7 +181,7 @@ pub(super) fn prepare(
     gpu: &Gpu,
     handle: Arc<Handle>,
     product: &Product,
-) -> Result<Box<dyn Launch>> {
+) -> Attempt<Box<dyn Launch>> {
     let [left, right, result] = &product.matrices;
     let problem = format!("cuBLASLt {} {product:?}", handle.version);
     let descriptors = Arc::new(Descriptors {
@@ -203,7 +206,7 @@ pub(super) fn prepare(
 }
 
 impl Launch for Algorithm {
-    unsafe fn launch(&self, stream: &Stream, arguments: &[Address]) -> Result<()> {
+    unsafe fn launch(&self, stream: &Stream, arguments: &[Address]) -> Attempt<()> {
         let Algorithm(descriptors, chosen) = self;
         let (mut operation, [one, zero]) =
             (descriptors.operation.lock(), one_and_zero(descriptors.dtype));
@@ -215,26 +218,29 @@ impl Launch for Algorithm {
         let (handle, algorithm, stream) =
             (descriptors.handle.raw.0, &raw const chosen.algo, stream.raw().cast());
         // SAFETY: the descriptors are live, and the caller vouches for the addresses.
-        check(unsafe {
-            sys::cublasLtMatmul(
-                handle,
-                operation.0,
-                one,
-                a,
-                left,
-                b,
-                right,
-                zero,
-                c,
-                result,
-                c,
-                result,
-                algorithm,
-                workspace,
-                chosen.workspaceSize,
-                stream,
+        unsafe {
+            call!(
+                CUBLAS,
+                cublasLtMatmul(
+                    handle,
+                    operation.0,
+                    one,
+                    a,
+                    left,
+                    b,
+                    right,
+                    zero,
+                    c,
+                    result,
+                    c,
+                    result,
+                    algorithm,
+                    workspace,
+                    chosen.workspaceSize,
+                    stream,
+                )
             )
-        })
+        }
     }
 
     fn workspace_bytes(&self) -> usize {

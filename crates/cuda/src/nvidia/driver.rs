@@ -6,9 +6,10 @@ use std::ptr::{null, null_mut};
 use cudarc::driver::sys::{self, CUresult};
 use seafan_graph::{Error, Result};
 
+use super::library::OLDEST_CUDA;
 use super::stream::Stream;
-use super::{Launch, Owned, owned};
-use crate::backend::Address;
+use super::{Launch, Owned};
+use crate::backend::{Address, Attempt};
 use crate::generate::{KERNEL_NAME, Source};
 
 /// The first to have every call that is made here.
@@ -47,13 +48,35 @@ macro_rules! query {
 }
 pub(super) use query;
 
+/// Calls a driver function that makes a handle through its first argument, and owns the handle.
+macro_rules! owned {
+    ($create:ident($($argument:expr),*), $destroy:ident) => {
+        query!($create $(, $argument)*).map(|handle| {
+            // SAFETY: it gets the handle that its counterpart made.
+            Owned(handle, |handle| _ = unsafe { sys::$destroy(handle) })
+        })
+    };
+}
+pub(super) use owned;
+
 /// The newest CUDA that the driver runs, as `1000 * major + 10 * minor`.
-pub(super) fn version() -> Result<i32> {
+fn version() -> Result<i32> {
+    // SAFETY: loading the driver's library runs only its own initializers.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::Device("NVIDIA's driver was not found. Install it, or in a container pass the GPU in (`docker run --gpus all`)".into()));
+    }
     query!(cuDriverGetVersion)
 }
 
+/// The newest major version of CUDA for a GPU of this compute capability. A driver runs its own and
+/// older ones, and 13 dropped the GPUs before Turing. With no driver, kernels are only compiled.
+pub(super) fn newest_cuda(capability: u32) -> u32 {
+    let of_driver = version().map_or(13, |version| version as u32 / 1000);
+    if capability < 75 { OLDEST_CUDA } else { of_driver.max(OLDEST_CUDA) }
+}
+
 /// A GPU's primary context, which is kept for as long as the process lasts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Context(sys::CUcontext);
 
 // SAFETY: any thread may use a context, once it has entered it.
@@ -64,10 +87,6 @@ unsafe impl Sync for Context {}
 impl Context {
     /// The context, the GPU's name, and its compute capability.
     pub fn open(ordinal: usize) -> Result<(Context, String, u32)> {
-        // SAFETY: loading the driver's library runs only its own initializers.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(Error::Device("NVIDIA's driver was not found. Install it, or in a container pass the GPU in (`docker run --gpus all`)".into()));
-        }
         let version = version()?;
         if version < OLDEST_DRIVER {
             let (major, minor) = (version / 1000, version % 1000 / 10);
@@ -166,8 +185,7 @@ pub(super) struct Module {
 impl Module {
     pub fn load(context: Context, source: &Source, binary: &[u8]) -> Result<Module> {
         context.enter()?;
-        let module =
-            owned!(check, sys::cuModuleLoadData, binary.as_ptr().cast(); sys::cuModuleUnload)?;
+        let module = owned!(cuModuleLoadData(binary.as_ptr().cast()), cuModuleUnload)?;
         let name = CString::new(KERNEL_NAME).expect("the name has no zero byte");
         let function = Owned(query!(cuModuleGetFunction, module.0, name.as_ptr())?, drop);
         let blocks = i32::try_from(source.blocks)
@@ -190,11 +208,11 @@ impl Drop for Module {
 }
 
 impl Launch for Module {
-    unsafe fn launch(&self, stream: &Stream, arguments: &[Address]) -> Result<()> {
+    unsafe fn launch(&self, stream: &Stream, arguments: &[Address]) -> Attempt<()> {
         let mut pointers: Vec<*mut c_void> =
             arguments.iter().map(|address| (&raw const *address).cast_mut().cast()).collect();
         // SAFETY: there is a pointer to a value for each parameter, and the caller vouches for those.
-        check(unsafe {
+        Ok(check(unsafe {
             sys::cuLaunchKernel(
                 self.function.0,
                 self.blocks,
@@ -208,6 +226,6 @@ impl Launch for Module {
                 pointers.as_mut_ptr(),
                 null_mut(),
             )
-        })
+        })?)
     }
 }

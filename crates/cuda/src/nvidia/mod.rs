@@ -4,8 +4,10 @@ mod cache;
 mod cublas;
 mod cudnn;
 mod driver;
+mod library;
 mod nvrtc;
 mod offline;
+mod search;
 mod stream;
 mod tuning;
 
@@ -14,25 +16,17 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use seafan_graph::{Error, Result};
+use seafan_graph::Result;
 use seafan_tensor::DType;
 
 use self::driver::{Context, Module};
 use self::nvrtc::Nvrtc;
 pub(crate) use self::offline::NoGpu;
 use self::stream::Stream;
-use crate::backend::{Address, Backend, Queue, Routine};
+use crate::backend::{Address, Attempt, Backend, Queue, Routine};
 use crate::convolution::Convolution;
 use crate::generate::Source;
 use crate::product::Product;
-
-/// A library that can't be loaded, and the package that has it.
-fn missing(library: &str, package: &str) -> Error {
-    Error::Device(format!(
-        "{library} was not found. Install it with the CUDA toolkit or with `pip install {package}`, \
-         and put its folder on the library path (LD_LIBRARY_PATH, or PATH on Windows)"
-    ))
-}
 
 /// The factors 1 and 0 in the given type, for a result that overwrites what was there.
 fn one_and_zero(dtype: DType) -> [*const c_void; 2] {
@@ -63,20 +57,6 @@ impl<T: Copy> Drop for Owned<T> {
     }
 }
 
-/// Calls a function that makes a handle through its first argument, and owns the handle.
-macro_rules! owned {
-    ($check:path, $create:path $(, $argument:expr)*; $destroy:path) => {{
-        let mut handle = std::ptr::null_mut();
-        // SAFETY: the function writes one handle, and its other arguments are plain values or
-        // point to live data.
-        $check(unsafe { $create(&mut handle $(, $argument)*) }).map(|()| {
-            // SAFETY: it gets the handle that its counterpart made.
-            $crate::nvidia::Owned(handle, |handle| _ = unsafe { $destroy(handle) })
-        })
-    }};
-}
-use owned;
-
 /// What a [`Stream`] can launch.
 trait Launch: Send + Sync {
     /// Enqueues it.
@@ -84,7 +64,7 @@ trait Launch: Send + Sync {
     /// # Safety
     ///
     /// The addresses are the routine's arguments, each with all the memory that it will touch.
-    unsafe fn launch(&self, stream: &Stream, arguments: &[Address]) -> Result<()>;
+    unsafe fn launch(&self, stream: &Stream, arguments: &[Address]) -> Attempt<()>;
 
     fn workspace_bytes(&self) -> usize {
         0
@@ -103,6 +83,8 @@ impl Routine for Launchable {
 pub(crate) struct Gpu {
     pub name: String,
     context: Context,
+    /// The newest major version of CUDA that it and its driver run.
+    cuda: u32,
     nvrtc: Nvrtc,
     cublas: OnceLock<Result<Arc<cublas::Handle>>>,
     cudnn: OnceLock<Result<Arc<cudnn::Handle>>>,
@@ -120,10 +102,9 @@ impl Gpu {
             return Ok(gpu.clone());
         }
         let (context, name, capability) = Context::open(ordinal)?;
-        let nvrtc = Nvrtc::new(capability)?;
-        nvrtc.check_driver(driver::version()?)?;
+        let (cuda, nvrtc) = (driver::newest_cuda(capability), Nvrtc::new(capability)?);
         let (cublas, cudnn, modules) = Default::default();
-        gpus.push((ordinal, Arc::new(Gpu { name, context, nvrtc, cublas, cudnn, modules })));
+        gpus.push((ordinal, Arc::new(Gpu { name, context, cuda, nvrtc, cublas, cudnn, modules })));
         Ok(gpus[gpus.len() - 1].1.clone())
     }
 }
@@ -165,15 +146,15 @@ impl Backend for Gpu {
         Ok(sources.iter().map(|source| loaded[source].clone()).collect())
     }
 
-    fn product(&self, product: &Product) -> Result<Arc<dyn Routine>> {
+    fn product(&self, product: &Product) -> Attempt<Arc<dyn Routine>> {
         self.context.enter()?;
-        let handle = self.cublas.get_or_init(cublas::Handle::new).clone()?;
+        let handle = self.cublas.get_or_init(|| cublas::Handle::new(self.cuda)).clone()?;
         Ok(Arc::new(Launchable(cublas::prepare(self, handle, product)?)))
     }
 
-    fn convolution(&self, convolution: &Convolution) -> Result<Arc<dyn Routine>> {
+    fn convolution(&self, convolution: &Convolution) -> Attempt<Arc<dyn Routine>> {
         self.context.enter()?;
-        let handle = self.cudnn.get_or_init(cudnn::Handle::new).clone()?;
+        let handle = self.cudnn.get_or_init(|| cudnn::Handle::new(self.cuda)).clone()?;
         Ok(Arc::new(Launchable(cudnn::prepare(self, handle, convolution)?)))
     }
 

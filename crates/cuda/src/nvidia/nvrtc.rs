@@ -2,23 +2,47 @@
 
 use std::ffi::CString;
 use std::num::NonZero;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cudarc::nvrtc::sys::{self, nvrtcResult};
+use cudarc::nvrtc::sys;
 use rustc_hash::FxHashSet;
 use seafan_graph::{Error, Result};
 
+use super::Owned;
 use super::cache::cached;
-use super::{missing, owned};
+use super::driver::newest_cuda;
+use super::library::{Library, Loaded, call};
 use crate::generate::{PRELUDE, Source};
 
-fn check(result: nvrtcResult) -> Result<()> {
-    if result == nvrtcResult::NVRTC_SUCCESS {
-        Ok(())
-    } else {
-        Err(Error::Device(format!("NVRTC: {result:?}")))
+pub(super) static NVRTC: Library = Library {
+    name: "NVRTC",
+    files: |cuda| [format!("libnvrtc.so.{cuda}"), format!("nvrtc64_{cuda}0_0.dll")],
+    companions: [Some("libnvrtc-builtins.so"), Some("nvrtc-builtins64")],
+    package: |cuda| match cuda {
+        12 => "nvidia-cuda-nvrtc-cu12".into(),
+        _ => format!("\"nvidia-cuda-nvrtc=={cuda}.*\""),
+    },
+    status_name: "nvrtcGetErrorString",
+    declines: |_| false,
+    loaded: OnceLock::new(),
+};
+
+fn compiles_for(nvrtc: &Loaded, capability: u32) -> Result<()> {
+    let mut count = 0;
+    // SAFETY: it writes the count, and then that many numbers.
+    let supported = unsafe {
+        call!(nvrtc, nvrtcGetNumSupportedArchs(&mut count))?;
+        let mut supported = vec![0; count as usize];
+        call!(nvrtc, nvrtcGetSupportedArchs(supported.as_mut_ptr())).map(|()| supported)?
+    };
+    if supported.contains(&(capability as i32)) {
+        return Ok(());
     }
+    Err(Error::Device(format!(
+        "NVRTC compiles for the compute capabilities {supported:?}, and the GPU's is {capability}"
+    )))
 }
 
 pub(super) struct Nvrtc {
@@ -28,29 +52,10 @@ pub(super) struct Nvrtc {
 
 impl Nvrtc {
     pub fn new(capability: u32) -> Result<Nvrtc> {
-        // SAFETY: loading the library runs only its own initializers.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(missing("NVRTC (libnvrtc)", "nvidia-cuda-nvrtc"));
-        }
-        let (mut major, mut minor, mut count) = (0, 0, 0);
+        NVRTC.load(newest_cuda(capability), |nvrtc| compiles_for(nvrtc, capability))?;
+        let (mut major, mut minor) = (0, 0);
         // SAFETY: it writes the two numbers.
-        check(unsafe { sys::nvrtcVersion(&mut major, &mut minor) })?;
-        if major < 12 {
-            return Err(Error::Device(format!(
-                "NVRTC is version {major}.{minor}. Install 12 or newer"
-            )));
-        }
-        // SAFETY: it writes the count, and then that many numbers.
-        let supported = unsafe {
-            check(sys::nvrtcGetNumSupportedArchs(&mut count))?;
-            let mut supported = vec![0; count as usize];
-            check(sys::nvrtcGetSupportedArchs(supported.as_mut_ptr())).map(|()| supported)?
-        };
-        if !supported.contains(&(capability as i32)) {
-            return Err(Error::Device(format!(
-                "NVRTC {major}.{minor} compiles for the compute capabilities {supported:?}, and the GPU's is {capability}. Install a version that has it"
-            )));
-        }
+        unsafe { call!(NVRTC, nvrtcVersion(&mut major, &mut minor)) }?;
         // Only the products' explicit `fma` is fused, so that elementwise results are the CPU's.
         let options = vec![
             format!("--gpu-architecture=sm_{capability}"),
@@ -59,16 +64,6 @@ impl Nvrtc {
             "-w".into(),
         ];
         Ok(Nvrtc { version: (major, minor), options })
-    }
-
-    /// A driver runs binaries of its own major version, and of older ones.
-    pub fn check_driver(&self, driver: i32) -> Result<()> {
-        match (self.version.0, driver / 1000) {
-            (own, driver) if own <= driver => Ok(()),
-            (own, driver) => Err(Error::Device(format!(
-                "NVRTC is for CUDA {own}, and the driver runs CUDA {driver}. Update the driver, or install the libraries for CUDA {driver}"
-            ))),
-        }
     }
 
     /// The binary of each distinct source, from the cache or compiled on all cores.
@@ -114,31 +109,26 @@ impl Nvrtc {
         let (text, options) =
             (c_string(text), Vec::from_iter(self.options.iter().map(|option| c_string(option))));
         let pointers: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let program = owned!(check, sys::nvrtcCreateProgram, text.as_ptr(), null(), 0, null(), null(); destroy)?;
-        // SAFETY: the program is live, and each buffer has the size that NVRTC gave for it.
+        let (mut raw, mut size) = (null_mut(), 0);
+        // SAFETY: the program is live until it is dropped, and each buffer has the size that NVRTC
+        // gave for it.
         unsafe {
-            let (compiled, mut size) =
-                (sys::nvrtcCompileProgram(program.0, pointers.len() as i32, pointers.as_ptr()), 0);
-            if compiled != nvrtcResult::NVRTC_SUCCESS {
-                check(sys::nvrtcGetProgramLogSize(program.0, &mut size))?;
+            call!(NVRTC, nvrtcCreateProgram(&mut raw, text.as_ptr(), null(), 0, null(), null()))?;
+            let program = Owned(raw, |mut raw| _ = call!(NVRTC, nvrtcDestroyProgram(&mut raw)));
+            let count = pointers.len() as i32;
+            if let Err(error) =
+                call!(NVRTC, nvrtcCompileProgram(program.0, count, pointers.as_ptr()))
+            {
+                call!(NVRTC, nvrtcGetProgramLogSize(program.0, &mut size))?;
                 let mut log = vec![0u8; size];
-                check(sys::nvrtcGetProgramLog(program.0, log.as_mut_ptr().cast()))?;
-                return Err(Error::Device(format!(
-                    "NVRTC: {}",
-                    String::from_utf8_lossy(&log).trim_end_matches('\0')
-                )));
+                call!(NVRTC, nvrtcGetProgramLog(program.0, log.as_mut_ptr().cast()))?;
+                let (error, log) = (Error::from(error), String::from_utf8_lossy(&log));
+                return Err(Error::Device(format!("{error}\n{}", log.trim_end_matches('\0'))));
             }
-            check(sys::nvrtcGetCUBINSize(program.0, &mut size))?;
+            call!(NVRTC, nvrtcGetCUBINSize(program.0, &mut size))?;
             let mut binary = vec![0u8; size];
-            check(sys::nvrtcGetCUBIN(program.0, binary.as_mut_ptr().cast())).map(|()| binary)
+            call!(NVRTC, nvrtcGetCUBIN(program.0, binary.as_mut_ptr().cast()))?;
+            Ok(binary)
         }
     }
-}
-
-/// # Safety
-///
-/// The program is live, and is not used again.
-unsafe fn destroy(mut program: sys::nvrtcProgram) -> nvrtcResult {
-    // SAFETY: the caller's promise.
-    unsafe { sys::nvrtcDestroyProgram(&mut program) }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use seafan_graph::{Error, Result};
 
 use super::nvrtc::Nvrtc;
-use crate::backend::{Address, Backend, Command, Queue, Recording, Routine};
+use crate::backend::{Address, Attempt, Backend, Command, Queue, Recording, Routine};
 use crate::convolution::Convolution;
 use crate::generate::Source;
 use crate::product::Product;
@@ -45,11 +45,11 @@ impl Backend for NoGpu {
         self.0.compile_all(sources).map(|_| vec![Arc::new(Absent) as _; sources.len()])
     }
 
-    fn product(&self, _: &Product) -> Result<Arc<dyn Routine>> {
+    fn product(&self, _: &Product) -> Attempt<Arc<dyn Routine>> {
         Ok(Arc::new(Absent))
     }
 
-    fn convolution(&self, _: &Convolution) -> Result<Arc<dyn Routine>> {
+    fn convolution(&self, _: &Convolution) -> Attempt<Arc<dyn Routine>> {
         Ok(Arc::new(Absent))
     }
 

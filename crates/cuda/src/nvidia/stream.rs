@@ -6,17 +6,21 @@ use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use cudarc::driver::sys;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use seafan_graph::Result;
 
-use super::driver::{Context, check, query};
-use super::{Launchable, Owned, owned};
-use crate::backend::{Action, Command, Queue, Recording};
+use super::driver::{Context, check, owned, query};
+use super::{Launchable, Owned};
+use crate::backend::{Action, Attempt, Command, Queue, Recording};
 use crate::hazards::dependencies;
 
 /// Held alone while a stream is recorded, and shared while others are launched on. All streams use
 /// one cuDNN handle, whose inner streams stay part of a recording until that ends.
 static LAUNCHING: RwLock<()> = RwLock::new(());
+
+/// The streams that nothing uses now. None is ever destroyed, since cuDNN's handle goes on
+/// referring to the last one that it was given.
+static IDLE: Mutex<Vec<(Context, Owned<sys::CUstream>)>> = Mutex::new(Vec::new());
 
 pub(super) struct Stream {
     context: Context,
@@ -31,7 +35,11 @@ impl Stream {
     pub fn new(context: Context) -> Result<Stream> {
         context.enter()?;
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        let handle = owned!(check, sys::cuStreamCreate, flags; sys::cuStreamDestroy_v2)?;
+        let mut idle = IDLE.lock();
+        let handle = match idle.iter().position(|(own, _)| *own == context) {
+            Some(place) => idle.swap_remove(place).1,
+            None => Owned(query!(cuStreamCreate, flags)?, drop),
+        };
         Ok(Stream { context, handle, staging: None })
     }
 
@@ -45,12 +53,13 @@ impl Stream {
     }
 
     /// Waits for what `enqueue` puts on the stream, even if that fails halfway.
-    pub fn perform(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn perform(&self, enqueue: impl FnOnce() -> Attempt<()>) -> Attempt<()> {
         self.context.enter()?;
         let launching = LAUNCHING.read();
         let enqueued = enqueue();
         drop(launching);
-        self.wait().and(enqueued)
+        self.wait()?;
+        enqueued
     }
 
     fn enqueue(&self, Command { action, reads, writes, .. }: &Command) -> Result<()> {
@@ -68,7 +77,7 @@ impl Stream {
                 Action::Launch(routine, arguments) => {
                     let Launchable(routine) =
                         (&**routine as &dyn Any).downcast_ref().expect("this backend made it");
-                    routine.launch(self, arguments)
+                    Ok(routine.launch(self, arguments)?)
                 }
                 Action::Copy => check(sys::cuMemcpyDtoDAsync_v2(
                     writes[0].start,
@@ -114,7 +123,7 @@ impl Stream {
         let graph = ended.map(|()| Owned(graph, |graph| _ = unsafe { sys::cuGraphDestroy(graph) }));
         enqueued?;
         let graph = graph?;
-        owned!(check, sys::cuGraphInstantiateWithFlags, graph.0, 0; sys::cuGraphExecDestroy)
+        owned!(cuGraphInstantiateWithFlags(graph.0, 0), cuGraphExecDestroy)
     }
 
     fn launch(&self, graph: &Graph) -> Result<()> {
@@ -175,7 +184,7 @@ impl Stream {
     ) -> Result<Vec<Duration>> {
         self.context.enter()?;
         let events = (0..=count)
-            .map(|_| owned!(check, sys::cuEventCreate, 0; sys::cuEventDestroy_v2))
+            .map(|_| owned!(cuEventCreate(0), cuEventDestroy_v2))
             .collect::<Result<Vec<_>>>()?;
         let external = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
         let mark = |part: usize| {
@@ -200,7 +209,7 @@ impl Queue for Stream {
         if self.staging.as_ref().is_none_or(|(_, size)| *size < bytes) {
             self.context.enter()?;
             self.staging = None;
-            let memory = owned!(check, sys::cuMemHostAlloc, bytes, 0; sys::cuMemFreeHost)?;
+            let memory = owned!(cuMemHostAlloc(bytes, 0), cuMemFreeHost)?;
             // SAFETY: that many bytes were just allocated.
             unsafe { memory.0.write_bytes(0, bytes) };
             self.staging = Some((memory, bytes));
@@ -211,7 +220,7 @@ impl Queue for Stream {
     }
 
     fn run(&mut self, commands: &[Command]) -> Result<()> {
-        self.perform(|| commands.iter().try_for_each(|command| self.enqueue(command)))
+        Ok(self.perform(|| Ok(commands.iter().try_for_each(|command| self.enqueue(command))?))?)
     }
 
     fn time(&mut self, commands: &[Command]) -> Result<Vec<Duration>> {
@@ -241,5 +250,6 @@ impl Queue for Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         _ = self.context.enter();
+        IDLE.lock().push((self.context, Owned(self.raw(), drop)));
     }
 }
