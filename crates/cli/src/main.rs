@@ -20,6 +20,7 @@ mod profile;
 mod quantize;
 mod run;
 mod sample;
+mod signals;
 mod table;
 mod terminal;
 mod train;
@@ -52,18 +53,27 @@ enum Command {
     Check(check::Check),
 }
 
+impl Command {
+    fn execute(self) -> anyhow::Result<()> {
+        // `train` hears signals itself, to write a checkpoint first.
+        if !matches!(self, Command::Train(_)) {
+            signals::leave_no_partial_file()?;
+        }
+        match self {
+            Command::Run(command) => command.execute(),
+            Command::Grad(command) => command.execute(),
+            Command::Train(command) => command.execute(),
+            Command::Quantize(command) => command.execute(),
+            Command::Convert(command) => command.execute(),
+            Command::Bench(command) => command.execute(),
+            Command::Inspect(command) => command.execute(),
+            Command::Check(command) => command.execute(),
+        }
+    }
+}
+
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Run(command) => command.execute(),
-        Command::Grad(command) => command.execute(),
-        Command::Train(command) => command.execute(),
-        Command::Quantize(command) => command.execute(),
-        Command::Convert(command) => command.execute(),
-        Command::Bench(command) => command.execute(),
-        Command::Inspect(command) => command.execute(),
-        Command::Check(command) => command.execute(),
-    };
-    match outcome {
+    match Command::parse().execute() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let message = terminal::printable_lines(&format!("{error:#}"));

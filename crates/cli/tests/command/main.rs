@@ -9,6 +9,7 @@ mod layouts;
 mod quantize;
 mod ranks;
 mod run;
+mod signals;
 mod support;
 mod tables;
 mod tflite;

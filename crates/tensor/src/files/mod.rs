@@ -29,7 +29,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-pub use self::atomic::{remove_partial_writes, write_atomically};
+pub use self::atomic::{PartialFile, abandon_writes, remove_partial_writes, write_atomically};
 pub use self::error::{FileError, impostor};
 pub use self::idx::read_idx;
 pub use self::lock::WriteLock;
