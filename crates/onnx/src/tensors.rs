@@ -62,6 +62,31 @@ pub(crate) fn encode(name: &str, tensor: &Tensor) -> proto::Tensor {
     }
 }
 
+/// Every tensor of a model: its initializers and attributes, in subgraphs and functions too.
+pub(crate) fn all_of(model: &mut proto::Model) -> Vec<&mut proto::Tensor> {
+    fn in_sparse(sparse: &mut proto::SparseTensor) -> impl Iterator<Item = &mut proto::Tensor> {
+        sparse.values.iter_mut().chain(&mut sparse.indices)
+    }
+    fn in_attribute<'m>(attribute: &'m mut proto::Attribute, all: &mut Vec<&'m mut proto::Tensor>) {
+        all.extend(&mut attribute.tensor);
+        all.extend(attribute.sparse_tensor.as_deref_mut().into_iter().flat_map(in_sparse));
+        attribute.graph.iter_mut().for_each(|graph| in_graph(graph, all));
+    }
+    fn in_graph<'m>(graph: &'m mut proto::Graph, all: &mut Vec<&'m mut proto::Tensor>) {
+        all.extend(&mut graph.initializers);
+        all.extend(graph.sparse_initializers.iter_mut().flat_map(in_sparse));
+        let attributes = graph.nodes.iter_mut().flat_map(|node| &mut node.attributes);
+        attributes.for_each(|attribute| in_attribute(attribute, all));
+    }
+    let mut all = Vec::new();
+    model.graph.iter_mut().for_each(|graph| in_graph(graph, &mut all));
+    for function in &mut model.functions {
+        let attributes = function.nodes.iter_mut().flat_map(|node| &mut node.attributes);
+        attributes.chain(&mut function.defaults).for_each(|own| in_attribute(own, &mut all));
+    }
+    all
+}
+
 /// A tensor's element type, shape and size in bytes, checked before anything is allocated.
 pub(crate) fn header(tensor: &proto::Tensor) -> Check<(DType, Sizes, usize)> {
     let dtype = dtype(tensor.element.into())?;

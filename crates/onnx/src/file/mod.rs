@@ -1,5 +1,6 @@
 //! A model's file: reading it, finding the tensors that stay in it or beside it, and writing it.
 
+mod data;
 mod footprint;
 mod open;
 pub(crate) mod write;
@@ -20,6 +21,9 @@ use crate::{proto, tensors};
 
 /// Smaller initializers are read at once.
 const LAZY_BYTES: usize = 4096;
+
+/// The tag of `ir_version`, with which a model starts.
+const FIRST_BYTE: u8 = 8;
 
 /// How many elements [`Storage::all`] reads at a time.
 const PIECE: usize = 4096;
@@ -67,7 +71,9 @@ pub(crate) fn decode(bytes: Bytes) -> io::Result<proto::Model> {
         Ok(_) => {
             "it is truncated, or is not an ONNX model: its graph or its opset is missing".into()
         }
-        Err(error) if bytes.first() == Some(&8) => format!("it is truncated or damaged ({error})"),
+        Err(error) if bytes.first() == Some(&FIRST_BYTE) => {
+            format!("it is truncated or damaged ({error})")
+        }
         Err(_) => "it is not an ONNX model".into(),
     };
     Err(invalid(impostor(&bytes).map_or(problem, String::from)))
@@ -96,9 +102,16 @@ pub(crate) fn read(path: &Path) -> io::Result<(proto::Model, Storage)> {
     own.try_reserve_exact(model.encoded_len())?;
     model.encode(&mut own).map_err(invalid)?;
     drop((model, bytes));
-    let model = decode(own.into())?;
+    let mut model = decode(own.into())?;
     let folder = path.parent().map(Path::to_owned);
-    Ok((model, Storage { folder, left_in_file, ..Storage::default() }))
+    let storage = Storage { folder, left_in_file, ..Storage::default() };
+    // A file that is open outlasts its name. One that can't be opened is reported when it is needed.
+    for tensor in
+        tensors::all_of(&mut model).into_iter().filter(|own| own.location == proto::EXTERNAL)
+    {
+        let _ = storage.extent(tensor);
+    }
+    Ok((model, storage))
 }
 
 /// Any bytes make weights, so this can't wait for a reader to fail. No real weights start as a

@@ -1,51 +1,34 @@
 //! Writes a model's file, and its weights beside it if it can't hold them.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{Seek, SeekFrom, Write};
+use std::io::Write;
 use std::path::Path;
 
 use prost::Message;
-use prost::bytes::Bytes;
 use seafan_graph::{Error, Result};
-use seafan_tensor::files::write_atomically;
+use seafan_tensor::files::{PartialFile, remove_partial_writes};
 
-use crate::{file, proto};
+use super::data::{self, DataFile};
+use crate::proto;
 
 /// The longest message that protobuf's readers take.
 pub(crate) const MOST_BYTES: usize = i32::MAX as usize;
 
-/// Smaller initializers stay in the model, where shape inference can read them.
-const LEAST_EXTERNAL_BYTES: usize = 1024;
-
-/// Offsets are multiples of a page, so that a runtime can map the file.
-const ALIGNMENT: usize = 4096;
-
 /// Writes a model, all of whose tensors hold their own elements, whole or not at all.
 ///
-/// If it is longer than `most_bytes`, its large initializers go to `NAME.HASH.data` beside it.
-/// That name follows from the contents, so no older model can come to point at new bytes. The
-/// data file of the model that it replaces is removed last.
+/// If it is longer than `most_bytes`, its large tensors go to a [`DataFile`] beside it. That of the
+/// model that it replaces is removed last, unless a copy of that model still needs it.
 pub(crate) fn write(path: &Path, mut model: proto::Model, most_bytes: usize) -> Result<()> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let (mut parts, mut location) = (Vec::new(), None);
-    if model.encoded_len() > most_bytes {
-        (parts, location) = take_large_initializers(&mut model, &name);
+    let data = (model.encoded_len() > most_bytes).then(|| DataFile::take_from(&mut model, path));
+    let (bytes, replaced) = (to_bytes(&model, most_bytes)?, data::files_of(path));
+    let mut files = Vec::new();
+    if let Some(data) = data {
+        remove_partial_writes(&data.path);
+        files.push(PartialFile::write(&data.path, |file| data.write(file))?);
     }
-    let bytes = to_bytes(&model, most_bytes)?;
-    let replaced = data_file_of(path, &name).filter(|old| Some(old) != location.as_ref());
-    if let Some(location) = &location {
-        write_atomically(path.with_file_name(location), |file| {
-            parts.iter().try_for_each(|(offset, raw)| {
-                file.seek(SeekFrom::Start(*offset as u64))?;
-                file.write_all(raw)
-            })
-        })?;
-    }
-    write_atomically(path, |file| file.write_all(&bytes))?;
-    if let Some(replaced) = replaced {
-        // The new model is whole, whether this succeeds or not.
-        let _ = std::fs::remove_file(path.with_file_name(replaced));
-    }
+    files.push(PartialFile::write(path, |file| file.write_all(&bytes))?);
+    PartialFile::finish(files)?;
+    // The new model is whole, whether this succeeds or not.
+    let _ = data::remove_unused(replaced.unwrap_or_default());
     Ok(())
 }
 
@@ -60,53 +43,12 @@ pub(crate) fn to_bytes(model: &proto::Model, most_bytes: usize) -> Result<Vec<u8
     }
 }
 
-/// Points the large initializers at a data file. Gives their offsets and bytes, and its name.
-fn take_large_initializers(
-    model: &mut proto::Model,
-    name: &str,
-) -> (Vec<(usize, Bytes)>, Option<String>) {
-    let (mut moved, mut parts, mut end) = (Vec::new(), Vec::new(), 0usize);
-    for tensor in model.graph.iter_mut().flat_map(|graph| &mut graph.initializers) {
-        if let Some(raw) = tensor.raw.take_if(|raw| raw.len() >= LEAST_EXTERNAL_BYTES) {
-            let offset = end.next_multiple_of(ALIGNMENT);
-            end = offset + raw.len();
-            parts.push((offset, raw));
-            moved.push(tensor);
-        }
-    }
-    let mut hasher = DefaultHasher::new();
-    parts.hash(&mut hasher);
-    let location = format!("{name}.{:016x}.data", hasher.finish());
-    for (tensor, (offset, raw)) in moved.into_iter().zip(&parts) {
-        let entries = [
-            ("location", location.clone()),
-            ("offset", offset.to_string()),
-            ("length", raw.len().to_string()),
-        ];
-        tensor.external = entries.map(|(key, value)| proto::Entry::new(key, value)).into();
-        tensor.location = proto::EXTERNAL;
-    }
-    let location = (!parts.is_empty()).then_some(location);
-    (parts, location)
-}
-
-/// The data file that [`write`] made for the model that is now at `path`.
-fn data_file_of(path: &Path, name: &str) -> Option<String> {
-    let is_ours = |location: &str| {
-        let hash = location.strip_prefix(name)?.strip_prefix('.')?.strip_suffix(".data")?;
-        Some(hash.len() == 16 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
-    };
-    let initializers = file::read(path).ok()?.0.graph?.initializers;
-    let entries = initializers.into_iter().flat_map(|tensor| tensor.external);
-    entries.map(|entry| entry.value).find(|location| is_ours(location) == Some(true))
-}
-
 #[cfg(test)]
 mod tests {
     use seafan_tensor::Tensor;
 
     use super::*;
-    use crate::tensors;
+    use crate::{Model, file, tensors};
 
     fn weights(first: f32) -> [Tensor; 3] {
         [300, 2, 500].map(|len| Tensor::from_fn([len], |at| first + at as f32).unwrap())
@@ -116,6 +58,7 @@ mod tests {
         let named = |(name, tensor): (&str, Tensor)| tensors::encode(name, &tensor);
         let initializers = ["a", "b", "c"].into_iter().zip(weights(first)).map(named).collect();
         proto::Model {
+            ir_version: 10,
             graph: Some(proto::Graph { initializers, ..Default::default() }),
             opsets: vec![proto::Opset { domain: String::new(), version: 20 }],
             ..Default::default()
@@ -123,9 +66,8 @@ mod tests {
     }
 
     fn read(path: &Path) -> Vec<Tensor> {
-        let (model, storage) = file::read(path).unwrap();
-        let initializers = model.graph.unwrap().initializers;
-        initializers.iter().map(|tensor| storage.tensor(tensor).unwrap()).collect()
+        let (mut model, storage) = file::read(path).unwrap();
+        tensors::all_of(&mut model).iter().map(|tensor| storage.tensor(tensor).unwrap()).collect()
     }
 
     #[test]
@@ -151,5 +93,110 @@ mod tests {
         std::fs::rename(&path, &older).unwrap();
         write(&path, model(2.0), 1000).unwrap();
         assert_eq!((read(&older), read(&path)), (weights(1.0).into(), weights(2.0).into()));
+    }
+
+    #[test]
+    fn a_data_file_lasts_as_long_as_any_copy_of_its_model() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, copy] = ["model.onnx", "model.bak"].map(|name| folder.path().join(name));
+        // Neither is a model, though one starts as a model does.
+        std::fs::write(folder.path().join("notes"), [8, 255, 255]).unwrap();
+        std::fs::create_dir(folder.path().join("more")).unwrap();
+        write(&path, model(1.0), 1000).unwrap();
+        std::fs::copy(&path, &copy).unwrap();
+        for (first, most_bytes, files) in [(2.0, 1000, 6), (3.0, 1000, 6), (4.0, MOST_BYTES, 5)] {
+            write(&path, model(first), most_bytes).unwrap();
+            assert_eq!((read(&copy), read(&path)), (weights(1.0).into(), weights(first).into()));
+            assert_eq!(folder.path().read_dir().unwrap().count(), files);
+        }
+        write(&copy, model(5.0), MOST_BYTES).unwrap();
+        assert_eq!(folder.path().read_dir().unwrap().count(), 4);
+    }
+
+    #[test]
+    fn a_save_that_fails_leaves_no_data_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.onnx");
+        std::fs::create_dir(&path).unwrap();
+        write(&path, model(1.0), 1000).unwrap_err();
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+
+    /// Each of the weights is in another place where a tensor can be.
+    fn scattered() -> proto::Model {
+        let [a, _, c] = weights(1.0).map(|tensor| tensors::encode("w", &tensor));
+        let node = |operator: &str, inputs: &[&str], output: &str, attributes| proto::Node {
+            operator: operator.into(),
+            inputs: inputs.iter().map(|&name| name.into()).collect(),
+            outputs: vec![output.into()],
+            attributes,
+            ..Default::default()
+        };
+        let constant = |output, tensor| {
+            let (name, kind) = ("value".into(), proto::kind::TENSOR);
+            let value = proto::Attribute { name, kind, tensor: Some(tensor), ..Default::default() };
+            node("Constant", &[], output, vec![value])
+        };
+        let port = |name: &str| proto::ValueInfo { name: name.into(), ..Default::default() };
+        let branch = |name: &str, nodes, initializers| proto::Attribute {
+            name: name.into(),
+            kind: proto::kind::GRAPH,
+            graph: Some(proto::Graph {
+                nodes,
+                initializers,
+                outputs: vec![port("w")],
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let branches = vec![
+            branch("then_branch", vec![], vec![a.clone()]),
+            branch("else_branch", vec![constant("w", a)], vec![]),
+        ];
+        let nodes = vec![
+            constant("y", c.clone()),
+            constant("flag", tensors::encode("", &Tensor::scalar(true))),
+            node("If", &["flag"], "z", branches),
+        ];
+        let function = proto::Function {
+            name: "f".into(),
+            domain: "own".into(),
+            nodes: vec![constant("w", c)],
+            ..Default::default()
+        };
+        let graph =
+            proto::Graph { nodes, outputs: vec![port("y"), port("z")], ..Default::default() };
+        proto::Model { graph: Some(graph), functions: vec![function], ..model(1.0) }
+    }
+
+    #[test]
+    fn constants_and_subgraphs_move_out_too_and_outlast_their_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, other] = ["model.onnx", "other.onnx"].map(|name| folder.path().join(name));
+        let [a, _, c] = weights(1.0);
+        let expected = [c.clone(), Tensor::scalar(true), a.clone(), a, c];
+        write(&path, scattered(), 1000).unwrap();
+        assert_eq!(read(&path), expected);
+
+        let open = Model::load(&path).unwrap();
+        assert_eq!(open.external_files().len(), 1);
+        write(&path, model(2.0), 1000).unwrap();
+        open.save(&other).unwrap();
+        assert_eq!(read(&other), expected);
+    }
+
+    /// Windows replaces a file that is open, but not one that is mapped.
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn an_open_model_keeps_no_file_mapped() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.onnx");
+        for most_bytes in [1000, MOST_BYTES] {
+            write(&path, scattered(), most_bytes).unwrap();
+            let open = Model::load(&path).unwrap();
+            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+            assert!(!maps.contains(folder.path().to_str().unwrap()));
+            open.save(&path).unwrap();
+        }
     }
 }
