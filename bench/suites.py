@@ -21,7 +21,8 @@ def expect_near(what: str, got: Any, want: np.ndarray, tolerance: float) -> None
     """Compares by the relative error in the 2-norm."""
     if np.shape(got) != want.shape:
         raise WrongResult(f"{what} has the shape {np.shape(got)}, not {want.shape}")
-    error = np.linalg.norm(np.asarray(got, np.float64) - want) / max(np.linalg.norm(want), 1e-12)
+    size = max(float(np.linalg.norm(want)), 1e-12)
+    error = np.linalg.norm(np.asarray(got, np.float64) - want) / size
     if not error <= tolerance:
         raise WrongResult(f"{what} has a relative error of {error:.2g}")
 
