@@ -134,6 +134,6 @@ pub fn hoist_from_scan<'g>(
     let inputs: Vec<Value> = (0..operands.len()).map(|input| Value::new(input, 0)).collect();
     let values = body.cut(&inputs[own.len()..], &hoisted, Vec::new()).inline(g, captured);
     let bodies = vec![body.cut(&[inputs, hoisted].concat(), body.outputs(), Vec::new()).into()];
-    let scan = Control { flow: scan.flow.clone(), bodies, captured: captured.len() + values.len() };
+    let scan = Control { bodies, captured: captured.len() + values.len(), ..scan.clone() };
     g.apply(scan, &[operands, &values].concat()).all()
 }

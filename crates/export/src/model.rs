@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use seafan_graph::{Error, Function, Graph, Node, Problem, Result, State, Value, Var};
+use seafan_graph::{Error, Function, Node, Problem, Result, State, Value, Var};
 
 /// The function from `inputs` to `outputs` in evaluation mode, and the outputs' names.
 pub fn for_inference<'g>(
@@ -38,10 +38,7 @@ pub fn check_names(function: &Function, outputs: &[String]) -> Result<()> {
 /// The function without its updates. Each of a state that the outputs read is a problem. Any
 /// other, such as that of a random source which the runtime replaces, is no loss.
 pub fn without_updates(function: &Function, problems: &mut Problems) -> Result<Function> {
-    // Unlike `Function::returning`, this keeps the definitions of sizes that depend on data.
-    let g = Graph::new();
-    let inputs = Vec::from_iter(function.inputs().map(|own| g.input_of(&own.name, own.ty.clone())));
-    let pure = g.function(&inputs, &function.inline(&g, &inputs), &[])?;
+    let pure = function.returning(function.outputs());
     let read: HashSet<&State> = pure.states().collect();
     for (state, next) in function.updates().iter().filter(|(state, _)| read.contains(state)) {
         let problem = format!("it updates `{}`, and the file keeps no state", state.name());

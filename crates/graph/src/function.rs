@@ -8,7 +8,8 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::primitives::{Control, Input, Read};
-use crate::{Bindings, Error, Graph, Node, Result, State, Type, Value, Var};
+use crate::size::{Definitions, Names, sources};
+use crate::{Error, Graph, Node, Result, State, Type, Value, Var};
 
 /// The nodes that lead from some inputs to some outputs and state updates, in topological order.
 /// Passes turn one function into another, and devices compile them. It prints as a listing.
@@ -19,6 +20,7 @@ pub struct Function {
     input_count: usize,
     outputs: Vec<Value>,
     updates: Vec<(State, Value)>,
+    definitions: Arc<Definitions>,
 }
 
 impl Function {
@@ -43,6 +45,11 @@ impl Function {
 
     pub(crate) fn input_values(&self) -> Vec<Value> {
         (0..self.input_count).map(|node| Value::new(node, 0)).collect()
+    }
+
+    /// The sizes that its nodes define, apart from those in their bodies.
+    pub(crate) fn definitions(&self) -> &Definitions {
+        &self.definitions
     }
 
     /// The values that it returns.
@@ -98,19 +105,23 @@ impl Function {
         outputs: &[Value],
         updates: Vec<(State, Value)>,
     ) -> Function {
-        Function::collect(&self.nodes, inputs, outputs, updates, &mut |_| Vec::new())
+        Function::collect(&self.nodes, inputs, outputs, updates, &self.definitions)
     }
 
-    /// Copies what the outputs and updates need. `also_needs` adds a node's hidden dependencies.
+    /// Copies what the outputs and updates need. That takes in the definitions of the sizes that
+    /// they use, unless an input's shape gives those.
     fn collect(
         nodes: &[impl Borrow<Node>],
         inputs: &[Value],
         outputs: &[Value],
         updates: Vec<(State, Value)>,
-        also_needs: &mut dyn FnMut(&Node) -> Vec<Value>,
+        definitions: &Definitions,
     ) -> Function {
         let node_at = |index: usize| -> &Node { nodes[index].borrow() };
         let cuts: FxHashMap<Value, usize> = inputs.iter().copied().zip(0..).collect();
+        let shapes = inputs.iter().filter(|_| !definitions.is_empty());
+        let sizes = shapes.flat_map(|own| node_at(own.node()).types[own.result()].shape.iter());
+        let given: Names = sizes.filter_map(|size| size.name()).map(Arc::from).collect();
         let mut pending: Vec<Value> =
             outputs.iter().copied().chain(updates.iter().map(|update| update.1)).collect();
         // A map, so that a small part of a large function costs little.
@@ -118,7 +129,11 @@ impl Function {
         while let Some(value) = pending.pop() {
             if !cuts.contains_key(&value) && positions.insert(value.node() as u32, 0).is_none() {
                 let node = node_at(value.node());
-                pending.extend(node.operands.iter().copied().chain(also_needs(node)));
+                pending.extend(node.operands.iter().copied().chain(sources(
+                    &node.op,
+                    definitions,
+                    &given,
+                )));
                 live.push(value.node() as u32);
             }
         }
@@ -142,19 +157,17 @@ impl Function {
             node.operands.iter_mut().for_each(|operand| *operand = renumber(*operand));
             node
         });
+        let nodes: Arc<[Node]> = parameters.chain(body).collect();
+        let mut own = Definitions::default();
+        for (index, node) in nodes.iter().enumerate() {
+            node.op.define_sizes(index, &mut own);
+        }
         Function {
-            nodes: parameters.chain(body).collect(),
+            nodes,
+            definitions: own.into(),
             input_count: inputs.len(),
             outputs: outputs.iter().copied().map(renumber).collect(),
             updates: updates.into_iter().map(|(state, value)| (state, renumber(value))).collect(),
-        }
-    }
-
-    /// Shows each size in a node's arguments, and in those of its bodies, to `bindings`.
-    pub(crate) fn visit_sizes(node: &Node, bindings: &mut Bindings) {
-        node.op.map_sizes(&mut |dim| bindings.apply(dim));
-        for body in node.bodies() {
-            body.nodes.iter().for_each(|node| Function::visit_sizes(node, bindings));
         }
     }
 
@@ -200,15 +213,7 @@ impl Graph {
         outputs: &[Var<'_>],
         updates: &[(State, Var<'_>)],
     ) -> Result<Function> {
-        let definitions = self.size_definitions.borrow();
-        let function = self.extract(inputs, outputs, updates, &mut |node| {
-            if definitions.is_empty() {
-                return Vec::new();
-            }
-            let mut bindings = Bindings::default();
-            Function::visit_sizes(node, &mut bindings);
-            bindings.unbound().filter_map(|name| definitions.get(name).copied()).collect()
-        })?;
+        let function = self.extract(inputs, outputs, updates, &self.size_definitions.borrow())?;
         match function.nodes[inputs.len()..].iter().find_map(|node| node.op.get::<Input>()) {
             Some(Input { name, ty, .. }) => Err(Error::Invalid(format!(
                 "`{name}` ({ty}) is needed, but is not among the inputs"
@@ -217,13 +222,13 @@ impl Graph {
         }
     }
 
-    /// Like [`Graph::function`], but sizes that depend on data are left to the function around it.
+    /// Like [`Graph::function`], for a graph that holds one body and nothing else.
     pub(crate) fn inner_function(
         &self,
         inputs: &[Var<'_>],
         outputs: &[Var<'_>],
     ) -> Result<Function> {
-        self.extract(inputs, outputs, &[], &mut |_| Vec::new())
+        self.extract(inputs, outputs, &[], &self.size_definitions.borrow())
     }
 
     /// The earliest error among these handles, if any is poisoned or belongs elsewhere.
@@ -239,17 +244,24 @@ impl Graph {
         vars.iter().try_for_each(|var| var.check().map(drop))
     }
 
-    fn extract(
+    /// Like [`Graph::function`], where any size but these is left to the function around it.
+    pub(crate) fn extract(
         &self,
         inputs: &[Var<'_>],
         outputs: &[Var<'_>],
         updates: &[(State, Var<'_>)],
-        also_needs: &mut dyn FnMut(&Node) -> Vec<Value>,
+        definitions: &Definitions,
     ) -> Result<Function> {
         self.check_all(inputs.iter().chain(outputs).chain(updates.iter().map(|(_, next)| next)))?;
         let values = |vars: &[Var<'_>]| vars.iter().map(|var| var.value()).collect::<Vec<_>>();
         let updates = updates.iter().map(|(state, next)| (state.clone(), next.value())).collect();
-        Ok(Function::collect(&self.nodes(), &values(inputs), &values(outputs), updates, also_needs))
+        Ok(Function::collect(
+            &self.nodes(),
+            &values(inputs),
+            &values(outputs),
+            updates,
+            definitions,
+        ))
     }
 }
 

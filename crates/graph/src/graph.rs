@@ -9,7 +9,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::{SmallVec, smallvec};
 
 use crate::eager::Values;
-use crate::primitives::{DefineSize, Poison};
+use crate::primitives::Poison;
+use crate::size::Definitions;
 use crate::{Check, Error, Node, Op, Origin, Problem, Type, Value, Var, rewrite};
 
 /// A computation being described. Operations on its [`Var`]s add nodes to it.
@@ -25,7 +26,7 @@ pub struct Graph {
     call: RefCell<Option<Call>>,
     scope: RefCell<String>,
     /// The node that gives each size that depends on data.
-    pub(crate) size_definitions: RefCell<FxHashMap<String, Value>>,
+    pub(crate) size_definitions: RefCell<Definitions>,
     /// The iteration numbers of the loops whose bodies are being built, outermost first.
     pub(crate) iterations: RefCell<Vec<Value>>,
     /// How many random draws there are so far. A draw's number is its identity.
@@ -182,6 +183,12 @@ impl Graph {
         built
     }
 
+    /// Builds nodes of the `other` graph on behalf of the call under way in this one.
+    pub(crate) fn lending_origin<R>(&self, other: &Graph, build: impl FnOnce() -> R) -> R {
+        let origin = self.call.borrow().as_ref().map(|call| call.origin.clone());
+        other.with_origin(&origin.unwrap_or_default(), &[], build)
+    }
+
     /// Adds a node, unless an equal one exists.
     #[track_caller]
     pub fn apply<'g>(&'g self, op: impl Into<Op>, operands: &[Var<'g>]) -> Results<'g> {
@@ -225,9 +232,7 @@ impl Graph {
             self.by_hash.borrow_mut().entry(hash).or_default().push(index as u32);
             index
         });
-        if let Some(DefineSize(name)) = op.get() {
-            self.size_definitions.borrow_mut().insert(name.clone(), Value::new(index, 0));
-        }
+        op.define_sizes(index, &mut self.size_definitions.borrow_mut());
         Results((0..count).map(|result| Var::new(self, Value::new(index, result))).collect())
     }
 
@@ -273,7 +278,7 @@ impl Graph {
 
     fn stop_sharing(&self, start: usize) {
         for (index, node) in self.nodes.borrow().iter().enumerate().skip(start) {
-            if !node.operands.is_empty()
+            if !(node.operands.is_empty() && node.op.sizes_needed().is_empty())
                 && let Some(bucket) =
                     self.by_hash.borrow_mut().get_mut(&self.hash(&node.op, &node.operands))
             {

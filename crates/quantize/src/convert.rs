@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use seafan_graph::primitives::{Broadcast, Concat, DefineSize, Gather, Place};
+use seafan_graph::primitives::{Broadcast, Concat, Gather, Place};
 use seafan_graph::quantized::{Encoding, Output};
-use seafan_graph::{Bindings, Function, Graph, Result, Value, Var};
+use seafan_graph::{Function, Graph, Result, Value, Var};
 use seafan_tensor::{DType, Tensor};
 
 use crate::layer::{Layer, activations, along};
@@ -62,7 +62,7 @@ impl Conversion<'_> {
             })
         })?;
         let outputs: Vec<_> = values.iter().map(|&own| self.floats(own, built.get(own))).collect();
-        with_own_sizes(g.function(&inputs, &outputs, &[])?)
+        g.function(&inputs, &outputs, &[])
     }
 
     /// The range of a value's codes.
@@ -147,19 +147,4 @@ fn look_up<'g>(table: &Codes, axis: usize, indices: Var<'g>) -> Result<Option<Va
         },
     };
     Ok(Some(gather(g.constant(table.tensor.clone()), indices).cast(DType::F32) * scales))
-}
-
-/// Renames the sizes that depend on data, so that the float function can stand in the same graph.
-fn with_own_sizes(function: Function) -> Result<Function> {
-    let (mut bindings, own) = (Bindings::default(), |name: &str| format!("{name} of codes"));
-    for DefineSize(name) in function.nodes().iter().filter_map(|node| node.op.get()) {
-        bindings.set(name, &*own(name));
-    }
-    function.rewrite(&mut |g, op, operands| {
-        let renamed = match op.get() {
-            Some(DefineSize(name)) => DefineSize(own(name)).into(),
-            None => op.map_sizes(&mut |dim| bindings.apply(dim))?,
-        };
-        Some(g.apply(renamed, operands).all())
-    })
 }

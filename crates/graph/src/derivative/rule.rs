@@ -54,7 +54,8 @@ impl<'g> Var<'g> {
         let body = OpenBody::build(g, &[self.ty(), self.ty()], |own| rule(own[0], own[1]).into());
         g.try_call("with_gradient", &[&[self], &sources[..]].concat(), || {
             super::check_differentiable(self, &sources)?;
-            let (mut rules, captured) = match g.close(std::slice::from_ref(&body), false) {
+            let (mut rules, captured) = match g.close(std::slice::from_ref(&body), &[], &|_| false)
+            {
                 Ok(closed) => closed,
                 Err(error) => return Ok(g.poison(error)),
             };

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use seafan_tensor::{DType, Tensor};
 
-use super::OpenBody;
+use super::{Hoists, OpenBody, OpenSize};
 use crate::{
-    Backward, Check, Dim, Function, Graph, Op, Operation, Result, Results, Shape, Type, Var,
+    Backward, Check, Dim, Error, Function, Graph, Op, Operation, Problem, Result, Results, Shape,
+    Type, Var,
 };
 
 /// Which kind of [`Control`], and what its own operands are.
@@ -40,7 +41,12 @@ pub struct Control {
     pub bodies: Vec<Arc<Function>>,
     /// The number of captured operands.
     pub captured: usize,
+    /// The sizes of its results that only a run can tell.
+    pub open: Vec<OpenSize>,
 }
+
+/// Runs the body with this number on its parameters.
+pub(crate) type RunBody<'a> = dyn FnMut(usize, &[Tensor]) -> Result<Vec<Tensor>> + 'a;
 
 impl fmt::Debug for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -64,10 +70,16 @@ impl Control {
     }
 
     /// The types of the inputs that the bodies take before the captured ones.
-    pub(crate) fn parameter_types(flow: &Flow, own: &[Type]) -> Check<Vec<Type>> {
+    pub(crate) fn parameter_types(
+        flow: &Flow,
+        resized: &[OpenSize],
+        own: &[Type],
+    ) -> Check<Vec<Type>> {
+        let mut own = own.to_vec();
+        OpenSize::fill(resized, &mut own, |size| (&*size.in_each_round()).into());
         match flow {
             Flow::Cond => Ok(Vec::new()),
-            Flow::While => Ok(own.to_vec()),
+            Flow::While => Ok(own),
             Flow::Scan { carried, length, .. } => {
                 let element = |sequence: &Type| {
                     let Some((first, rest)) = sequence.shape.split_first() else {
@@ -88,13 +100,24 @@ impl Control {
     pub(crate) fn interpret(&self, operands: &[&Tensor], results: &[Type]) -> Result<Vec<Tensor>> {
         let operands: Vec<Tensor> = operands.iter().map(|&operand| operand.clone()).collect();
         let (own, captured) = self.split(&operands);
-        let run = |body: usize, parameters: &[Tensor]| {
+        let mut body = |body: usize, parameters: &[Tensor]| {
             self.bodies[body].interpret(&[parameters, captured].concat())
         };
+        self.run(own, results, &mut body, &|problem| Error::Invalid(problem.0))
+    }
+
+    /// Picks the branch or goes through the rounds. A scan of none gives outputs of the `empty` types.
+    pub(crate) fn run(
+        &self,
+        own: &[Tensor],
+        empty: &[Type],
+        run: &mut RunBody<'_>,
+        blame: &dyn Fn(Problem) -> Error,
+    ) -> Result<Vec<Tensor>> {
         match self.flow {
             Flow::Cond => run(usize::from(!own[0].item::<bool>()?), &[]),
-            Flow::Scan { carried, ref length, reverse } => {
-                super::scan::interpret(own, carried, length, reverse, results, &|all| run(0, all))
+            Flow::Scan { carried, reverse, .. } => {
+                super::scan::run(own, carried, reverse, empty, run, blame)
             }
             Flow::While => {
                 let mut carried = own.to_vec();
@@ -127,25 +150,36 @@ impl Operation for Control {
     fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
         let operands: Vec<Type> = operands.iter().map(|&ty| ty.clone()).collect();
         let (own, captured) = self.split(&operands);
-        let inputs = [&Control::parameter_types(&self.flow, own)?, captured].concat();
+        let resized = self.resized(operands.len());
+        let inputs = [&Control::parameter_types(&self.flow, &resized, own)?, captured].concat();
         let mut outputs: Vec<Vec<Type>> = Vec::new();
         for body in &self.bodies {
             unify_all("the operands and the body's inputs", &inputs, &body.input_types())?;
             outputs.push(body.outputs().iter().map(|&output| body.ty(output).clone()).collect());
         }
+        let named = |types: &[Type]| {
+            let mut types = types.to_vec();
+            OpenSize::fill(&self.open, &mut types, |size| (&*size.name).into());
+            types
+        };
+        // A loop may have no round, so its results have the sizes of its first values.
+        let kept = |first: &[Type], next: &[Type]| {
+            let what = "the first carried values and the next";
+            unify_all(what, &named(first), &named(next)).map(|_| named(first))
+        };
         let flag = [Type::new(DType::Bool, Shape::default())];
-        let carried_types = "the first carried values and the next";
         match (&self.flow, &outputs[..]) {
             (Flow::Cond, [chosen, other]) => {
                 ensure!(own == flag, "the condition must be a boolean scalar");
-                unify_all("the branches' results", chosen, other)
+                unify_all("the branches' results", &named(chosen), &named(other))
+                    .or_else(|_| refuse!("the branches' results differ: {chosen:?} and {other:?}"))
             }
             (Flow::While, [condition, next]) => {
                 ensure!(
                     *condition == flag,
                     "the condition must be a boolean scalar, not {condition:?}"
                 );
-                unify_all(carried_types, own, next)
+                kept(own, next)
             }
             (Flow::Scan { carried, length, .. }, [outputs])
                 if *carried <= own.len().min(outputs.len()) =>
@@ -156,11 +190,8 @@ impl Operation for Control {
                         Some(axis + 1)
                     })
                 });
-                unify_all(carried_types, &own[..*carried], next)?
-                    .into_iter()
-                    .map(Ok)
-                    .chain(stacked)
-                    .collect()
+                let all = kept(&own[..*carried], next)?.into_iter().map(Ok).chain(stacked);
+                Ok(named(&all.collect::<Check<Vec<_>>>()?))
             }
             _ => refuse!("its bodies don't fit it"),
         }
@@ -237,11 +268,13 @@ impl Graph {
         flow: Flow,
         own: &[Var<'g>],
         bodies: &[OpenBody<'g>],
+        resized: &[OpenSize],
+        hoists: Hoists<'_>,
     ) -> Results<'g> {
         let close = || {
             self.check_all(own)?;
-            let (bodies, captured) = self.close(bodies, matches!(flow, Flow::Scan { .. }))?;
-            let control = Control { flow, bodies, captured: captured.len() };
+            let (bodies, captured) = self.close(bodies, resized, hoists)?;
+            let control = Control::new(flow, bodies, captured.len(), resized.to_vec());
             Ok((control, [own, &captured].concat()))
         };
         match close() {
@@ -254,7 +287,8 @@ impl Graph {
     }
 
     /// The results of `chosen` if a boolean scalar holds, or else those of `other`. Only that
-    /// branch runs. Both may use any value of the graph, and must give the same types.
+    /// branch runs. Both may use any value of the graph, and must give the same element types and
+    /// ranks. A size that they can't be seen to share gets a fresh name, as after [`Var::to_size`].
     #[track_caller]
     pub fn cond<'g, const N: usize>(
         &'g self,
@@ -274,26 +308,14 @@ impl Graph {
         chosen: impl FnOnce() -> Vec<Var<'g>>,
         other: impl FnOnce() -> Vec<Var<'g>>,
     ) -> Vec<Var<'g>> {
-        let mut bodies =
+        let bodies =
             [OpenBody::build(self, &[], |_| chosen()), OpenBody::build(self, &[], |_| other())];
-        // A branch that is known to be taken is compiled alone, so each checks its own shapes. A
-        // name prevails over a number, which may hold only under the condition.
-        let [chosen, other] = &mut bodies;
-        for (a, b) in chosen.outputs.iter_mut().zip(&mut other.outputs) {
-            let (own, others) = (a.shape(), b.shape());
-            if own.unify(&others).is_ok() {
-                let pairs = own.iter().zip(others.iter());
-                let shape: Shape =
-                    pairs.map(|(a, b)| if a.number().is_some() { b } else { a }).collect();
-                let checked = || [*a, *b].map(|result| result.having_shape(shape.clone()));
-                [*a, *b] = self.call("cond", &[condition], || self.enclose(checked));
-            }
-        }
-        self.control(Flow::Cond, &[condition], &bodies).take(bodies[0].outputs.len())
+        self.control(Flow::Cond, &[condition], &bodies, &[], &|_| false)
+            .take(bodies[0].outputs.len())
     }
 
     /// Replaces the values that start as `first` with `next` of them, while `condition` of them
-    /// holds. Their types can't change. It has no derivative.
+    /// holds. Their types can't change, which is checked when sizes are bound. It has no derivative.
     #[track_caller]
     pub fn while_loop<'g>(
         &'g self,
@@ -301,16 +323,28 @@ impl Graph {
         condition: impl FnOnce(&[Var<'g>]) -> Var<'g>,
         next: impl FnOnce(&[Var<'g>]) -> Vec<Var<'g>>,
     ) -> Vec<Var<'g>> {
+        self.repeat(&[], first, condition, next)
+    }
+
+    #[track_caller]
+    pub(super) fn repeat<'g>(
+        &'g self,
+        resized: &[OpenSize],
+        first: &[Var<'g>],
+        condition: impl FnOnce(&[Var<'g>]) -> Var<'g>,
+        next: impl FnOnce(&[Var<'g>]) -> Vec<Var<'g>>,
+    ) -> Vec<Var<'g>> {
         // A hidden last value counts the iterations, so that random draws differ among them.
         let (count, own) = (first.len(), [first, &[self.size(0)]].concat());
-        let types: Vec<_> = own.iter().map(|var| var.ty()).collect();
+        let mut types: Vec<_> = own.iter().map(|var| var.ty()).collect();
+        OpenSize::fill(resized, &mut types, |size| (&*size.in_each_round()).into());
         let condition = OpenBody::build(self, &types, |all| {
             self.iterating(all[count], || vec![condition(&all[..count])])
         });
         let next = OpenBody::build(self, &types, |all| {
             [self.iterating(all[count], || next(&all[..count])), vec![all[count] + 1]].concat()
         });
-        self.control(Flow::While, &own, &[condition, next]).take(count)
+        self.control(Flow::While, &own, &[condition, next], resized, &|_| false).take(count)
     }
 
     /// Builds a loop's body, in which `iteration` numbers the rounds.

@@ -18,12 +18,15 @@ pub struct CheckIndex {
     pub negative_from_end: bool,
     /// What an error calls them, such as `class label`.
     pub what: &'static str,
+    /// What an error says instead, where the index only stands for a condition.
+    pub message: Option<std::sync::Arc<str>>,
 }
 
 impl CheckIndex {
     /// The complaint about one bad value.
     pub fn problem(&self, value: i128) -> Problem {
-        Problem(format!("{} {value} is out of range for size {}", self.what, self.size))
+        let plain = || format!("{} {value} is out of range for size {}", self.what, self.size);
+        Problem(self.message.as_deref().map_or_else(plain, String::from))
     }
 }
 
@@ -186,13 +189,18 @@ impl<'g> Var<'g> {
     /// error calls them `what`.
     #[track_caller]
     pub fn checked_below(self, size: impl Into<Dim>, what: &'static str) -> Var<'g> {
-        self.apply(CheckIndex { size: size.into(), negative_from_end: false, what })
+        self.apply(CheckIndex { size: size.into(), negative_from_end: false, what, message: None })
     }
 
     /// These integers as positions along an axis of `size`. Negative ones count from the end.
     #[track_caller]
     pub fn checked_index(self, size: impl Into<Dim>) -> Var<'g> {
-        self.apply(CheckIndex { size: size.into(), negative_from_end: true, what: "index" })
+        self.apply(CheckIndex {
+            size: size.into(),
+            negative_from_end: true,
+            what: "index",
+            message: None,
+        })
     }
 
     /// Whole slices at the given positions of `axis`, which the indices' shape replaces. This is

@@ -151,7 +151,7 @@ impl<'g> Var<'g> {
 
     /// The value of this integer scalar as a size. If it depends on data, it gets a fresh name,
     /// and programs that use it run in stages, planning each when its sizes are known. In a graph
-    /// that an [`Eager`](crate::Eager) made, it is computed now.
+    /// that an [`Eager`](crate::Eager) made, it is computed now, unless it is in a branch or a loop.
     #[track_caller]
     pub fn to_size(self) -> Result<Dim, crate::Error> {
         let scalar = self.try_call("to_size", || {
@@ -161,8 +161,8 @@ impl<'g> Var<'g> {
         if let Some(known) = scalar.check()?.as_sizes() {
             return Ok(known[0].clone());
         }
-        // Inside a loop's body it has no value yet.
-        if self.graph().values.is_some() && self.graph().iterations.borrow().is_empty() {
+        // Inside a loop's body it has no value yet, and in a branch that isn't taken it never does.
+        if self.graph().values.is_some() && self.graph().open_bodies.get() == 0 {
             let size = scalar.item::<i64>()?;
             let checked = scalar.try_call("to_size", || {
                 ensure!(size >= 0, "a size can't be {size}");

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::{Input, Read, Stream, Training};
-use crate::{Function, Graph, Result, Type, Value, Var};
+use super::{Input, OpenSize, Read, Stream, Training};
+use crate::size::{Definitions, Names, sources};
+use crate::{Function, Graph, Node, Result, Type, Value, Var};
 
 /// A body that is built, in the graph around it, but not yet closed.
 pub(crate) struct OpenBody<'g> {
@@ -13,7 +14,12 @@ pub(crate) struct OpenBody<'g> {
     start: usize,
     parameters: Vec<Var<'g>>,
     pub outputs: Vec<Var<'g>>,
+    /// The sizes that its nodes define.
+    definitions: Definitions,
 }
+
+/// Whether a node that doesn't depend on a body's parameters may be computed before the body.
+pub(crate) type Hoists<'a> = &'a dyn Fn(&Node) -> bool;
 
 impl<'g> OpenBody<'g> {
     pub fn build(
@@ -24,35 +30,64 @@ impl<'g> OpenBody<'g> {
         let start = g.node_count();
         let parameters: Vec<_> =
             parameters.iter().map(|ty| g.input_of("a loop's variable", ty.clone())).collect();
-        OpenBody { start, outputs: g.enclose(|| build(&parameters)), parameters }
+        let outputs = g.enclose(|| build(&parameters));
+        let mut all = g.size_definitions.borrow_mut();
+        let definitions = all.extract_if(|_, value| value.node() >= start).collect();
+        OpenBody { start, outputs, parameters, definitions }
     }
 
-    /// Adds the outer values that it uses to `captured`. With `hoist`, those include whatever
-    /// doesn't depend on its parameters, which is then computed once.
-    fn capture(&self, g: &Graph, hoist: bool, captured: &mut Vec<Value>) {
+    /// Whether a value's shape has a size that the body defines.
+    pub fn gives_sizes_to(&self, var: Var<'_>) -> bool {
+        var.shape()
+            .iter()
+            .flat_map(|size| size.names())
+            .any(|own| self.definitions.contains_key(&own))
+    }
+
+    /// Adds the outer values that it uses to `captured`, and gives the sizes that stay its own.
+    fn capture(
+        &self,
+        g: &Graph,
+        resized: &[OpenSize],
+        hoists: Hoists<'_>,
+        captured: &mut Vec<Value>,
+    ) -> Definitions {
         let mut inside: FxHashSet<usize> =
             self.parameters.iter().map(|var| var.value().node()).collect();
+        let mut local: Names = resized.iter().map(OpenSize::in_each_round).collect();
         for index in self.start..g.node_count() {
             let node = g.node(index);
             let outer = node.op.is::<Input>()
                 || node.op.is::<Read>()
                 || node.op.is::<Stream>()
                 || node.op.is::<Training>();
-            if !outer
-                && (!hoist || node.operands.iter().any(|operand| inside.contains(&operand.node())))
-            {
+            let varies = || {
+                node.operands.iter().any(|operand| inside.contains(&operand.node()))
+                    || !local.is_empty() && !local.is_disjoint(&node.op.sizes_needed())
+            };
+            if !outer && (!hoists(&node) || varies()) {
                 inside.insert(index);
+                local.extend(node.op.sizes_defined().map(|(name, _)| name));
             }
         }
+        let (own, hoisted): (Definitions, Definitions) =
+            self.definitions.clone().into_iter().partition(|(_, at)| inside.contains(&at.node()));
+        g.size_definitions.borrow_mut().extend(hoisted);
+
         let mut pending: Vec<Value> = self.outputs.iter().map(|var| var.value()).collect();
         let mut seen: FxHashSet<Value> = captured.iter().copied().collect();
         while let Some(value) = pending.pop() {
             match (seen.insert(value), inside.contains(&value.node())) {
-                (true, true) => pending.extend(&g.node(value.node()).operands),
+                (true, true) => {
+                    let node = g.node(value.node());
+                    pending.extend(&node.operands);
+                    pending.extend(sources(&node.op, &own, &Names::new()));
+                }
                 (true, false) => captured.push(value),
                 (false, _) => {}
             }
         }
+        own
     }
 }
 
@@ -61,16 +96,18 @@ impl Graph {
     pub(crate) fn close<'g>(
         &'g self,
         bodies: &[OpenBody<'g>],
-        hoist: bool,
+        resized: &[OpenSize],
+        hoists: Hoists<'_>,
     ) -> Result<(Vec<Arc<Function>>, Vec<Var<'g>>)> {
         bodies.iter().try_for_each(|body| self.check_all(&body.outputs))?;
         let mut captured = Vec::new();
-        bodies.iter().for_each(|body| body.capture(self, hoist, &mut captured));
+        let definitions: Vec<_> =
+            bodies.iter().map(|body| body.capture(self, resized, hoists, &mut captured)).collect();
         let captured: Vec<_> = captured.into_iter().map(|value| Var::new(self, value)).collect();
-        let close = |body: &OpenBody<'g>| {
-            self.inner_function(&[&body.parameters[..], &captured].concat(), &body.outputs)
-                .map(Arc::new)
+        let close = |(body, definitions): (&OpenBody<'g>, &Definitions)| {
+            let inputs = [&body.parameters[..], &captured].concat();
+            self.extract(&inputs, &body.outputs, &[], definitions).map(Arc::new)
         };
-        Ok((bodies.iter().map(close).collect::<Result<_>>()?, captured))
+        Ok((bodies.iter().zip(&definitions).map(close).collect::<Result<_>>()?, captured))
     }
 }

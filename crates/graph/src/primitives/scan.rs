@@ -3,11 +3,12 @@
 use rustc_hash::FxHashSet;
 use seafan_tensor::Tensor;
 
-use super::{Control, Conv, Elementwise, Flow, MatMul, OpenBody};
-use crate::{Dim, Error, Function, Graph, Node, Result, Type, Value, Var};
+use super::control::RunBody;
+use super::{CheckIndex, Control, Conv, Elementwise, Flow, MatMul, OpenBody, OpenSize, Span};
+use crate::{Error, Function, Graph, Node, Problem, Result, Type, Value, Var};
 
 /// The next carried values, and one element of each output.
-type Step<'g> = (Vec<Var<'g>>, Vec<Var<'g>>);
+pub(super) type Step<'g> = (Vec<Var<'g>>, Vec<Var<'g>>);
 
 /// Boxed, so that each use of a scan doesn't compile all of it again.
 type Round<'a, 'g> = Box<dyn FnOnce(&[Var<'g>], &[Var<'g>]) -> Step<'g> + 'a>;
@@ -26,7 +27,7 @@ impl Graph {
         sequences: &[Var<'g>],
         step: impl FnOnce(&[Var<'g>], &[Var<'g>]) -> Step<'g>,
     ) -> Step<'g> {
-        self.scan_in(false, first, sequences, Box::new(step))
+        self.scan_in(false, None, first, sequences, Box::new(step))
     }
 
     /// [`Graph::scan`] from the last element to the first. Outputs keep their elements' places.
@@ -37,13 +38,15 @@ impl Graph {
         sequences: &[Var<'g>],
         step: impl FnOnce(&[Var<'g>], &[Var<'g>]) -> Step<'g>,
     ) -> Step<'g> {
-        self.scan_in(true, first, sequences, Box::new(step))
+        self.scan_in(true, None, first, sequences, Box::new(step))
     }
 
+    /// With `resized`, it assumes nothing about the sizes in the body.
     #[track_caller]
     pub(super) fn scan_in<'g>(
         &'g self,
         reverse: bool,
+        resized: Option<&[OpenSize]>,
         first: &[Var<'g>],
         sequences: &[Var<'g>],
         step: Round<'_, 'g>,
@@ -61,9 +64,10 @@ impl Graph {
                 !sequences.is_empty(),
                 "it needs a sequence to walk along, such as `arange(n)`"
             );
-            let rounds = self.arange(length);
+            let rounds = self.arange(&length);
             types = Control::parameter_types(
                 &flow,
+                resized.unwrap_or_default(),
                 &given.iter().chain([&rounds]).map(|var| var.ty()).collect::<Vec<_>>(),
             )?;
             Ok(rounds)
@@ -100,7 +104,20 @@ impl Graph {
             );
             Ok(rounds)
         });
-        let results = self.control(flow, &[&given[..], &[rounds]].concat(), &[body]);
+        // A loop of no rounds can't fail. Binding drops one with all that was hoisted from it, but an
+        // exported file computes that all the same.
+        let has_numbers = |node: &Node| node.types.iter().all(|ty| ty.count().is_some());
+        let hoists = |node: &Node| {
+            let is_proved = || {
+                has_numbers(node)
+                    && node.operands.iter().all(|own| has_numbers(&self.node(own.node())))
+            };
+            length.bounds().0 > 0
+                || !node.any_within(&|own| own.op.is::<CheckIndex>())
+                    && (resized.is_none() || is_proved())
+        };
+        let own = [&given[..], &[rounds]].concat();
+        let results = self.control(flow, &own, &[body], resized.unwrap_or_default(), &hoists);
         (results.take(carried), places.into_iter().map(|place| results.get(place)).collect())
     }
 }
@@ -145,29 +162,63 @@ fn products_between<'g>(first: Var<'g>, mut pending: Vec<Var<'g>>) -> Vec<Var<'g
     products
 }
 
-pub(super) fn interpret(
+impl Control {
+    /// A scan with its rounds spelled out, if they are a number, and make at most so many nodes.
+    pub fn unrolled<'g>(&self, operands: &[Var<'g>], most_nodes: usize) -> Option<Vec<Var<'g>>> {
+        let Flow::Scan { carried, length, reverse } = &self.flow else { return None };
+        let (g, body, (own, captured)) =
+            (operands[0].graph(), &self.bodies[0], self.split(operands));
+        let length = length
+            .size()
+            .filter(|len| (1..=most_nodes / body.nodes().len().max(1)).contains(len))?;
+        let (mut state, mut outputs) = (own[..*carried].to_vec(), vec![Vec::new(); length]);
+        for round in 0..length {
+            let at = if *reverse { length - 1 - round } else { round };
+            state.extend(
+                own[*carried..].iter().map(|all| all.slice_span(0, Span::new(at, 1)).squeeze(0)),
+            );
+            state = body.inline(g, &[&state, captured].concat());
+            outputs[at] = state.split_off(*carried);
+        }
+        let stacked =
+            |index: usize| g.stack(0, &Vec::from_iter(outputs.iter().map(|own| own[index])));
+        state.extend((0..outputs[0].len()).map(stacked));
+        Some(state)
+    }
+}
+
+/// [`Control::run`] for a scan. Its first round tells the shapes of the stacked elements.
+pub(super) fn run(
     own: &[Tensor],
     carried: usize,
-    length: &Dim,
     reverse: bool,
-    results: &[Type],
-    body: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+    empty: &[Type],
+    body: &mut RunBody<'_>,
+    blame: &dyn Fn(Problem) -> Error,
 ) -> Result<Vec<Tensor>> {
-    let zeros = |ty: &Type| {
-        Ok(Tensor::zeros(ty.dtype, ty.sizes().map_err(|problem| Error::Invalid(problem.0))?)?)
-    };
-    let mut stacked = results[carried..].iter().map(zeros).collect::<Result<Vec<_>>>()?;
-    let (mut values, length) = (own[..carried].to_vec(), length.size().unwrap_or(0));
+    let (mut values, sequences) = (own[..carried].to_vec(), &own[carried..]);
+    let (length, mut stacked) = (sequences[0].shape()[0], Vec::new());
     for round in 0..length {
         let place = if reverse { length - 1 - round } else { round };
-        for sequence in &own[carried..] {
+        for sequence in sequences {
             values.push(sequence.rows(&[place])?.reshape(&sequence.shape()[1..])?);
         }
-        values = body(&values)?;
-        for (output, element) in stacked.iter_mut().zip(values.split_off(carried)) {
-            let bytes = element.bytes();
+        values = body(0, &values)?;
+        for (index, element) in values.split_off(carried).into_iter().enumerate() {
+            if round == 0 {
+                stacked
+                    .push(Tensor::zeros(element.dtype(), [&[length], element.shape()].concat())?);
+            }
+            let (output, own, bytes) = (&mut stacked[index], element.shape(), element.bytes());
+            if output.shape()[1..] != *own {
+                let first = &output.shape()[1..];
+                return Err(blame(Problem(format!("it can't stack shapes {first:?} and {own:?}"))));
+            }
             output.bytes_mut()[place * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
         }
+    }
+    for ty in empty[carried..].iter().filter(|_| length == 0) {
+        stacked.push(Tensor::zeros(ty.dtype, ty.sizes().map_err(blame)?)?);
     }
     Ok([values, stacked].concat())
 }

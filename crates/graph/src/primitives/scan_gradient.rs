@@ -90,12 +90,39 @@ fn factors(sum: Var<'_>) -> Option<Vec<[Var<'_>; 2]>> {
     Some(pairs)
 }
 
+/// The most nodes that a scan is unrolled into, for the derivative of one that resizes its values.
+const MOST_UNROLLED: usize = 1 << 20;
+
+/// Values of changing sizes can't be stacked for the walk back. So it differentiates the rounds one
+/// by one, or else a scan that checks that the sizes stay as they are after all.
+fn backward_resizing<'g>(
+    scan: &Control,
+    carried: usize,
+    at: &Backward<'_, 'g>,
+) -> Vec<Option<Var<'g>>> {
+    let (g, body) = (at.graph(), &scan.bodies[0]);
+    g.pullback_through(at.operands, at.wanted, at.gradients, |operands| {
+        scan.unrolled(operands, MOST_UNROLLED).unwrap_or_else(|| {
+            let (own, captured) = scan.split(operands);
+            let (last, stacked) = g.scan(&own[..carried], &own[carried..], |now, elements| {
+                let mut next = body.inline(g, &[now, elements, captured].concat());
+                let outputs = next.split_off(carried);
+                (next, outputs)
+            });
+            [last, stacked].concat()
+        })
+    })
+}
+
 pub(super) fn backward<'g>(
     scan: &Control,
     carried: usize,
     reverse: bool,
     at: &Backward<'_, 'g>,
 ) -> Check<Vec<Option<Var<'g>>>> {
+    if !scan.resized(at.operands.len()).is_empty() {
+        return Ok(backward_resizing(scan, carried, at));
+    }
     let (g, body, (own, captured)) = (at.graph(), &*scan.bodies[0], scan.split(at.operands));
     let outputs = || carried..at.results.len();
     let history = |index: usize| {
@@ -116,6 +143,7 @@ pub(super) fn backward<'g>(
         seeded: outputs().filter(|&output| at.gradients[output].is_some()).collect(),
         recalled: outputs()
             .filter(|&output| is_worth_recalling(body, body.outputs()[output]))
+            .filter(|&output| scan.open.iter().all(|size| size.result != output))
             .collect(),
         floats,
     };
@@ -136,13 +164,16 @@ pub(super) fn backward<'g>(
     };
     let types: Vec<Type> =
         first.iter().map(|var| var.ty()).chain(sequences.iter().map(element)).collect();
-    let trial =
-        OpenBody::build(g, &types, |all| round.gradients(&all[..first.len()], &all[first.len()..]))
-            .outputs;
+    let tried =
+        OpenBody::build(g, &types, |all| round.gradients(&all[..first.len()], &all[first.len()..]));
+    let trial = &tried.outputs;
+    let can_stack = |pairs: &Vec<[Var<'g>; 2]>| {
+        !pairs.as_flattened().iter().any(|&factor| tried.gives_sizes_to(factor))
+    };
     let mut stacked: Vec<usize> = (carried..own.len()).filter(|&index| at.wanted[index]).collect();
     let (sequence_count, mut multiplied, mut summed) = (stacked.len(), Vec::new(), Vec::new());
     for index in (own.len()..at.operands.len()).filter(|&index| at.wanted[index]) {
-        match factors(trial[index]) {
+        match factors(trial[index]).filter(can_stack) {
             Some(pairs) => multiplied.push((index, pairs.len())),
             None if stacked.iter().any(|&other| trial[other] == trial[index]) => {
                 stacked.push(index)
@@ -156,6 +187,7 @@ pub(super) fn backward<'g>(
     let mut holders = Vec::new();
     let (last, outputs) = g.scan_in(
         !reverse,
+        None,
         &first,
         &sequences,
         Box::new(|running, elements| {

@@ -25,17 +25,13 @@ impl Copies {
         Ok(())
     }
 
-    /// A stage's inputs: the program's, each in row-major order, and what earlier stages handed on.
-    pub fn arguments<'a>(
-        &'a self,
-        inputs: &[TensorView<'a>],
-        handed: &'a [Tensor],
-    ) -> Few<TensorView<'a>> {
+    /// The inputs, each in row-major order.
+    pub fn arguments<'a>(&'a self, inputs: &[TensorView<'a>]) -> Few<TensorView<'a>> {
         let row_major = inputs.iter().zip(&self.0).map(|(given, copy)| match copy {
             Some(copy) if given.contiguous_bytes().is_none() => copy.view(),
             _ => given.clone(),
         });
-        row_major.chain(handed.iter().map(Tensor::view)).collect()
+        row_major.collect()
     }
 }
 
@@ -52,12 +48,13 @@ pub(super) fn check_dtypes(function: &Function, inputs: &[TensorView<'_>]) -> Re
     Ok(())
 }
 
-/// Reads the named sizes off the inputs' shapes, and checks all their other sizes.
+/// Adds the named sizes of the inputs' shapes to the `outer` ones, and checks all their other sizes.
 pub(super) fn bind_inputs<'a>(
     function: &Function,
     shapes: impl Iterator<Item = &'a [usize]> + Clone,
+    outer: &Bindings,
 ) -> Result<Bindings> {
-    let mut bindings = Bindings::default();
+    let mut bindings = outer.clone();
     for (input, shape) in function.inputs().zip(shapes.clone()) {
         for (dim, &size) in input.ty.shape.iter().zip(shape) {
             if let Some(name) = dim.name().filter(|name| bindings.get(name).is_none()) {

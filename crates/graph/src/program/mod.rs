@@ -2,7 +2,10 @@
 
 mod argument;
 mod builder;
+mod control;
+mod cuts;
 mod inputs;
+mod plans;
 mod stages;
 
 use std::fmt;
@@ -13,10 +16,12 @@ use smallvec::SmallVec;
 
 pub use argument::AsView;
 pub use builder::{ProgramBuilder, Updates};
-use inputs::{Copies, bind_inputs, check_dtypes};
-use stages::Stage;
+use inputs::{Copies, check_dtypes};
+use stages::{Stages, Step};
 
-use crate::{Compiler, Device, Error, Function, LockedStates, Ranks, Report, Result, Type};
+use crate::{
+    Bindings, Compiler, Device, Error, Function, LockedStates, Ranks, Report, Result, Type,
+};
 
 /// Views of a step's inputs or outputs. Up to this many need no allocation.
 type Few<T> = SmallVec<[T; 8]>;
@@ -30,11 +35,9 @@ pub struct Program {
     function: Function,
     /// Each input's position, by name.
     places: FxHashMap<String, usize>,
-    stages: Vec<Stage>,
+    stages: Stages,
     compiler: Box<dyn Compiler>,
     states: LockedStates,
-    /// The sizes of the step under way, which find its plans.
-    key: Vec<usize>,
     copies: Copies,
     /// The last outputs. Once the caller has dropped its clones, the next step reuses them.
     outputs: Vec<Tensor>,
@@ -57,10 +60,9 @@ impl Program {
         let (ranks, copies) = (function.ranks(), Copies::new(function.inputs().len()));
         let mut program = Program {
             places: function.inputs().map(|input| input.name.clone()).zip(0..).collect(),
-            stages: Stage::split(&function)?,
+            stages: Stages::outermost(function.clone())?,
             compiler: device.compiler()?,
             states: LockedStates::new(function.states().cloned(), written),
-            key: Vec::new(),
             copies,
             outputs: Vec::new(),
             watched,
@@ -160,21 +162,17 @@ impl Program {
     /// as far as that.
     pub fn prepare(&mut self, shapes: &[&[usize]]) -> Result<()> {
         self.expect_inputs(shapes.len())?;
-        self.set_key(shapes.iter().copied());
-        let (function, key) = (&self.function, &self.key);
-        self.stages[0]
-            .plan_for(key, &mut *self.compiler, || bind_inputs(function, shapes.iter().copied()))
-            .map(drop)
+        self.stages.prepare(shapes, &mut *self.compiler)
     }
 
     /// Whether some size depends on data, so that only a run can plan all of it.
     pub fn has_sizes_from_data(&self) -> bool {
-        self.stages.len() > 1
+        self.stages.count() > 1
     }
 
     /// The tape and memory of the latest step, or of the sizes last prepared.
     pub fn report(&self) -> Option<Report> {
-        self.stages.iter().filter_map(Stage::report).reduce(|mut all, next| {
+        self.stages.reports().into_iter().reduce(|mut all, next| {
             all.steps.extend(next.steps);
             all.arena_bytes = all.arena_bytes.max(next.arena_bytes);
             Report {
@@ -189,20 +187,12 @@ impl Program {
     /// ordinary runs, which make the program's updates.
     pub fn profile(&mut self, inputs: &[TensorView<'_>], runs: u32) -> Result<Report> {
         self.run_all(inputs)?;
-        self.stages.iter_mut().for_each(|stage| stage.time_steps(true));
+        self.stages.time_steps(true);
         let ran = (0..runs).try_for_each(|_| self.run_all(inputs).map(drop));
         let mut report = self.report().unwrap_or_default();
-        self.stages.iter_mut().for_each(|stage| stage.time_steps(false));
+        self.stages.time_steps(false);
         report.steps.iter_mut().for_each(|step| step.time /= runs.max(1));
         ran.map(|()| report)
-    }
-
-    fn set_key<'a>(&mut self, shapes: impl Iterator<Item = &'a [usize]>) {
-        self.key.clear();
-        for shape in shapes {
-            self.key.push(shape.len());
-            self.key.extend(shape);
-        }
     }
 
     /// The first outputs go into `buffers`, and the rest into its own tensors.
@@ -222,35 +212,12 @@ impl Program {
     ) -> Result<()> {
         self.expect_inputs(inputs.len())?;
         check_dtypes(&self.function, inputs)?;
-        self.set_key(inputs.iter().map(TensorView::shape));
-        let Program { function, stages, compiler, states, key, copies, outputs, .. } = self;
-
+        let Program { stages, compiler, states, copies, outputs, .. } = self;
         copies.copy_strided(inputs)?;
         states.hold(|states| {
-            // Each stage but the last hands tensors on, and gives the next its sizes.
-            let (mut handed, mut found): (Vec<Tensor>, Vec<(String, usize)>) = Default::default();
-            let bindings = |found: &[(String, usize)]| {
-                let mut bindings = bind_inputs(function, inputs.iter().map(TensorView::shape))?;
-                found.iter().for_each(|(name, size)| bindings.set(name, *size));
-                Ok(bindings)
-            };
-            let (last, earlier) = stages.split_last_mut().expect("there is a last stage");
-            for stage in earlier {
-                let mut results = Vec::new();
-                let arguments = copies.arguments(inputs, &handed);
-                let plan = stage.plan_for(key, &mut **compiler, || bindings(&found))?;
-                plan.run(&arguments, &mut [], &mut results, states)?;
-                drop(arguments);
-                for sized in stage.sizes_from(&results) {
-                    let (name, size) = sized?;
-                    key.push(size);
-                    found.push((name.to_owned(), size));
-                }
-                handed.extend(results);
-            }
-            let arguments = copies.arguments(inputs, &handed);
-            let plan = last.plan_for(key, &mut **compiler, || bindings(&found))?;
-            plan.run(&arguments, buffers, outputs, states)
+            let (inputs, step) =
+                (copies.arguments(inputs), &mut Step { compiler: &mut **compiler, states });
+            stages.run(&inputs, &Bindings::default(), buffers, outputs, step)
         })
     }
 

@@ -69,8 +69,8 @@ impl Function {
                 // A layer that is used twice updates twice: the second starts from the first.
                 Some(&place) => {
                     let fixed = fixed_operands(next, &follows);
-                    let step =
-                        g.inner_function(&[&fixed[..], &[g.state(&state)]].concat(), &[next])?;
+                    let inputs = [&fixed[..], &[g.state(&state)]].concat();
+                    let step = g.extract(&inputs, &[next], &[], &Default::default())?;
                     updates[place].1 =
                         step.inline(&g, &[fixed, vec![updates[place].1]].concat())[0];
                 }

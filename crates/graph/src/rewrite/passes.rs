@@ -3,6 +3,7 @@
 use seafan_tensor::DType;
 use smallvec::SmallVec;
 
+use super::replay::Replay;
 use crate::primitives::{Annotate, DefineSize, StopGradient, Training};
 use crate::{Bindings, Function, Op, Result, Type};
 
@@ -15,17 +16,15 @@ impl Function {
     }
 
     /// The function with named sizes replaced. All type rules run again, so this is where an
-    /// equality that couldn't be seen before is checked.
+    /// equality that couldn't be seen before is checked. In a body that may not run, one that
+    /// doesn't hold is an error only if the body does run.
     pub fn bind(&self, bindings: &mut Bindings) -> Result<Function> {
         if bindings.is_empty() {
             return Ok(self.clone());
         }
         let types =
             self.inputs().map(|input| input.ty.map_sizes(|dim| bindings.apply(dim))).collect();
-        self.rewrite_for(types, &mut |g, op, operands| {
-            let bound = op.map_sizes(&mut |dim| bindings.apply(dim))?;
-            Some(g.apply(bound, operands).all())
-        })
+        Replay::new(&mut |_, _, _| None, bindings.clone()).whole(self, types)
     }
 
     /// The function as a device needs it: composites give way to their bodies, unless the device

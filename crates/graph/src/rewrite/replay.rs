@@ -1,11 +1,15 @@
 //! Building a function's nodes again, in another graph and through a rule.
 
+mod bodies;
+
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::primitives::{Control, Flow, Marker};
-use crate::{Function, Graph, Node, Op, Result, State, Type, Value, Var};
+use crate::primitives::{Control, DefineSize, Marker};
+use crate::size::fresh_name;
+use crate::{Bindings, Function, Graph, Node, Op, Result, State, Type, Value, Var};
 
 /// Given an operation and its new operands, gives the values that replace its results, or `None`
 /// to keep it. It sees the nodes in the bodies of branches and loops too, in graphs of their own.
@@ -24,6 +28,18 @@ pub(super) struct Replayed<'g> {
     pub updates: Vec<(State, Var<'g>)>,
 }
 
+/// One replay, which goes on through the bodies of branches and loops.
+///
+/// Each size that a node defines gets a new name, or the value that it now turns out to have. So a
+/// function can be built twice in one graph, as for a gradient or for two rounds of a loop.
+pub(super) struct Replay<'a, 'r> {
+    rule: &'a mut Rule<'r>,
+    /// What has become of the function's named sizes.
+    pub sizes: Bindings,
+    /// Whether the rule has refused something. That is no fault of the branch in which it stands.
+    pub is_refused: bool,
+}
+
 impl Function {
     /// Builds its nodes in `g`, with `arguments` for its inputs, and gives its outputs there.
     pub fn inline<'g>(&self, g: &'g Graph, arguments: &[Var<'g>]) -> Vec<Var<'g>> {
@@ -33,7 +49,7 @@ impl Function {
             });
             return vec![refused; self.outputs().len()];
         }
-        self.replay(g, arguments, &mut |_, _, _| None).outputs
+        self.inline_through(g, arguments, &|_, var| var)
     }
 
     /// Like [`Function::inline`], with each value passed through `after` once it is built.
@@ -43,7 +59,16 @@ impl Function {
         arguments: &[Var<'g>],
         after: &dyn Fn(Value, Var<'g>) -> Var<'g>,
     ) -> Vec<Var<'g>> {
-        self.replay_through(g, arguments, &mut |_, _, _| None, after).outputs
+        // The arguments give the inputs' named sizes, as tensors do when a program runs.
+        let mut sizes = Bindings::default();
+        for (input, argument) in self.inputs().zip(arguments) {
+            for (own, given) in input.ty.shape.iter().zip(argument.shape().iter()) {
+                if let Some(name) = own.name().filter(|&name| sizes.get(name).is_none()) {
+                    sizes.set(name, given);
+                }
+            }
+        }
+        Replay::new(&mut |_, _, _| None, sizes).function(self, g, arguments, after).outputs
     }
 
     /// The function with `rule` applied to each node, simplified.
@@ -53,11 +78,7 @@ impl Function {
 
     /// [`Function::rewrite`], for inputs of other types.
     pub(super) fn rewrite_for(&self, types: Vec<Type>, rule: &mut Rule<'_>) -> Result<Function> {
-        let g = simplifying_graph();
-        g.reserve(self.nodes().len());
-        let inputs = self.inputs_in(&g, types);
-        let Replayed { outputs, updates } = self.replay(&g, &inputs, rule);
-        g.function(&inputs, &outputs, &updates)
+        Replay::new(rule, Bindings::default()).whole(self, types)
     }
 
     pub(crate) fn inputs_in<'g>(&self, g: &'g Graph, types: Vec<Type>) -> Vec<Var<'g>> {
@@ -85,38 +106,59 @@ impl Function {
         rule: &mut Rule<'_>,
         after: &dyn Fn(Value, Var<'g>) -> Var<'g>,
     ) -> Replayed<'g> {
+        Replay::new(rule, Bindings::default()).function(self, g, arguments, after)
+    }
+}
+
+impl<'a, 'r> Replay<'a, 'r> {
+    pub fn new(rule: &'a mut Rule<'r>, sizes: Bindings) -> Self {
+        Replay { rule, sizes, is_refused: false }
+    }
+
+    /// What the function becomes, simplified, for inputs of these types.
+    pub fn whole(&mut self, function: &Function, types: Vec<Type>) -> Result<Function> {
+        let g = simplifying_graph();
+        g.reserve(function.nodes().len());
+        let inputs = function.inputs_in(&g, types);
+        let Replayed { outputs, updates } = self.function(function, &g, &inputs, &|_, var| var);
+        g.function(&inputs, &outputs, &updates)
+    }
+
+    pub fn function<'g>(
+        &mut self,
+        function: &Function,
+        g: &'g Graph,
+        arguments: &[Var<'g>],
+        after: &dyn Fn(Value, Var<'g>) -> Var<'g>,
+    ) -> Replayed<'g> {
         let mut results: Vec<SmallVec<[Var<'g>; 2]>> =
             arguments.iter().map(|&argument| [argument].into_iter().collect()).collect();
         let follow = |results: &[SmallVec<[Var<'g>; 2]>], value: Value| {
             results[value.node()][value.result()]
         };
-        for node in &self.nodes()[arguments.len()..] {
+        // The sizes whose definitions have failed, each with its poison.
+        let mut lost: FxHashMap<Arc<str>, Var<'g>> = FxHashMap::default();
+        for node in &function.nodes()[arguments.len()..] {
             let operands: SmallVec<[_; 3]> =
                 node.operands.iter().map(|&value| follow(&results, value)).collect();
-            let count = node.types.len();
-            let built = match operands.iter().find(|operand| operand.check().is_err()) {
-                Some(&poisoned) => vec![poisoned; count],
-                None => g.with_origin(&node.origin, &operands, || match node.op.get::<Control>() {
-                    Some(control) => replay_control(g, control, &operands, count, rule)
-                        .unwrap_or_else(|error| vec![g.poison(error); count]),
-                    None if node.op.is::<Marker>() => operands.to_vec(),
-                    None => rule(g, &node.op, &operands)
-                        .unwrap_or_else(|| self.apply_again(g, node, &operands)),
+            let needed = (!lost.is_empty()).then(|| node.op.sizes_needed());
+            let built = match needed.iter().flatten().find_map(|name| lost.get(name)) {
+                Some(&poisoned) => vec![poisoned],
+                None => g.with_origin(&node.origin, &operands, || {
+                    self.node(function, node, g, &operands)
                 }),
             };
-            // A rule that fails may not know how many results to poison.
-            let index = results.len();
-            results.push(
-                (0..count)
-                    .map(|result| {
-                        after(Value::new(index, result), built[result.min(built.len() - 1)])
-                    })
-                    .collect(),
-            );
+            // What fails may not know how many results to poison.
+            let (index, built) =
+                (results.len(), |result: usize| built[result.min(built.len() - 1)]);
+            let defined = node.op.sizes_defined().map(|(name, result)| (name, built(result)));
+            lost.extend(defined.filter(|(_, var)| var.check().is_err()));
+            let each = 0..node.types.len();
+            results.push(each.map(|own| after(Value::new(index, own), built(own))).collect());
         }
         Replayed {
-            outputs: self.outputs().iter().map(|&value| follow(&results, value)).collect(),
-            updates: self
+            outputs: function.outputs().iter().map(|&value| follow(&results, value)).collect(),
+            updates: function
                 .updates()
                 .iter()
                 .map(|(state, value)| (state.clone(), follow(&results, *value)))
@@ -124,80 +166,62 @@ impl Function {
         }
     }
 
-    /// Builds one of its nodes on new operands. If those have the types of the old, the type rule
-    /// need not run, which for a composite means building its body.
-    fn apply_again<'g>(&self, g: &'g Graph, node: &Node, operands: &[Var<'g>]) -> Vec<Var<'g>> {
+    fn node<'g>(
+        &mut self,
+        function: &Function,
+        node: &Node,
+        g: &'g Graph,
+        operands: &[Var<'g>],
+    ) -> Vec<Var<'g>> {
+        let resized = match self.sizes.is_empty() {
+            true => None,
+            false => node.op.map_sizes(&mut |size| self.sizes.apply(size)),
+        };
+        let op = resized.as_ref().unwrap_or(&node.op);
+        if let Some(control) = op.get::<Control>() {
+            return self.control(g, control, operands, &node.types);
+        } else if let Some(&poisoned) = operands.iter().find(|operand| operand.check().is_err()) {
+            return vec![poisoned];
+        } else if op.is::<Marker>() {
+            return operands.to_vec();
+        } else if let Some(DefineSize(name)) = op.get() {
+            return self.define(name, operands[0]);
+        }
+        // With the operands' types and the sizes as they were, the type rule need not run, which
+        // for a composite means building its body.
         let alike = |(new, &old): (&Var<'g>, &Value)| {
-            std::ptr::eq(new.graph(), g) && new.peek_type(|ty| ty == self.ty(old))
+            std::ptr::eq(new.graph(), g) && new.peek_type(|ty| ty == function.ty(old))
         };
-        let results = match operands.iter().zip(&node.operands).all(alike) {
-            true => g.add_typed(&node.op, operands, &node.types),
-            false => g.apply(node.op.clone(), operands),
-        };
-        results.take(node.types.len())
-    }
-}
-
-/// A branch whose condition is known is inlined, and the other is never built: it may be invalid
-/// at these sizes. Otherwise constants move into the bodies, and unused captures go.
-fn replay_control<'g>(
-    g: &'g Graph,
-    control: &Control,
-    operands: &[Var<'g>],
-    count: usize,
-    rule: &mut Rule<'_>,
-) -> Result<Vec<Var<'g>>> {
-    let (own, captured) = control.split(operands);
-    if control.flow == Flow::Cond
-        && let Some(condition) = own[0].as_uniform()
-    {
-        return Ok(control.bodies[usize::from(condition.to_i128() == 0)]
-            .replay(g, captured, rule)
-            .outputs);
+        self.offer(g, op, operands).unwrap_or_else(|| {
+            let is_same = resized.as_ref().is_none_or(|own| *own == node.op);
+            let results = match is_same && operands.iter().zip(&node.operands).all(alike) {
+                true => g.add_typed(op, operands, &node.types),
+                false => g.apply(op.clone(), operands),
+            };
+            results.take(node.types.len())
+        })
     }
 
-    let parameter_types = match Control::parameter_types(
-        &control.flow,
-        &own.iter().map(|var| var.ty()).collect::<Vec<_>>(),
-    ) {
-        Ok(types) => types,
-        Err(problem) => return Ok(vec![g.refuse(problem)]),
-    };
-    let (parameters, mut bodies) = (parameter_types.len(), Vec::new());
-    for body in &control.bodies {
-        let inner = Graph::new();
-        inner.simplifying.set(g.simplifying.get());
-        let inputs = body.inputs_in(
-            &inner,
-            parameter_types.iter().cloned().chain(captured.iter().map(|var| var.ty())).collect(),
-        );
-        let mut arguments = inputs.clone();
-        for (argument, outer) in
-            arguments[parameters..].iter_mut().zip(captured).filter(|_| g.simplifying.get())
-        {
-            if let Some(value) = outer.as_uniform() {
-                *argument = inner.full(outer.dtype(), outer.shape(), value);
-            }
+    /// What the rule makes of a node, if anything.
+    pub fn offer<'g>(
+        &mut self,
+        g: &'g Graph,
+        op: &Op,
+        operands: &[Var<'g>],
+    ) -> Option<Vec<Var<'g>>> {
+        let results = (self.rule)(g, op, operands)?;
+        self.is_refused |= results.iter().any(|result| result.check().is_err());
+        Some(results)
+    }
+
+    fn define<'g>(&mut self, name: &str, scalar: Var<'g>) -> Vec<Var<'g>> {
+        if let Some(known) = scalar.as_sizes().filter(|known| known[0].bounds().0 >= 0) {
+            self.sizes.set(name, &known[0]);
+            return vec![scalar];
         }
-        bodies.push(inner.inner_function(&inputs, &body.replay(&inner, &arguments, rule).outputs)?);
+        let fresh = fresh_name();
+        self.sizes.set(name, &*fresh);
+        let op = DefineSize(fresh.to_string()).into();
+        self.offer(scalar.graph(), &op, &[scalar]).unwrap_or_else(|| vec![scalar.apply(op)])
     }
-
-    let mut used = vec![false; parameters + captured.len()];
-    used[..parameters].fill(true);
-    for body in &bodies {
-        for value in body.nodes().iter().flat_map(|node| &node.operands).chain(body.outputs()) {
-            if let Some(input) = used.get_mut(value.node()) {
-                *input = true;
-            }
-        }
-    }
-    let inputs: Vec<_> =
-        (0..used.len()).filter(|&input| used[input]).map(|input| Value::new(input, 0)).collect();
-    let bodies =
-        bodies.iter().map(|body| Arc::new(body.cut(&inputs, body.outputs(), Vec::new()))).collect();
-    let kept = inputs[parameters..].iter().map(|input| captured[input.node() - parameters]);
-    let operands: Vec<_> = own.iter().copied().chain(kept).collect();
-    let op =
-        Control { flow: control.flow.clone(), bodies, captured: inputs.len() - parameters }.into();
-    Ok(rule(g, &op, &operands).unwrap_or_else(|| g.apply(op, &operands).take(count)))
 }

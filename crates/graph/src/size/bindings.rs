@@ -1,6 +1,5 @@
 //! Giving numbers to named sizes.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -15,20 +14,13 @@ pub struct Bindings {
     values: FxHashMap<Arc<str>, Dim>,
     /// Expressions share parts, so each is worked out once.
     done: FxHashMap<Dim, Dim>,
-    unbound: BTreeSet<Arc<str>>,
 }
 
 impl Bindings {
     /// Gives `name` a value.
     pub fn set(&mut self, name: &str, value: impl Into<Dim>) {
         self.values.insert(name.into(), value.into());
-        self.forget_unbound();
-    }
-
-    /// Empties [`Bindings::unbound`].
-    pub(crate) fn forget_unbound(&mut self) {
         self.done.clear();
-        self.unbound.clear();
     }
 
     /// Whether no name has a value.
@@ -39,11 +31,6 @@ impl Bindings {
     /// The value of `name`, if it has one.
     pub fn get(&self, name: &str) -> Option<&Dim> {
         self.values.get(name)
-    }
-
-    /// The names without a value that [`Bindings::apply`] has met since the last was set.
-    pub(crate) fn unbound(&self) -> impl Iterator<Item = &str> {
-        self.unbound.iter().map(|name| &**name)
     }
 
     /// `dim`, with each bound name replaced by its value.
@@ -64,10 +51,7 @@ impl Bindings {
 
     fn apply_atom(&mut self, atom: &Atom) -> Dim {
         match atom {
-            Atom::Name(name) => self.values.get(name).cloned().unwrap_or_else(|| {
-                self.unbound.insert(name.clone());
-                Dim::of(atom.clone())
-            }),
+            Atom::Name(name) => self.get(name).cloned().unwrap_or_else(|| Dim::of(atom.clone())),
             Atom::Apply(operator, a, b) => {
                 let (a, b) = (self.apply(a), self.apply(b));
                 match operator {

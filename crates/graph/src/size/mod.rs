@@ -3,8 +3,10 @@
 mod bindings;
 mod dim;
 mod expression;
+mod names;
 mod shape;
 
 pub use bindings::Bindings;
 pub use dim::{Dim, Formula};
+pub(crate) use names::{Definitions, Names, fresh_name, sources};
 pub use shape::Shape;

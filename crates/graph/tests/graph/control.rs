@@ -30,7 +30,7 @@ fn a_branch_may_be_invalid_at_sizes_that_never_take_it() {
 }
 
 #[test]
-fn a_branch_that_is_taken_has_the_promised_shape() {
+fn a_size_that_branches_may_not_share_is_that_of_the_taken_one() {
     let g = Graph::new();
     let x = g.input("x", F64, shape!["n"]);
     let [y] = g.cond(g.size("n").less(3), || [x.reshape([2])], || [x * 3]);
@@ -38,7 +38,10 @@ fn a_branch_that_is_taken_has_the_promised_shape() {
     assert_eq!(run(&mut guarded, [&counting(&[2])]).unwrap().cast_to_vec::<f64>(), [1.0; 2]);
     assert_eq!(run(&mut guarded, [&counting(&[4])]).unwrap().cast_to_vec::<f64>(), [3.0; 4]);
     let [y] = g.cond(g.size("n").less(3), || [x], || [g.full(F64, [2], 0)]);
-    assert_says(program(&[x], &[y]).prepare(&[&[3]]), &["cond", "[3] and [2] differ"]);
+    let mut sized = program(&[x], &[g.size(y.dim(0))]);
+    for (n, len) in [(1, 1i64), (3, 2), (0, 0)] {
+        assert_eq!(run(&mut sized, [&counting(&[n])]).unwrap(), Tensor::scalar(len));
+    }
 }
 
 fn running_sum<'g>(sum: &[Var<'g>], x: &[Var<'g>]) -> (Vec<Var<'g>>, Vec<Var<'g>>) {

@@ -1,7 +1,7 @@
 //! Tensors of no elements and loops of no rounds, which ONNX Runtime often gets wrong.
 
 use seafan_export::result_types;
-use seafan_graph::primitives::{Constant, Control, Flow};
+use seafan_graph::primitives::{Constant, Control, Flow, OpenSize};
 use seafan_graph::{Graph, Op, Type, Var};
 use seafan_tensor::{DType, Tensor};
 
@@ -19,16 +19,17 @@ pub(super) fn constants<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Opti
 
 /// Skips a scan when its length is zero.
 pub(super) fn guard_scan<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
-    let Flow::Scan { carried, length, .. } = &op.get::<Control>()?.flow else { return None };
-    let types = result_types(&**op, operands).filter(|_| length.bounds().0 <= 0)?;
+    let control: &Control = op.get()?;
+    let Flow::Scan { carried, length, .. } = &control.flow else { return None };
+    // One that resizes its values goes out as a `Loop`, which may have no round.
+    let is_doubtful = length.bounds().0 <= 0 && control.resized(operands.len()).is_empty();
+    let mut types = result_types(&**op, operands).filter(|_| is_doubtful)?;
+    OpenSize::fill(&control.open, &mut types, |_| 0.into());
     let result = |(index, ty): (usize, &Type)| match index < *carried {
         true => operator("Identity").shaped(&ty.shape, &[operands[index]]),
         false => g.full(ty.dtype, &ty.shape, 0),
     };
     let skipped = || types.iter().enumerate().map(result).collect();
-    if length.is(0) {
-        return Some(skipped());
-    }
     let scanned = || g.apply(op.clone(), operands).take(types.len());
     Some(g.cond_many(cast(g.size(length), DType::Bool), scanned, skipped))
 }

@@ -1,15 +1,18 @@
 //! Values that decide the graph's form, and so must be known while it is built.
+//!
+//! One that comes from the inputs is computed for the given ones. The graph is then right only
+//! while it stays the same, which is a condition that can be compiled and checked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use seafan_graph::{Check, Dim, Interpreter, Var, ensure, refuse};
+use seafan_graph::{Check, Device, Dim, Function, Interpreter, Var, ensure, refuse};
 use seafan_tensor::{DType, Tensor};
 
 use super::Importer;
 use crate::views::row;
 
-/// An input with more elements is data, and never decides the graph's form.
-const MOST_DECIDING_ELEMENTS: usize = 1024;
+/// An input with more elements is data, from which a value is computed only if nothing else will do.
+const MOST_SETTING_ELEMENTS: usize = 1024;
 
 /// The most elements of a tensor that gives axes, sizes or a mode.
 const LONGEST_LIST: usize = 1 << 16;
@@ -19,34 +22,6 @@ const MOST_SIZES: usize = 64;
 
 /// Sizes that come from data are clamped to this, which stands for "to the end" as well as any.
 const GREATEST_SIZE: i64 = 1 << 47;
-
-/// What an imported graph took for granted about its inputs.
-#[derive(Default)]
-pub(crate) struct Assumptions {
-    names: Vec<String>,
-    shapes: BTreeMap<String, Vec<usize>>,
-    values: BTreeMap<String, Tensor>,
-}
-
-impl Assumptions {
-    /// An input that has an initializer may be given or not, and the graph differs.
-    pub(super) fn for_names_of(inputs: Option<&BTreeMap<String, Tensor>>) -> Assumptions {
-        Assumptions {
-            names: inputs.into_iter().flat_map(BTreeMap::keys).cloned().collect(),
-            ..Assumptions::default()
-        }
-    }
-
-    pub(super) fn assume_shape(&mut self, name: &str, value: &Tensor) {
-        self.shapes.insert(name.into(), value.shape().into());
-    }
-
-    pub fn hold_for(&self, inputs: &BTreeMap<String, Tensor>) -> bool {
-        self.names.iter().eq(inputs.keys())
-            && self.shapes.iter().all(|(name, shape)| inputs[name].shape() == shape)
-            && self.values.iter().all(|(name, value)| inputs[name] == *value)
-    }
-}
 
 fn check_length(count: Option<usize>) -> Check<()> {
     let fits = count.is_none_or(|count| count <= LONGEST_LIST);
@@ -62,21 +37,34 @@ impl<'g> Importer<'_, 'g> {
     /// The inputs whose elements `var` depends on, unless it depends on a loop's variable too.
     fn sources(&self, var: Var<'g>) -> Option<Vec<&(String, Var<'g>)>> {
         let function = self.g.function(&self.input_vars(), &[var], &[]).ok()?;
-        let used =
-            function.nodes().iter().flat_map(|node| &node.operands).chain(function.outputs());
-        let used: BTreeSet<usize> = used.map(|value| value.node()).collect();
+        let used: BTreeSet<usize> = function.used_values().iter().map(|own| own.node()).collect();
         Some(used.into_iter().filter_map(|node| self.inputs.get(node)).collect())
     }
 
+    fn is_data(&self, sources: &[&(String, Var<'g>)]) -> bool {
+        let len = |name| self.known.map_or(0, |known| known[name].len());
+        sources.iter().any(|(name, _)| len(name) > MOST_SETTING_ELEMENTS)
+    }
+
+    /// The value of `var`, without which the node can't be built.
     pub(super) fn value(&self, var: Var<'g>) -> Check<Tensor> {
         check_length(var.ty().count())?;
-        let value = self.evaluate(var)?;
+        let value = self.evaluate(var.check()?, true).inspect_err(|_| self.note_undecided())?;
         check_length(Some(value.len()))?;
         Ok(value)
     }
 
-    fn evaluate(&self, var: Var<'g>) -> Check<Tensor> {
-        if let Some(constant) = var.check()?.as_constant().or_else(|| var.eval().ok()) {
+    /// The value of a short list, if that follows from constants, shapes and small inputs.
+    pub(super) fn setting(&self, var: Var<'g>) -> Option<Tensor> {
+        self.evaluate(var, false).ok().filter(|value| value.len() <= LONGEST_LIST)
+    }
+
+    pub(super) fn note_undecided(&self) {
+        self.undecided.update(|count| count + 1);
+    }
+
+    fn evaluate(&self, var: Var<'g>, from_data: bool) -> Check<Tensor> {
+        if let Some(constant) = var.as_constant().or_else(|| var.eval().ok()) {
             return Ok(constant);
         }
         let what = format!("a tensor of {} decides an axis, a rank or a mode", var.ty());
@@ -88,16 +76,24 @@ impl<'g> Importer<'_, 'g> {
                 "{what}, and comes from the inputs: build the model for its inputs, or use a runner"
             )
         };
-        let mut assumptions = self.assumptions.borrow_mut();
-        for (name, _) in sources {
-            ensure!(
-                known[name].len() <= MOST_DECIDING_ELEMENTS,
-                "{what}, but depends on the data in `{name}`"
-            );
-            assumptions.values.insert(name.clone(), known[name].clone());
-        }
-        known.iter().for_each(|(name, value)| assumptions.assume_shape(name, value));
-        Ok(self.g.compile(self.input_vars(), [var]).on(Interpreter)?.run_named(known)?[0].clone())
+        let device: &dyn Device = match self.is_data(&sources) {
+            true if from_data => self.device,
+            true => refuse!("{what}, and comes from data"),
+            false => &Interpreter,
+        };
+        let value =
+            self.g.compile(self.input_vars(), [var]).on(device)?.run_named(known)?[0].clone();
+        let (now, then) = (var.reshape(value.shape()), self.g.constant(value.clone()));
+        let is_same = now.equal(then) | now.not_equal(now) & then.not_equal(then);
+        let holds = !(!is_same).max(..);
+        self.decisions.borrow_mut().push(self.g.function(&self.input_vars(), &[holds], &[])?);
+        Ok(value)
+    }
+
+    /// Whether the inputs still give all the values that decided the graph's form, if any did.
+    pub(super) fn decisions_hold(&self) -> Option<Var<'g>> {
+        let holds = |decision: &Function| decision.inline(self.g, &self.input_vars())[0];
+        self.decisions.borrow().iter().map(holds).reduce(|all, next| all & next)
     }
 
     pub(super) fn sizes(&self, var: Var<'g>) -> Check<Vec<Dim>> {
@@ -106,27 +102,28 @@ impl<'g> Importer<'_, 'g> {
         if let Some(sizes) = var.as_sizes() {
             return Ok(sizes);
         }
-        // With numbers for an input such as a shape, more can be seen at compile time.
+        // With numbers for an input such as a shape, more can be seen at compile time. In training,
+        // a short input is more likely the lengths of a batch's examples.
         let short_lists = |sources: Vec<&(String, Var<'g>)>| {
             !sources.is_empty()
                 && sources.iter().all(|(_, input)| {
                     input.rank() <= 1 && input.ty().count().is_some_and(|count| count <= MOST_SIZES)
                 })
         };
-        let Some(sources) = self.sources(var) else {
-            refuse!("a size changes from one round of a loop to the next")
-        };
-        let decided = self.known.is_some() && short_lists(sources);
-        if let Ok(value) = if decided { self.value(var) } else { var.eval().map_err(Into::into) } {
+        let decides = self.known.is_some() && self.adaptation.is_none();
+        let decided = decides && self.sources(var).is_some_and(short_lists);
+        if let Some(value) = if decided { self.setting(var) } else { var.eval().ok() } {
             return Ok(value.cast_to_vec::<i64>().into_iter().map(Dim::from).collect());
         }
 
-        let Some(count @ ..=MOST_SIZES) = var.ty().count() else {
-            refuse!("the number of sizes in {} is not known, or too large", var.ty())
+        let count = match var.ty().count() {
+            Some(count) => count,
+            None => self.value(self.g.size(var.shape().count()))?.item::<i64>()? as usize,
         };
+        ensure!(count <= MOST_SIZES, "there are too many sizes in {}", var.ty());
         // A name is never negative, so each element is the difference of two.
         let element = |index: usize| {
-            let value = row(var.cast(DType::I64).flatten(0), index);
+            let value = row(var.cast(DType::I64).reshape([count]), index);
             let value = value.maximum(-GREATEST_SIZE).minimum(GREATEST_SIZE);
             Ok(value.maximum(0).to_size()? - (-value).maximum(0).to_size()?)
         };

@@ -1,5 +1,6 @@
 //! Builds a model's nodes in a graph.
 
+mod inputs;
 mod known;
 mod node;
 mod scope;
@@ -8,10 +9,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use seafan_graph::{Check, Error, Graph, Type, Var};
+use seafan_graph::{Check, Device, Error, Function, Graph, Interpreter, Var};
 use seafan_tensor::Tensor;
 
-pub(crate) use known::Assumptions;
+use inputs::Inputs;
+pub(crate) use inputs::{Assumptions, name_in_file};
 pub(crate) use node::Node;
 use scope::Scope;
 pub(crate) use scope::{Item, Outputs};
@@ -29,6 +31,9 @@ pub struct Imported<'g> {
     outputs: Vec<Var<'g>>,
     tensors: FxHashMap<String, Var<'g>>,
     pub(crate) assumptions: Assumptions,
+    /// Whether the inputs give the values that decided the graph's form, if any did.
+    pub(crate) holds: Option<Var<'g>>,
+    needs_inputs: bool,
 }
 
 impl<'g> Imported<'g> {
@@ -37,9 +42,26 @@ impl<'g> Imported<'g> {
         self.inputs.clone()
     }
 
-    /// The outputs, in the file's order.
+    /// The outputs, in the file's order. If given inputs decided the graph's form, a step fails on
+    /// any that would have decided otherwise.
     pub fn outputs(&self) -> Vec<Var<'g>> {
+        const CHANGED: &str = "the graph was built for inputs that give another axis, rank or \
+            branch: build the model for these, or use a runner";
+        let checked =
+            |&output: &Var<'g>| self.holds.map_or(output, |holds| output.requiring(holds, CHANGED));
+        self.outputs.iter().map(checked).collect()
+    }
+
+    /// The outputs, for a caller that checks `holds` itself.
+    pub(crate) fn unchecked_outputs(&self) -> Vec<Var<'g>> {
         self.outputs.clone()
+    }
+
+    /// Whether one graph can't stand for all of the file: a part of it could be built only for
+    /// given inputs, as when its branches differ in rank. A [`Runner`](crate::Runner) runs such a
+    /// model, and [`Model::save`](crate::Model::save) writes it.
+    pub fn needs_inputs(&self) -> bool {
+        self.needs_inputs
     }
 
     /// Any tensor of the main graph, by the file's name for it.
@@ -58,7 +80,14 @@ pub(crate) struct Importer<'m, 'g> {
     inputs: Vec<(String, Var<'g>)>,
     /// The values that the inputs will have, if the caller knows them.
     known: Option<&'m BTreeMap<String, Tensor>>,
-    assumptions: RefCell<Assumptions>,
+    /// What computes a value from those.
+    device: &'m dyn Device,
+    /// For each value that was so computed, whether some inputs still give it.
+    decisions: RefCell<Vec<Function>>,
+    /// How often a value that decides the graph's form could not be had.
+    undecided: Cell<usize>,
+    /// Whether a branch that couldn't be built was left to fail when it is taken.
+    defers: Cell<bool>,
     adaptation: Option<&'m Adaptation>,
     /// How many nodes of functions and subgraphs have been built, with the cost of sequences.
     built: Cell<usize>,
@@ -84,25 +113,39 @@ pub(crate) struct Request<'a, 'g> {
 }
 
 pub(crate) fn build<'g>(model: &Loaded, g: &'g Graph, request: Request<'_, 'g>) -> Imported<'g> {
+    build_on(model, g, request, &Interpreter)
+}
+
+/// The `device` computes from the known inputs' data what decides the graph's form.
+pub(crate) fn build_on<'g>(
+    model: &Loaded,
+    g: &'g Graph,
+    request: Request<'_, 'g>,
+    device: &dyn Device,
+) -> Imported<'g> {
     let Request { replacements, known, adaptation } = request;
-    let (graph, mut assumptions) = (model.graph(), Assumptions::for_names_of(known));
+    let (graph, mut maker) = (model.graph(), Inputs::new(known, adaptation.is_some()));
     let replaced: FxHashMap<&str, Var<'g>> = replacements.iter().copied().collect();
     let mut inputs = Vec::new();
     for port in graph.inputs.iter().map(Port::of).filter(|port| !replaced.contains_key(&*port.name))
     {
         let given = known.and_then(|known| known.get(&port.name));
         if given.is_some() || !model.initializers.by_name.contains_key(&port.name) {
-            let var = input(g, &port, given, &mut assumptions);
+            let var = maker.make(g, &port);
             inputs.push((port.name, var));
         }
     }
+    let unranked = inputs.iter().filter(|(_, var)| var.check().is_err()).count();
     let importer = Importer {
         g,
         model,
         functions: Functions::of(&model.proto),
         inputs,
         known,
-        assumptions: assumptions.into(),
+        device,
+        decisions: RefCell::default(),
+        undecided: unranked.into(),
+        defers: false.into(),
         adaptation,
         built: 0.into(),
         earlier: g.node_count(),
@@ -131,31 +174,16 @@ pub(crate) fn build<'g>(model: &Loaded, g: &'g Graph, request: Request<'_, 'g>) 
         inputs,
         outputs: Vec::new(),
         tensors,
-        assumptions: importer.assumptions.take(),
+        assumptions: maker.assumptions,
+        holds: importer.decisions_hold(),
+        needs_inputs: importer.defers.get(),
     };
     imported.outputs = graph
         .outputs
         .iter()
         .map(|output| imported.tensor(unknown.unwrap_or(&output.name)))
         .collect();
+    let fails = imported.inputs.iter().chain(&imported.outputs).any(|var| var.check().is_err());
+    imported.needs_inputs |= fails && importer.undecided.get() > 0;
     imported
-}
-
-fn input<'g>(
-    g: &'g Graph,
-    port: &Port,
-    given: Option<&Tensor>,
-    assumptions: &mut Assumptions,
-) -> Var<'g> {
-    match (port.dtype, &port.shape, given) {
-        (Some(dtype), Some(shape), _) => g.input(&port.name, dtype, shape),
-        (dtype, _, Some(given)) => {
-            assumptions.assume_shape(&port.name, given);
-            g.input_of(&port.name, Type::new(dtype.unwrap_or(given.dtype()), given.shape()))
-        }
-        (.., None) => g.poison(Error::Invalid(format!(
-            "the file doesn't give the type or rank of input `{}`: build the model for its inputs",
-            port.name
-        ))),
-    }
 }

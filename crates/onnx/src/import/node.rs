@@ -1,6 +1,6 @@
 //! One node, as its operator's importer sees it.
 
-use seafan_graph::{Check, Dim, Graph, Problem, Random, Var, ensure, refuse};
+use seafan_graph::{Check, Dim, Error, Graph, Problem, Random, Type, Var, ensure, refuse};
 use seafan_tensor::{DType, Tensor};
 
 use super::scope::{Item, Scope};
@@ -202,6 +202,22 @@ impl<'a, 'g> Node<'a, 'g> {
     /// the model's inputs, the graph then holds only for their present values.
     pub fn value(&self, var: Var<'g>) -> Check<Tensor> {
         self.scope.importer.value(var)
+    }
+
+    /// Like [`Node::value`], for a node that can do without it, and would rather than wait for data.
+    pub fn setting(&self, var: Var<'g>) -> Option<Tensor> {
+        self.scope.importer.setting(var)
+    }
+
+    /// How often [`Node::value`] has failed so far.
+    pub fn undecided(&self) -> usize {
+        self.scope.importer.undecided.get()
+    }
+
+    /// Stands for a result of a branch that couldn't be built, and fails if that is taken.
+    pub fn deferred(&self, error: &Error, ty: &Type) -> Var<'g> {
+        self.scope.importer.defers.set(true);
+        self.g.failing(error, ty)
     }
 
     /// The elements of an integer tensor as sizes, which may be named or negative. Prefer this to

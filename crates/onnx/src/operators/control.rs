@@ -1,15 +1,21 @@
 //! Branches and loops.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 use seafan_graph::{Axes, Check, Dim, Var, ensure, refuse};
 use seafan_tensor::DType;
 
 use crate::import::{Item, Node};
+use crate::model::Port;
 use crate::views::{move_axis, scalar};
 
-/// A loop whose values change their shapes is unrolled, up to this many rounds.
+/// A loop is unrolled if it carries sequences or changes a rank, up to this many rounds.
 const MOST_UNROLLED: usize = 4096;
+
+/// So is one of up to this many that resizes its values, which then have known sizes.
+const FEW_ROUNDS: i64 = 64;
+
+const BRANCHES: [&str; 2] = ["then_branch", "else_branch"];
 
 operators! { |n|
     "If" ["then_branch", "else_branch"] => branch(n)?;
@@ -45,19 +51,44 @@ fn are_sound(vars: &[Var<'_>]) -> bool {
 
 fn branch<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
     let condition = scalar(n.input(0)?);
-    let only =
-        |chosen: bool| n.subgraph(if chosen { "then_branch" } else { "else_branch" }, Vec::new());
+    let only = |chosen: bool| n.subgraph(BRANCHES[usize::from(!chosen)], Vec::new());
     if condition.as_uniform().is_some() {
         return only(is_true(condition));
     }
-    let [chosen, other] = ["then_branch", "else_branch"]
-        .map(|graph| move || tensors_of(n, graph, &[], n.output_count()));
+    let build = |graph: &str| tensors_of(n, graph, &[], n.output_count());
+    let (undecided, built) = (n.undecided(), [OnceCell::new(), OnceCell::new()]);
+    let [chosen, other] = [0, 1].map(|at| {
+        let results = &built[at];
+        move || results.get_or_init(|| build(BRANCHES[at])).clone()
+    });
     let both = n.g.cond_many(condition, chosen, other);
-    // Exporters also branch on sizes, to results of different ranks. Then only one can be built.
-    match are_sound(&both) {
-        true => Ok(items(&both)),
-        false => n.value(condition).map_or(Ok(items(&both)), |known| only(known.item()?)),
+    if are_sound(&both) {
+        return Ok(items(&both));
     }
+    // The branches differ in rank, or one is invalid here. Given the inputs, only one is built.
+    let may_be_valid = n.undecided() > undecided;
+    let problem = match n.value(condition) {
+        Ok(known) => return only(known.item()?),
+        Err(problem) => problem,
+    };
+    let built = built.map(|own| own.into_inner().unwrap_or_default());
+    let errors = built.each_ref().map(|own| own.iter().find_map(|var| var.check().err()));
+    let (invalid, error) = match errors {
+        [Some(error), None] if !may_be_valid => (0, error),
+        [None, Some(error)] if !may_be_valid => (1, error),
+        [None, None] => refuse!("its branches differ in rank or type, so {problem}"),
+        _ => return Ok(items(&both)),
+    };
+    let failing = |var: &Var<'g>| {
+        n.deferred(&error, &var.ty().map_sizes(|size| size.number().unwrap_or(1).into()))
+    };
+    let [chosen, other] = [0, 1].map(|at| {
+        let valid = &built[1 - invalid];
+        move || {
+            if at == invalid { valid.iter().map(failing).collect() } else { build(BRANCHES[at]) }
+        }
+    });
+    Ok(items(&n.g.cond_many(condition, chosen, other)))
 }
 
 /// A `Loop`. Its body maps the round's number, a condition and the carried values to the next
@@ -68,9 +99,6 @@ struct Loop<'a, 'n, 'g> {
     condition: Option<Var<'g>>,
     /// The number of the body's outputs.
     outputs: usize,
-    /// Whether the body was seen to make a carried value steadily larger or smaller. With named
-    /// sizes, a compiled loop would find that out only when it runs.
-    resizes: Cell<bool>,
 }
 
 fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
@@ -81,7 +109,6 @@ fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
         limit: n.optional(0)?.map(scalar),
         condition: n.optional(1)?.map(scalar),
         outputs,
-        resizes: false.into(),
     };
     ensure!(
         this.limit.or(this.condition).is_some(),
@@ -89,7 +116,7 @@ fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
     );
     let tensors: Check<Vec<_>> = first.iter().map(Item::tensor).collect();
     match tensors.and_then(|first| this.compiled(&first)) {
-        Ok(results) if are_sound(&results) && !this.resizes.get() => Ok(items(&results)),
+        Ok(results) if are_sound(&results) => Ok(items(&results)),
         // If unrolling fails too, the compiled loop's own error is the better one.
         Ok(results) => this.unrolled(first.to_vec()).or_else(|_| Ok(items(&results))),
         Err(_) => this.unrolled(first.to_vec()),
@@ -99,23 +126,22 @@ fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
 impl<'g> Loop<'_, '_, 'g> {
     fn body(&self, round: Var<'g>, carried: &[Var<'g>]) -> Vec<Var<'g>> {
         let arguments = [&[round, self.n.g.scalar(DType::Bool, true)], carried].concat();
-        let next = tensors_of(self.n, "body", &arguments, self.outputs);
-        let drifts = |(old, new): (&Dim, &Dim)| {
-            let (least, greatest) = (new - old).bounds();
-            (least >= 0) != (greatest <= 0)
-        };
-        let mut pairs = carried.iter().zip(&next[1..]);
-        self.resizes
-            .set(pairs.any(|(old, new)| old.shape().iter().zip(new.shape().iter()).any(drifts)));
-        next
+        tensors_of(self.n, "body", &arguments, self.outputs)
     }
 
     /// A scan, which has a derivative, if the number of rounds can be known first.
     fn compiled(&self, first: &[Var<'g>]) -> Check<Vec<Var<'g>>> {
         if let Some(limit) = self.limit.filter(|_| self.condition.is_none_or(is_true)) {
-            let (results, never_stops) = self.scanned(self.n.sizes(limit)?[0].greatest(0), first);
+            let rounds = self.n.sizes(limit)?[0].greatest(0);
+            let (results, never_stops) = self.scanned(&rounds, first);
             if never_stops || self.condition.is_none() {
-                return Ok(results);
+                let resizes =
+                    first.iter().zip(&results).any(|(old, new)| old.shape() != new.shape());
+                let unrolls = resizes && rounds.number().is_some_and(|own| own <= FEW_ROUNDS);
+                return match unrolls {
+                    true => self.unrolled(items(first))?.iter().map(Item::tensor).collect(),
+                    false => Ok(results),
+                };
             }
         }
         let g = self.n.g;
@@ -127,21 +153,21 @@ impl<'g> Loop<'_, '_, 'g> {
             [&[all[0] + 1, scalar(next[0])], &next[1..=first.len()]].concat()
         };
         let start = [g.size(0), self.condition.unwrap_or(g.scalar(DType::Bool, true))];
-        let last = g.while_loop(&[&start, first].concat(), goes_on, round);
+        let last = g.resizing_while_loop(&[&start, first].concat(), goes_on, round);
         // Stacked outputs need their length, so that first run only counted the rounds.
         let stacks = self.outputs > first.len() + 1;
-        Ok(if stacks { self.scanned(last[0].to_size()?, first).0 } else { last[2..].to_vec() })
+        Ok(if stacks { self.scanned(&last[0].to_size()?, first).0 } else { last[2..].to_vec() })
     }
 
     /// The results of so many rounds, and whether the body's condition is always true.
-    fn scanned(&self, rounds: Dim, first: &[Var<'g>]) -> (Vec<Var<'g>>, bool) {
-        let mut never_stops = false;
-        let (last, stacked) = self.n.g.scan(first, &[self.n.g.arange(rounds)], |carried, round| {
+    fn scanned(&self, rounds: &Dim, first: &[Var<'g>]) -> (Vec<Var<'g>>, bool) {
+        let (g, never_stops) = (self.n.g, Cell::new(false));
+        let (last, stacked) = g.resizing_scan(first, &[g.arange(rounds)], |carried, round| {
             let next = self.body(round[0], carried);
-            never_stops = is_true(next[0]);
+            never_stops.set(is_true(next[0]));
             (next[1..=first.len()].to_vec(), next[first.len() + 1..].to_vec())
         });
-        ([last, stacked].concat(), never_stops)
+        ([last, stacked].concat(), never_stops.get())
     }
 
     fn unrolled(&self, mut carried: Vec<Item<'g>>) -> Check<Vec<Item<'g>>> {
@@ -160,7 +186,7 @@ impl<'g> Loop<'_, '_, 'g> {
             }
             ensure!(
                 round < MOST_UNROLLED as i64,
-                "a loop whose values change their shapes may run {MOST_UNROLLED} rounds at most"
+                "a loop that carries sequences or changes a rank may run {MOST_UNROLLED} rounds at most"
             );
             let leading = items(&[g.size(round), g.scalar(DType::Bool, true)]);
             let mut next = n.subgraph("body", [leading, carried.clone()].concat())?;
@@ -170,7 +196,17 @@ impl<'g> Loop<'_, '_, 'g> {
             carried = next.split_off(1);
             condition = condition.and(Some(scalar(next[0].tensor()?)));
         }
-        Ok(carried.into_iter().chain(stacked.iter().map(|all| g.stack(0, all).into())).collect())
+        // With no round, only the file can tell the type of an element.
+        let stack = |(all, declared): (&Vec<Var<'g>>, Port)| match (&all[..], declared.dtype) {
+            ([], Some(dtype)) => {
+                let sizes = declared.shape.unwrap_or_default().to_vec().into_iter();
+                let sizes = sizes.map(|size| size.number().unwrap_or(0));
+                g.full(dtype, Vec::from_iter([0].into_iter().chain(sizes)), 0).into()
+            }
+            _ => g.stack(0, all).into(),
+        };
+        let declared = n.graph("body")?.outputs[1 + carried.len()..].iter().map(Port::of);
+        Ok(carried.into_iter().chain(stacked.iter().zip(declared).map(stack)).collect())
     }
 }
 
@@ -217,7 +253,7 @@ fn scan_one<'g>(
     };
     let sequences =
         inputs[carried..].iter().enumerate().map(sequence).collect::<Check<Vec<_>>>()?;
-    let (last, stacked) = n.g.scan(&inputs[..carried], &sequences, |values, elements| {
+    let (last, stacked) = n.g.resizing_scan(&inputs[..carried], &sequences, |values, elements| {
         let mut next = tensors_of(n, "body", &[values, elements].concat(), n.output_count());
         let outputs = next.split_off(carried);
         (next, outputs)

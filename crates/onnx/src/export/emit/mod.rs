@@ -11,6 +11,7 @@ use seafan_tensor::Tensor;
 
 use self::sizes::Source;
 use super::operator::{Operator, operator};
+use crate::import::name_in_file;
 use crate::{proto, tensors};
 
 #[derive(Default)]
@@ -33,12 +34,8 @@ pub(super) fn main_graph(function: &Function, outputs: &[String]) -> Result<prot
     let inputs: Vec<String> = function.inputs().map(|input| input.name.clone()).collect();
     check_names(function, outputs)?;
     emitter.names.extend(inputs.iter().chain(outputs).map(|name| (name.clone(), 0)));
-    for input in function.inputs() {
-        for (axis, size) in input.ty.shape.iter().enumerate() {
-            emitter.sizes.entry(size.clone()).or_insert(Source::Axis(input.name.clone(), axis));
-            emitter.free.extend(size.name().map(String::from));
-        }
-    }
+    emitter.find_sizes(function, &inputs);
+    emitter.free.extend(emitter.sizes.keys().filter_map(Dim::name).map(String::from));
     let pure = without_updates(function, &mut emitter.problems)?;
     emitter.add_states(&pure)?;
     emitter.function(&pure, &inputs, outputs);
@@ -89,10 +86,10 @@ impl Emitter {
         name
     }
 
-    /// Adds a node to the main graph, where all the others can see it. Gives its result's name.
+    /// Adds a step toward a size, and gives its result's name.
     fn size_node(&mut self, step: Operator, operands: Vec<String>) -> String {
         let name = self.fresh("size");
-        self.nodes[0].push(encode(&step, operands, vec![name.clone()]));
+        self.push(encode(&step, operands, vec![name.clone()]));
         name
     }
 
@@ -102,13 +99,7 @@ impl Emitter {
 
     /// Writes the function's nodes into the open graph, from and to tensors with these names.
     fn function(&mut self, function: &Function, inputs: &[String], outputs: &[String]) {
-        let used: FxHashSet<Value> = function
-            .nodes()
-            .iter()
-            .flat_map(|node| &node.operands)
-            .chain(function.outputs())
-            .copied()
-            .collect();
+        let used = function.used_values();
         let wanted: FxHashMap<Value, &String> =
             function.outputs().iter().copied().zip(outputs).collect();
         let mut names: Vec<Vec<String>> = inputs.iter().map(|name| vec![name.clone()]).collect();
@@ -186,7 +177,10 @@ impl Emitter {
     fn port(&self, name: &str, ty: &Type) -> proto::ValueInfo {
         let dimension = |size: &Dim| proto::Dimension {
             value: size.number(),
-            name: size.name().filter(|&name| self.free.contains(name)).map(String::from),
+            name: size
+                .name()
+                .filter(|&name| self.free.contains(name))
+                .map(|own| name_in_file(own).into()),
         };
         let shape = Some(proto::Shape { dims: ty.shape.iter().map(dimension).collect() });
         let tensor = Some(proto::TensorType { element: tensors::element(ty.dtype), shape });

@@ -1,7 +1,7 @@
-//! Computes named sizes in the file, from the shapes of the inputs.
+//! Computes named sizes in the file, from the shapes of tensors.
 
 use seafan_graph::primitives::SizeValues;
-use seafan_graph::{Check, Dim, Formula, refuse};
+use seafan_graph::{Check, Dim, Formula, Function, refuse};
 use seafan_tensor::{DType, Tensor};
 
 use super::Emitter;
@@ -10,7 +10,7 @@ use crate::export::operator::{Operator, operator};
 /// Where a size can be read.
 #[derive(Clone)]
 pub(super) enum Source {
-    /// An axis of the input with this name.
+    /// An axis of the tensor with this name.
     Axis(String, usize),
     /// The scalar with this name.
     Scalar(String),
@@ -19,6 +19,15 @@ pub(super) enum Source {
 }
 
 impl Emitter {
+    /// Notes the sizes that can be read off a function's inputs, which have these names.
+    pub(super) fn find_sizes(&mut self, function: &Function, names: &[String]) {
+        for (input, name) in function.inputs().zip(names) {
+            for (axis, size) in input.ty.shape.iter().enumerate() {
+                self.sizes.entry(size.clone()).or_insert(Source::Axis(name.clone(), axis));
+            }
+        }
+    }
+
     /// The last step toward a tensor of sizes, and that step's operands.
     pub(super) fn size_values(&mut self, sizes: &SizeValues) -> Check<(Operator, Vec<String>)> {
         let parts = sizes.values.iter().map(|size| self.size(size)).collect::<Check<_>>()?;

@@ -1,0 +1,94 @@
+//! The types of a model's inputs, and what they take for granted about the given tensors.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use seafan_graph::{Dim, Error, Graph, Var};
+use seafan_tensor::Tensor;
+
+use crate::model::Port;
+
+/// Parts the file's name for a size from the number that tells its further uses apart.
+const USE_MARK: char = '#';
+
+/// The name that a size has in its file.
+pub(crate) fn name_in_file(name: &str) -> &str {
+    name.rsplit_once(USE_MARK)
+        .filter(|(_, own)| own.parse::<u32>().is_ok())
+        .map_or(name, |own| own.0)
+}
+
+/// What a graph took for granted about the names and shapes of its inputs.
+#[derive(Default)]
+pub(crate) struct Assumptions {
+    /// An input that has an initializer may be given or not, and the graph differs.
+    names: Vec<String>,
+    /// The shapes of the inputs whose ranks the file leaves open.
+    shapes: BTreeMap<String, Vec<usize>>,
+    /// For each named size, the inputs and axes that have it.
+    axes: FxHashMap<String, Vec<(String, usize)>>,
+}
+
+impl Assumptions {
+    pub fn hold_for(&self, inputs: &BTreeMap<String, Tensor>) -> bool {
+        let size = |(input, axis): &(String, usize)| inputs[input].shape().get(*axis);
+        self.names.iter().eq(inputs.keys())
+            && self.shapes.iter().all(|(name, shape)| inputs[name].shape() == shape)
+            && self.axes.values().all(|axes| axes.iter().all(|own| size(own) == size(&axes[0])))
+    }
+}
+
+/// Makes a model's inputs.
+///
+/// Exporters give one name to sizes that have nothing in common, so each further use of a name is
+/// a size of its own. The uses share the name only where the given tensors agree with it, or in
+/// training, whose examples do. A program checks that.
+pub(super) struct Inputs<'a> {
+    known: Option<&'a BTreeMap<String, Tensor>>,
+    trains: bool,
+    /// For each of the file's names, the given size at each use that is told apart.
+    uses: FxHashMap<String, Vec<Option<usize>>>,
+    pub assumptions: Assumptions,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(known: Option<&'a BTreeMap<String, Tensor>>, trains: bool) -> Self {
+        let names = known.into_iter().flat_map(BTreeMap::keys).cloned().collect();
+        let assumptions = Assumptions { names, ..Assumptions::default() };
+        Inputs { known, trains, uses: FxHashMap::default(), assumptions }
+    }
+
+    /// The input for `port`, unless nothing tells its type and rank.
+    pub fn make<'g>(&mut self, g: &'g Graph, port: &Port) -> Var<'g> {
+        let given = self.known.and_then(|known| known.get(&port.name));
+        match (port.dtype, &port.shape, given) {
+            (Some(dtype), Some(shape), _) => {
+                let sizes = shape.iter().enumerate().map(|(axis, size)| match size.name() {
+                    Some(name) => self.size(name, &port.name, axis, given),
+                    None => size.clone(),
+                });
+                g.input(&port.name, dtype, Vec::from_iter(sizes))
+            }
+            (dtype, _, Some(given)) => {
+                self.assumptions.shapes.insert(port.name.clone(), given.shape().into());
+                g.input(&port.name, dtype.unwrap_or(given.dtype()), given.shape())
+            }
+            (.., None) => g.poison(Error::Invalid(format!(
+                "the file doesn't give the type or rank of input `{}`: build the model for its inputs",
+                port.name
+            ))),
+        }
+    }
+
+    fn size(&mut self, name: &str, input: &str, axis: usize, given: Option<&Tensor>) -> Dim {
+        let (name, size) =
+            (name_in_file(name), given.and_then(|own| own.shape().get(axis).copied()));
+        let uses = self.uses.entry(name.into()).or_default();
+        let shared = uses.iter().position(|&own| own == size && (size.is_some() || self.trains));
+        let place = shared.unwrap_or(uses.len());
+        uses.extend(shared.is_none().then_some(size));
+        let name = if place == 0 { name.into() } else { format!("{name}{USE_MARK}{}", place + 1) };
+        self.assumptions.axes.entry(name.clone()).or_default().push((input.into(), axis));
+        name.as_str().into()
+    }
+}
