@@ -21,7 +21,8 @@ use crate::{Kernel, Level, Packer, WindowAxis};
 /// contributes nothing even against an infinite weight.
 ///
 /// An `F32` convolution with 3×3 taps, no stride or dilation, one group and at least 32 channels on
-/// each side may use Winograd's method, whose error is up to about 10⁻⁵ of the largest result nearby.
+/// each side may use Winograd's method. It does so only for results whose own terms are large beside
+/// its error, and never for sums of whole numbers or of zeros.
 ///
 /// Its methods panic if the type is not `F32` or `F64`, the groups don't divide the channels, or
 /// a filter or an epilogue has another shape.
@@ -148,7 +149,8 @@ impl Convolution {
         });
         let matrix = Matrix { rows: role.depth, columns: role.columns, row_step, column_step };
         let stacks = Stacks { matrix, layers, groups: role.groups, group_step };
-        stacks.packer(role.tiling, filter, purpose)
+        let panels = stacks.packer(role.tiling, filter, purpose);
+        if winograd::may_read(self) { winograd::with_norms(panels, role) } else { panels }
     }
 
     /// The batch and the spatial axes, with neighbours that have no real window merged.

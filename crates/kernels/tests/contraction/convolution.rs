@@ -1,12 +1,13 @@
 use fastrand::Rng;
 use seafan_kernels::contraction::Convolution;
-use seafan_kernels::{Kernel, Level, WindowAxis};
+use seafan_kernels::{Level, WindowAxis};
 use seafan_tensor::{DType, Layout};
 
 use crate::harness::{
     addition, check_addition, check_simple_epilogue, difference, fill, inexact, integers, pack,
     random_layout, run, targets,
 };
+use crate::own_terms;
 use crate::seeds::seeds;
 
 /// Every output pixel, tap and input pixel that meet.
@@ -38,7 +39,7 @@ fn filter_shape(convolution: &Convolution) -> Vec<usize> {
 }
 
 /// `y`, `dx` and `dw`, for a row-major filter.
-fn definition(convolution: &Convolution, x: &[f64], w: &[f64], dy: &[f64]) -> [Vec<f64>; 3] {
+pub fn definition(convolution: &Convolution, x: &[f64], w: &[f64], dy: &[f64]) -> [Vec<f64>; 3] {
     let Convolution { groups, inputs, outputs, .. } = *convolution;
     let taps: usize = convolution.axes.iter().map(|axis| axis.taps).product();
     let [mut y, mut dx, mut dw] = [dy, x, w].map(|like| vec![0.0; like.len()]);
@@ -100,23 +101,10 @@ fn check_on(rng: &mut Rng, convolution: Convolution, draw: fn(&mut Rng, usize) -
                 check_addition(&*fused, dtype, [left, right], &actual);
             }
             let name = kernel.describe();
-            let actual = if is_winograd(&*kernel) { forgive(actual, expected) } else { actual };
             assert_eq!(difference(&actual, expected), None, "{level} {name} {of:?} {filter:?}");
             run(&*kernel, dtype, &[&inexact(left), right], expected.len());
         }
     }
-}
-
-fn is_winograd(kernel: &dyn Kernel) -> bool {
-    kernel.describe().starts_with("Winograd")
-}
-
-/// Replaces each value that is within Winograd's stated error by the expected one.
-fn forgive(actual: Vec<f64>, expected: &[f64]) -> Vec<f64> {
-    let finite = expected.iter().filter(|value| value.is_finite());
-    let error = 1e-5 * finite.fold(0.0, |largest, value| value.abs().max(largest));
-    let pairs = actual.into_iter().zip(expected);
-    pairs.map(|(got, &wanted)| if (got - wanted).abs() <= error { wanted } else { got }).collect()
 }
 
 /// Any window, including ones that miss the image or leave part of it unread.
@@ -199,27 +187,9 @@ fn spoiled(rng: &mut Rng, len: usize) -> Vec<f64> {
 }
 
 #[test]
-fn winograd_keeps_its_error_and_spreads_no_infinity() {
+fn winograd_sums_whole_numbers_exactly_and_spreads_no_infinity() {
     let mut rng = Rng::with_seed(3);
-    // Batch, height, width, inputs, outputs, and the padding before and after.
-    let cases = [
-        [1, 14, 14, 100, 130, 1, 1],
-        [2, 23, 30, 33, 47, 1, 1],
-        [3, 19, 17, 40, 70, 0, 0],
-        [17, 8, 8, 64, 64, 1, 1],
-        [1, 30, 33, 34, 80, 2, 0],
-        [2, 26, 21, 32, 35, 4, 3],
-        [70, 3, 11, 36, 32, 1, 1],
-    ];
-    for [batch, height, width, inputs, outputs, pad_before, pad_after] in cases {
-        let axis = |input| {
-            let output = pad_before + input + pad_after - 2;
-            WindowAxis { input, output, taps: 3, stride: 1, dilation: 1, pad_before }
-        };
-        let axes = vec![axis(height), axis(width)];
-        let layer = Convolution { dtype: DType::F32, batch, groups: 1, inputs, outputs, axes };
-        let kernels = [layer.forward(Level::best(), None), layer.filter_gradient(Level::best())];
-        assert!(kernels.iter().all(|kernel| is_winograd(&**kernel)), "{layer:?}");
+    for layer in own_terms::LAYERS.map(own_terms::layer) {
         check(&mut rng, layer.clone());
         check_on(&mut rng, layer, spoiled);
     }

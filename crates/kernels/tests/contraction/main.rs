@@ -6,5 +6,6 @@ mod attention;
 mod convolution;
 mod harness;
 mod matmul;
+mod own_terms;
 #[path = "../seeds/mod.rs"]
 mod seeds;

@@ -1,12 +1,17 @@
 //! A filter's gradient, by the transposed method: at each point, a product that sums over squares.
 //!
 //! A task has a band of input channels, a panel of outputs and a part of the squares. The parts
-//! are transformed back to taps, then added in order and transposed into the result.
+//! are transformed back to taps, then added in order, checked and transposed into the result.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::squares::Squares;
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::guard::{self, Run, Terms};
+use super::sizes::Columns;
+use super::squares::{Images, Squares};
 use super::transform::{FilterTransposed, Grid, SquareTransposed, Transform, Window};
 use super::{POINTS, SIZE, SPAN, TAPS, point_step};
 use crate::buffers::Extent;
@@ -25,12 +30,17 @@ const PART_SQUARES: usize = 96;
 /// The sum is cut into no more parts just to give more tasks than this.
 const ENOUGH_TASKS: usize = 16;
 
+/// The guard gives up once it has read this part of a block's terms, which takes about as long as
+/// summing them all.
+const GUARDED_SHARE: usize = 64;
+
 pub(in crate::contraction) struct WinogradGradient {
     description: String,
-    /// What runs instead if a sum is not finite.
+    /// What runs instead if any sum is doubtful.
     direct: Box<dyn Kernel>,
     tiling: Tiling,
     squares: Squares,
+    batch: usize,
     /// The input channels of a band.
     rows: Vec<Row>,
     /// The squares that are transformed together.
@@ -72,6 +82,7 @@ impl WinogradGradient {
                 Extent::dense(&[convolution.output_pixels(), outputs], SIZE),
                 Extent::dense(&[outputs, inputs, TAPS], SIZE),
             ],
+            batch: convolution.batch,
             direct,
             tiling,
             squares,
@@ -90,6 +101,11 @@ impl WinogradGradient {
         self.blocks * self.parts * self.block_bytes()
     }
 
+    /// The bytes for measuring each image.
+    fn size_bytes(&self) -> [usize; 2] {
+        [self.squares.source, self.squares.result].map(|of| Columns::scratch_bytes(of.channels))
+    }
+
     fn thread_bytes(&self) -> usize {
         POINTS * self.steps.iter().sum::<usize>()
     }
@@ -104,7 +120,7 @@ impl WinogradGradient {
         ]
     }
 
-    /// Computes one part of one block into `taps`, and returns whether all of it is finite.
+    /// Computes one part of one block into `taps`.
     ///
     /// # Safety
     ///
@@ -116,7 +132,7 @@ impl WinogradGradient {
         reads: &[&[u8]],
         taps: *mut u8,
         scratch: &mut [u8],
-    ) -> bool {
+    ) {
         let (Tiling { level, width, .. }, [inputs, outputs]) = (self.tiling, self.locate(block));
         let (band, padded) = (self.rows.len(), self.tiling.padded(outputs.len()));
         let mut free = scratch.as_mut_ptr();
@@ -161,22 +177,44 @@ impl WinogradGradient {
                 }
             }
             let taps = Grid::dense(taps, 3, (width * SIZE) as isize);
-            (0..inputs.len()).all(|row| {
-                FilterTransposed::apply(
-                    level,
-                    sums.skip(row * width),
-                    taps.skip(row * TAPS * width),
-                    outputs.len(),
-                )
-            })
+            for row in 0..inputs.len() {
+                let (sums, taps) = (sums.skip(row * width), taps.skip(row * TAPS * width));
+                FilterTransposed::apply(level, sums, taps, outputs.len());
+            }
         }
     }
 
-    /// Adds up a block's parts, which start at `taps`, and transposes them into the result.
+    /// Whether the finished `taps` of a block may stand.
     ///
     /// # Safety
     ///
-    /// The result must have been checked, and the block be the caller's alone in it and the parts.
+    /// The images must have been checked, and `taps` be readable for a block.
+    unsafe fn trusts(
+        &self,
+        block: usize,
+        reads: &[&[u8]],
+        [x, dy]: &[Columns; 2],
+        taps: *const u8,
+    ) -> bool {
+        let (Tiling { level, width, .. }, [inputs, outputs]) = (self.tiling, self.locate(block));
+        let terms = inputs.len() * outputs.len() * TAPS * self.squares.result.pixels(self.batch);
+        let budget = &Cell::new(terms / GUARDED_SHARE);
+        let taps = Grid::dense(taps, 3, (width * SIZE) as isize);
+        inputs.enumerate().all(|(row, input)| {
+            let starts =
+                [reads[0][input * SIZE..].as_ptr(), reads[1][outputs.start * SIZE..].as_ptr()];
+            let terms = Pixels { squares: &self.squares, batch: self.batch, starts, budget };
+            let sizes = (x.peaks[input], &dy.norms[outputs.clone()]);
+            // SAFETY: the terms are pairs of pixels that lie in the images.
+            unsafe { guard::trusts::<3>(level, taps.skip(row * TAPS * width), sizes, &terms) }
+        })
+    }
+
+    /// Transposes the finished `taps` of a block into the result.
+    ///
+    /// # Safety
+    ///
+    /// The result must have been checked, and the block be the caller's alone.
     unsafe fn emit(&self, block: usize, taps: *mut u8, result: *mut u8) {
         let ([inputs, outputs], width) = (self.locate(block), self.tiling.width);
         let (len, step) = (inputs.len() * TAPS, self.squares.source.channels * TAPS * SIZE);
@@ -188,12 +226,78 @@ impl WinogradGradient {
         };
         let to = result.wrapping_add(outputs.start * step + inputs.start * TAPS * SIZE);
         // SAFETY: the caller keeps the same contract.
-        unsafe {
+        unsafe { self.tiling.copy(taps, turned, to, step, len) }
+    }
+
+    /// Computes the gradient, or gives nothing if it is doubtful.
+    fn attempt(
+        &self,
+        reads: &[&[u8]],
+        result: &mut [u8],
+        scratch: &mut [u8],
+        threads: &Threads,
+    ) -> Option<()> {
+        let (for_x, scratch) = scratch.split_at_mut(self.size_bytes()[0]);
+        let (for_dy, scratch) = scratch.split_at_mut(self.size_bytes()[1]);
+        let measure = |at: usize, of: Images, scratch| {
+            self.extents[at].read(reads[at]);
+            let values = cast_slice(&reads[at][..of.pixels(self.batch) * of.channels * SIZE]);
+            Columns::of(self.tiling.level, (values, of.channels), cast_slice_mut(scratch), threads)
+        };
+        let sizes =
+            [measure(0, self.squares.source, for_x)?, measure(1, self.squares.result, for_dy)?];
+        let (parts, scratch) = scratch.split_at_mut(self.shared_bytes());
+        let parts = Extent::scratch(self.shared_bytes()).write(parts);
+        let taps = |task: usize| parts.as_ptr().wrapping_add(task * self.block_bytes());
+        let tasks = self.blocks * self.parts;
+        // SAFETY: the buffers are checked, and each task has a block of its own.
+        threads.run_with_scratch(tasks, scratch, self.thread_bytes(), |task, scratch| unsafe {
+            self.multiply([task / self.parts, task % self.parts], reads, taps(task), scratch)
+        });
+        let (result, stands) = (self.extents[2].write(result), AtomicBool::new(true));
+        // SAFETY: the result is checked, and each block, with all its parts, belongs to one task.
+        threads.run(self.blocks, &|block, _| unsafe {
+            let (taps, [inputs, _]) = (taps(block * self.parts), self.locate(block));
             if self.parts > 1 {
-                self.tiling.add_parts(taps, taps, (self.parts, self.block_bytes()), len * width);
+                let len = inputs.len() * TAPS * self.tiling.width;
+                self.tiling.add_parts(taps, taps, (self.parts, self.block_bytes()), len);
             }
-            self.tiling.copy(taps, turned, to, step, len)
-        }
+            match stands.load(Relaxed) && self.trusts(block, reads, &sizes, taps) {
+                true => self.emit(block, taps, result.as_ptr()),
+                false => stands.store(false, Relaxed),
+            }
+        });
+        stands.into_inner().then_some(())
+    }
+}
+
+/// The terms of one input channel's taps, for the outputs of a panel.
+struct Pixels<'a> {
+    squares: &'a Squares,
+    batch: usize,
+    /// Those channels in the first pixel of each image.
+    starts: [*const u8; 2],
+    /// How many more terms may be read.
+    budget: &'a Cell<usize>,
+}
+
+impl Terms for Pixels<'_> {
+    #[inline(always)]
+    fn runs(&self, row: usize, column: usize) -> impl Iterator<Item = Run> {
+        let images = [&self.squares.source, &self.squares.result];
+        let [down, across] = [self.squares.reaching(0, row), self.squares.reaching(1, column)];
+        let (left, len) = (across.start, across.len());
+        let lines =
+            (0..self.batch).flat_map(move |image| down.clone().map(move |top| [image, top, left]));
+        lines.map_while(move |place| {
+            self.budget.set(self.budget.get().checked_sub(len)?);
+            let [x, dy] = [0, 1].map(|at| images[at].grid(self.starts[at], place));
+            Some(Run {
+                starts: [x.at(row, column), dy.start],
+                steps: [x.steps[1], dy.steps[1]],
+                len,
+            })
+        })
     }
 }
 
@@ -207,34 +311,16 @@ impl Kernel for WinogradGradient {
     }
 
     fn scratch_bytes(&self, threads: usize) -> usize {
-        (self.shared_bytes() + threads * self.thread_bytes())
+        let [x, dy] = self.size_bytes();
+        (x + dy + self.shared_bytes() + threads * self.thread_bytes())
             .max(self.direct.scratch_bytes(threads))
     }
 
     fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
-        let reads = operands.reads;
-        self.extents[0].read(reads[0]);
-        self.extents[1].read(reads[1]);
-        let (parts, scratch) = operands.scratch.split_at_mut(self.shared_bytes());
-        let parts = Extent::scratch(self.shared_bytes()).write(parts);
-        let taps = |task: usize| parts.as_ptr().wrapping_add(task * self.block_bytes());
-        let (tasks, finite) = (self.blocks * self.parts, AtomicBool::new(true));
-        threads.run_with_scratch(tasks, scratch, self.thread_bytes(), |task, scratch| {
-            // SAFETY: the buffers are checked, and each task has a block of its own.
-            if !unsafe {
-                self.multiply([task / self.parts, task % self.parts], reads, taps(task), scratch)
-            } {
-                finite.store(false, Relaxed);
-            }
-        });
-        if !finite.into_inner() {
-            return self.direct.run(operands, threads);
+        let Operands { reads, writes, scratch } = operands;
+        match self.attempt(reads, writes[0], scratch, threads) {
+            Some(()) => Ok(()),
+            None => self.direct.run(Operands { reads, writes, scratch }, threads),
         }
-        let result = self.extents[2].write(operands.writes[0]);
-        // SAFETY: the result is checked, and each block belongs to one task.
-        threads.run(self.blocks, &|block, _| unsafe {
-            self.emit(block, taps(block * self.parts), result.as_ptr())
-        });
-        Ok(())
     }
 }

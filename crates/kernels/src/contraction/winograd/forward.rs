@@ -5,15 +5,18 @@
 
 use std::ops::Range;
 
-use super::squares::{Images, Place, Squares};
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::definition::Definition;
+use super::squares::{Images, Squares};
 use super::transform::{Filter, Grid, Square, Transform, Window};
-use super::{POINTS, SIDE, SIZE, SPAN, TAPS, point_step};
-use crate::buffers::Extent;
+use super::{POINTS, SIDE, SIZE, SPAN, TAPS, guard, norms, point_step, sizes};
+use crate::buffers::{Extent, Parts};
 use crate::contraction::blocking::CACHE_BYTES;
 use crate::contraction::convolution::Convolution;
 use crate::contraction::implicit::Role;
 use crate::contraction::output::{Output, describe, epilogue_bytes};
-use crate::contraction::tile::{Ahead, Block, Row, Segment, WIDE_ROWS};
+use crate::contraction::tile::{Block, Row, Segment, WIDE_ROWS};
 use crate::contraction::tiling::Tiling;
 use crate::fused::Epilogue;
 use crate::split::{blocks, nth_block, nth_share};
@@ -49,6 +52,8 @@ pub(in crate::contraction) struct Winograd {
     window_step: usize,
     filter_step: usize,
     sum_step: usize,
+    /// The bytes of the packed filter that hold its norms.
+    norms: Range<usize>,
     extents: [Extent; 3],
     epilogue: Option<Epilogue>,
 }
@@ -56,6 +61,9 @@ pub(in crate::contraction) struct Winograd {
 struct Buffers<'a> {
     source: &'a [u8],
     filter: &'a [u8],
+    norms: &'a [f32],
+    /// The size of each square's window.
+    peaks: Parts<'a, f32>,
     result: Output<'a>,
 }
 
@@ -87,6 +95,7 @@ impl Winograd {
         let dense = |of: Images| {
             Extent::dense(&[convolution.batch, of.shape[0], of.shape[1], of.channels], SIZE)
         };
+        let norms = norms::start(&role)..norms::start(&role) + columns;
         let name = if squares.flipped { "Winograd input gradient" } else { "Winograd convolution" };
         Winograd {
             description: convolution.describe(name),
@@ -96,9 +105,10 @@ impl Winograd {
             window_step: point_step(height, depth),
             filter_step: point_step(depth, tiling.width),
             sum_step: point_step(height, tiling.width),
+            norms: norms.start * SIZE..norms.end * SIZE,
             extents: [
                 dense(squares.source),
-                Extent::dense(&[TAPS, channels, tiling.padded(columns)], SIZE),
+                Extent::dense(&[norms.end], SIZE),
                 dense(squares.result),
             ],
             tiling,
@@ -118,6 +128,10 @@ impl Winograd {
             Shared::Windows => [self.blocks * self.chunks * self.window_step, self.filter_step],
         }
         .map(|step| POINTS * step)
+    }
+
+    fn peak_bytes(&self) -> usize {
+        (self.squares.count * SIZE).next_multiple_of(64)
     }
 
     fn thread_bytes(&self) -> usize {
@@ -141,6 +155,11 @@ impl Winograd {
 
     fn columns(&self, panel: usize) -> Range<usize> {
         nth_block(panel, self.tiling.width, self.squares.result.channels)
+    }
+
+    /// Whether a panel's weights leave all of it to the direct method.
+    fn is_direct(&self, buffers: &Buffers, panel: usize) -> bool {
+        buffers.norms[self.columns(panel)].contains(&f32::INFINITY)
     }
 
     /// The taps of a panel in the order of a window, from `channel` on, and the panel's width.
@@ -172,19 +191,26 @@ impl Winograd {
         unsafe { Filter::apply(self.tiling.level, taps, to, channels.len() * width) };
     }
 
-    /// Transforms one chunk of a block's windows.
+    /// Transforms one chunk of a block's windows. With the first, it measures them.
     ///
     /// # Safety
     ///
-    /// The source must have been checked, and `to` be writable for a chunk at every point.
-    unsafe fn transform_windows(&self, source: &[u8], block: usize, chunk: usize, to: *mut u8) {
+    /// The source must have been checked, `to` be writable for a chunk at every point, and no other
+    /// thread may have this block and chunk.
+    unsafe fn transform_windows(&self, buffers: &Buffers, block: usize, chunk: usize, to: *mut u8) {
         let (channels, to) = (self.chunk(chunk), Grid::dense(to, SPAN, self.window_step as isize));
+        let (level, source) = (self.tiling.level, &self.squares.source);
         for (row, place) in self.squares.places(self.block(block)).enumerate() {
-            let window = self.squares.source.grid(source.as_ptr(), place).skip(channels.start);
+            let window = source.grid(buffers.source.as_ptr(), place);
             // SAFETY: a grid has only the cells that lie in the image.
             unsafe {
-                Window::apply(self.tiling.level, window, to.skip(row * self.depth), channels.len())
-            };
+                let to = to.skip(row * self.depth);
+                Window::apply(level, window.skip(channels.start), to, channels.len());
+                if chunk == 0 {
+                    buffers.peaks.get(self.block(block))[row] =
+                        sizes::of_window(level, window, source.channels);
+                }
+            }
         }
     }
 
@@ -240,11 +266,13 @@ impl Winograd {
         }
     }
 
-    /// Transforms a block's sums for one panel into the result, and runs the epilogue on them.
+    /// Transforms a block's sums for one panel into the result, computes the doubtful squares
+    /// directly, and runs the epilogue.
     ///
     /// # Safety
     ///
-    /// The buffers must have been checked, and no other thread may have this block and panel.
+    /// The buffers must have been checked, the block's windows measured, and no other thread may
+    /// have this block and panel.
     unsafe fn emit(
         &self,
         buffers: &Buffers,
@@ -254,59 +282,31 @@ impl Winograd {
     ) {
         let (columns, sums) =
             (self.columns(panel), Grid::dense(sums, SPAN, self.sum_step as isize));
-        for (row, place) in self.squares.places(self.block(block)).enumerate() {
-            let square =
-                self.squares.result.grid(buffers.result.start(), place).skip(columns.start);
+        let (tiling, Squares { source, result, flipped, .. }) = (self.tiling, self.squares);
+        let (level, channels, squares) = (tiling.level, source.channels, self.block(block));
+        let filter = tiling.packed(buffers.filter.as_ptr(), TAPS * channels, columns.start);
+        let (norms, is_direct) = (&buffers.norms[columns.clone()], self.is_direct(buffers, panel));
+        for (row, place) in self.squares.places(squares.clone()).enumerate() {
+            let square = result.grid(buffers.result.start(), place).skip(columns.start);
+            let window = source.grid(buffers.source.as_ptr(), place);
+            let terms =
+                Definition { tiling, window, channels, filter, flipped, columns: columns.len() };
             // SAFETY: a grid has only the cells that lie in the image, and these are the caller's.
             unsafe {
-                if !Square::apply(
-                    self.tiling.level,
-                    sums.skip(row * self.tiling.width),
-                    square,
-                    columns.len(),
-                ) {
-                    self.compute_directly(buffers, place, panel, square);
+                if !is_direct {
+                    Square::apply(level, sums.skip(row * tiling.width), square, columns.len());
+                    let peak = *buffers.peaks.as_ptr().add(squares.start + row);
+                    if guard::trusts::<SIDE>(level, square, (peak, norms), &terms) {
+                        continue;
+                    }
                 }
+                terms.compute(square);
             }
         }
         // SAFETY: these are the pixels just written.
         self.squares.each_run(self.block(block), |pixels| unsafe {
             buffers.result.finish(pixels, columns.clone(), scratch)
         });
-    }
-
-    /// Computes one panel of the `square` at `place` by the definition.
-    ///
-    /// # Safety
-    ///
-    /// The buffers must have been checked, and the square be the caller's alone.
-    #[cold]
-    unsafe fn compute_directly(&self, buffers: &Buffers, place: Place, panel: usize, square: Grid) {
-        let window = self.squares.source.grid(buffers.source.as_ptr(), place);
-        let channels = self.squares.source.channels;
-        let b =
-            self.tiling.packed(buffers.filter.as_ptr(), TAPS * channels, self.columns(panel).start);
-        let pixels = (0..SIDE * SIDE).map(|pixel| (pixel / SIDE, pixel % SIDE));
-        for (row, column) in pixels.filter(|&(row, column)| square.has(row, column)) {
-            let segments: [Segment; TAPS] = std::array::from_fn(|tap| Segment {
-                a: (tap / 3) as isize * window.steps[0] + (tap % 3) as isize * window.steps[1],
-                b: (if self.squares.flipped { TAPS - 1 - tap } else { tap } * channels) as isize,
-                len: if window.has(row + tap / 3, column + tap % 3) { channels } else { 0 },
-            });
-            let block = Block {
-                a: window.at(row, column),
-                a_step: SIZE as isize,
-                b,
-                c: square.at(row, column).cast_mut(),
-                c_step: SIZE as isize,
-                columns: self.columns(panel).len(),
-                segments: &segments,
-                accumulate: false,
-                ahead: &Ahead::nothing(b.start),
-            };
-            // SAFETY: taps outside the image have no terms.
-            unsafe { self.tiling.multiply(&block, &[Row { a: 0, c: 0 }]) }
-        }
     }
 }
 
@@ -320,7 +320,7 @@ impl Kernel for Winograd {
     }
 
     fn scratch_bytes(&self, threads: usize) -> usize {
-        self.operand_bytes()[0] + threads * self.thread_bytes()
+        self.peak_bytes() + self.operand_bytes()[0] + threads * self.thread_bytes()
     }
 
     fn run(&self, operands: Operands<'_, '_>, threads: &Threads) -> Result<(), Fault> {
@@ -329,7 +329,9 @@ impl Kernel for Winograd {
         self.extents[0].read(source);
         self.extents[1].read(filter);
         let result = Output::new(self.extents[2], &self.epilogue, reads, writes);
-        let buffers = &Buffers { source, filter, result };
+        let (peaks, scratch) = scratch.split_at_mut(self.peak_bytes());
+        let (norms, peaks) = (cast_slice(&filter[self.norms.clone()]), cast_slice_mut(peaks));
+        let buffers = &Buffers { source, filter, norms, peaks: Parts::new(peaks), result };
         let ([shared_bytes, _], bytes) = (self.operand_bytes(), self.thread_bytes());
         let (shared, scratch) = scratch.split_at_mut(shared_bytes);
         let shared = Extent::scratch(shared_bytes).write(shared);
@@ -346,20 +348,19 @@ impl Kernel for Winograd {
                 });
                 threads.run_with_scratch(self.blocks, scratch, bytes, |block, scratch| {
                     let (windows, sums, scratch) = self.divide(scratch);
-                    self.transform_windows(source, block, 0, windows);
+                    self.transform_windows(buffers, block, 0, windows);
                     for panel in 0..self.panels {
-                        self.multiply(
-                            buffers,
-                            [block, panel, 0],
-                            [windows, nth(panel, self.filter_step), sums],
-                        );
+                        if !self.is_direct(buffers, panel) {
+                            let points = nth(panel, self.filter_step);
+                            self.multiply(buffers, [block, panel, 0], [windows, points, sums]);
+                        }
                         self.emit(buffers, [block, panel], sums, scratch);
                     }
                 });
             } else {
                 threads.run(self.blocks * self.chunks, &|task, _| {
                     self.transform_windows(
-                        source,
+                        buffers,
                         task / self.chunks,
                         task % self.chunks,
                         nth(task, self.window_step),
@@ -372,7 +373,8 @@ impl Kernel for Winograd {
                     |task, scratch| {
                         let (block, panel) = (task / self.panels, task % self.panels);
                         let (points, sums, scratch) = self.divide(scratch);
-                        for chunk in 0..self.chunks {
+                        let chunks = if self.is_direct(buffers, panel) { 0 } else { self.chunks };
+                        for chunk in 0..chunks {
                             let windows = nth(block * self.chunks + chunk, self.window_step);
                             self.transform_filter(filter, panel, self.chunk(chunk), points);
                             self.multiply(buffers, [block, panel, chunk], [windows, points, sums]);

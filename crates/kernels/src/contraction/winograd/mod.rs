@@ -9,20 +9,24 @@
 //! be four times as large if it were stored transformed, and fetching that from main memory takes
 //! as long as computing it in the cache.
 //!
-//! The rounding error is relative to the largest values in a window, and not to those under one
-//! pixel's taps. With random operands it stays below 10⁻⁵ of the largest result.
-//! Whole numbers don't give exact results.
-//!
-//! No step turns an infinity or a NaN into a finite number. So whatever comes out not finite is
-//! computed again directly, and such values spread exactly as far as the definition says.
+//! The transforms round, and they mix values that no one result's terms have. So the operands are
+//! measured (`sizes`, `norms`), and results stand only where `guard` shows that their own terms
+//! are large beside the error. All others are computed directly: a square of one panel at a time
+//! (`definition`), or the whole of a filter's gradient. That takes in windows of zeros, the
+//! neighbours of huge values, sums that could be exact, and whatever is not finite.
 
+mod definition;
 mod filter_gradient;
 mod forward;
+mod guard;
+mod norms;
+mod sizes;
 mod squares;
 mod transform;
 
 pub(super) use filter_gradient::WinogradGradient;
 pub(super) use forward::Winograd;
+pub(super) use norms::with_norms;
 use seafan_tensor::DType;
 
 use super::convolution::Convolution;
@@ -47,6 +51,13 @@ const MIN_CHANNELS: usize = 32;
 /// The time to transform one vector at every point, in multiply-adds. Most of it is moving data.
 const TRANSFORM_WORK: f64 = 150.0;
 
+/// Whether the method may meet this filter, on some image and with some stride.
+pub(super) fn may_read(convolution: &Convolution) -> bool {
+    let Convolution { dtype, groups, inputs, outputs, ref axes, .. } = *convolution;
+    let is_square = axes.iter().map(|axis| axis.taps).eq([3, 3]);
+    dtype == DType::F32 && groups == 1 && is_square && inputs.min(outputs) >= MIN_CHANNELS
+}
+
 /// Whether the method is the faster for `convolution` and its input gradient.
 pub(super) fn pays(convolution: &Convolution) -> bool {
     beats_direct(convolution, 1.0)
@@ -59,10 +70,8 @@ pub(super) fn pays_for_filter_gradient(convolution: &Convolution) -> bool {
 
 /// Whether the method applies and saves a tenth, if the filter costs `filter_transforms`.
 fn beats_direct(convolution: &Convolution, filter_transforms: f64) -> bool {
-    let Convolution { dtype, batch, groups, inputs, outputs, ref axes } = *convolution;
-    let fits = |axis: &WindowAxis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1);
-    let applies = dtype == DType::F32 && groups == 1 && axes.len() == 2 && axes.iter().all(fits);
-    if !applies || inputs.min(outputs) < MIN_CHANNELS {
+    let Convolution { batch, inputs, outputs, ref axes, .. } = *convolution;
+    if !may_read(convolution) || axes.iter().any(|axis| (axis.stride, axis.dilation) != (1, 1)) {
         return false;
     }
     // In multiply-adds for each pair of channels. The direct method leaves out the padding.

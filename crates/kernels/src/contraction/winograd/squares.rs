@@ -20,6 +20,10 @@ pub(super) struct Images {
 pub(super) type Place = [usize; 3];
 
 impl Images {
+    pub fn pixels(&self, batch: usize) -> usize {
+        batch * self.shape[0] * self.shape[1]
+    }
+
     /// The pixels at `place` of the images at `start`.
     pub fn grid(&self, start: *const u8, [image, row, column]: Place) -> Grid {
         let [height, width] = self.shape.map(|len| len as isize);
@@ -65,6 +69,13 @@ impl Squares {
             flipped,
             count: convolution.batch * down * across,
         }
+    }
+
+    /// The result's positions along an axis at which this `tap` lies in the source.
+    pub fn reaching(&self, axis: usize, tap: usize) -> Range<usize> {
+        let first = self.source.margin[axis] - tap as isize;
+        let within = |at: isize| at.clamp(0, self.result.shape[axis] as isize) as usize;
+        within(first)..within(first + self.source.shape[axis] as isize)
     }
 
     /// Where each of these squares lies.

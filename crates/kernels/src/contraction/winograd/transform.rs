@@ -58,19 +58,18 @@ impl Grid {
 pub(super) trait Transform<const FROM: usize, const TO: usize> {
     /// Whether it reads an image, whose missing cells are zeros.
     const READS_IMAGE: bool = false;
-    /// Whether it writes a result, whose missing cells are skipped and whose values are checked.
+    /// Whether it writes a result, whose missing cells are skipped.
     const WRITES_RESULT: bool = false;
 
     fn along<S: Simd>(values: [S::f32s; FROM]) -> [S::f32s; TO];
 
-    /// Transforms `len` elements of each cell. Returns false if it wrote a result that is not
-    /// finite.
+    /// Transforms `len` elements of each cell.
     ///
     /// # Safety
     ///
     /// Those elements of the cells that exist must be readable in `from` and writable in `to`.
     #[inline(never)]
-    unsafe fn apply(level: Level, from: Grid, to: Grid, len: usize) -> bool {
+    unsafe fn apply(level: Level, from: Grid, to: Grid, len: usize) {
         // SAFETY: the caller keeps the same contract.
         vectorize!(level, simd => unsafe { runs::<_, Self, FROM, TO>(simd, from, to, len) })
     }
@@ -82,31 +81,30 @@ unsafe fn runs<S: Simd, T: Transform<FROM, TO> + ?Sized, const FROM: usize, cons
     from: Grid,
     to: Grid,
     len: usize,
-) -> bool {
-    let (lanes, mut check) = (S::f32s::LEN, S::f32s::zero(simd));
+) {
+    let lanes = S::f32s::LEN;
     let whole = len - len % lanes;
     // SAFETY: every access ends within `len` elements.
     unsafe {
         for at in (0..whole).step_by(lanes) {
-            check += vectors::<S, T, FROM, TO>(simd, from.skip(at), to.skip(at), lanes);
+            vectors::<S, T, FROM, TO>(simd, from.skip(at), to.skip(at), lanes);
         }
         if whole < len {
-            check += vectors::<S, T, FROM, TO>(simd, from.skip(whole), to.skip(whole), len % lanes);
+            vectors::<S, T, FROM, TO>(simd, from.skip(whole), to.skip(whole), len % lanes);
         }
     }
-    !T::WRITES_RESULT || check.reduce_sum() == 0.0
 }
 
-/// Transforms `count` lanes of each cell. Returns zeros, but NaN where a result is not finite.
+/// Transforms `count` lanes of each cell.
 #[inline(always)]
 unsafe fn vectors<S: Simd, T: Transform<FROM, TO> + ?Sized, const FROM: usize, const TO: usize>(
     simd: S,
     from: Grid,
     to: Grid,
     count: usize,
-) -> S::f32s {
+) {
     let zero = S::f32s::zero(simd);
-    let (mut half, mut check) = ([[zero; FROM]; TO], zero);
+    let mut half = [[zero; FROM]; TO];
     each_row!(column < FROM => {
         let mut values = [zero; FROM];
         each_row!(row < FROM => {
@@ -122,13 +120,11 @@ unsafe fn vectors<S: Simd, T: Transform<FROM, TO> + ?Sized, const FROM: usize, c
         let values = T::along::<S>(half[row]);
         each_row!(column < TO => {
             if !T::WRITES_RESULT || to.has(row, column) {
-                check = values[column].mul_add(zero, check);
                 // SAFETY: the caller vouches for the cells that exist.
                 unsafe { values[column].write(to.at(row, column).cast_mut(), count) }
             }
         });
     });
-    check
 }
 
 /// From a window of the source to the points.
@@ -215,8 +211,6 @@ impl Transform<SIDE, SPAN> for SquareTransposed {
 pub(super) struct FilterTransposed;
 
 impl Transform<SPAN, 3> for FilterTransposed {
-    const WRITES_RESULT: bool = true;
-
     #[inline(always)]
     fn along<S: Simd>([u0, u1, u2, u3, u4, u5]: [S::f32s; SPAN]) -> [S::f32s; 3] {
         let [zero, a, b] = SCALES;
