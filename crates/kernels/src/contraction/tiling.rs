@@ -6,7 +6,7 @@ use fearless_simd::{Simd, SimdBase};
 use seafan_tensor::DType;
 
 use super::finish::Finish;
-use super::tile::{self, Ahead, Block, Form, Right, Row};
+use super::tile::{self, Ahead, Block, Form, Right, Row, Sweep};
 use super::vector::{self, with_real};
 use crate::Level;
 use crate::level::vectorize;
@@ -23,6 +23,25 @@ pub(super) struct Tiling {
     pub lanes: usize,
     /// Columns in a panel. The last may have fewer.
     pub width: usize,
+}
+
+/// The tiles for some rows, which many short products of one shape can share.
+pub(super) struct Tiles<'a> {
+    level: Level,
+    parts: [Option<(Sweep, &'a [Row])>; 3],
+}
+
+impl Tiles<'_> {
+    /// # Safety
+    ///
+    /// As for a [`Sweep`], and each panel of the block must be as wide as the tiles.
+    #[inline]
+    pub unsafe fn multiply(&self, block: &Block, finish: Option<&Finish>) {
+        for (sweep, rows) in self.parts.iter().flatten() {
+            // SAFETY: the caller keeps the same contract.
+            unsafe { sweep(self.level, block, rows, finish) }
+        }
+    }
 }
 
 impl Tiling {
@@ -131,15 +150,19 @@ impl Tiling {
         block.columns -= columns;
     }
 
-    /// Covers the rows with the fewest tiles. In `f32` their heights differ by at most one.
-    ///
     /// # Safety
     ///
-    /// As for a [`tile::Sweep`].
+    /// As for a [`Sweep`].
     unsafe fn sweep(&self, block: &Block, rows: &[Row], vectors: usize, finish: Option<&Finish>) {
-        if block.columns == 0 || rows.is_empty() {
-            return;
+        if block.columns > 0 && !rows.is_empty() {
+            // SAFETY: the caller keeps the same contract.
+            unsafe { self.tiles(rows, vectors).multiply(block, finish) }
         }
+    }
+
+    /// Covers some rows with the fewest tiles. In `f32` their heights differ by at most one.
+    #[inline]
+    pub fn tiles<'a>(&self, rows: &'a [Row], vectors: usize) -> Tiles<'a> {
         let (len, tallest) = (rows.len(), tile::max_rows(self.lanes * self.size, vectors));
         // Each height, and where its rows end.
         let parts = if self.size == size_of::<f32>() {
@@ -150,15 +173,12 @@ impl Tiling {
             [(tallest, len - len % tallest), (2, len - len % 2), (1, len)]
         };
         let mut start = 0;
-        for (height, end) in parts {
+        let parts = parts.map(|(height, end)| {
             let rows = &rows[std::mem::replace(&mut start, end)..end];
-            if !rows.is_empty() {
-                let sweep =
-                    with_real!(self.size, T => tile::sweep::<T>(self.form, height, vectors));
-                // SAFETY: the caller keeps the same contract.
-                unsafe { sweep(self.level, block, rows, finish) }
-            }
-        }
+            let sweep = || with_real!(self.size, T => tile::sweep::<T>(self.form, height, vectors));
+            (!rows.is_empty()).then(|| (sweep(), rows))
+        });
+        Tiles { level: self.level, parts }
     }
 
     /// Adds partial sums.

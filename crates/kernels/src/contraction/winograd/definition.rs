@@ -5,6 +5,7 @@ use super::transform::Grid;
 use super::{SIDE, SIZE, SPAN, TAPS};
 use crate::contraction::tile::{Ahead, Block, Right, Row, Segment};
 use crate::contraction::tiling::Tiling;
+use crate::simd::lanes::prefetch;
 
 /// One square in one panel.
 pub(super) struct Definition {
@@ -30,11 +31,20 @@ impl Definition {
         }
     }
 
+    /// Asks for the first of each pixel's [`Terms`], which have left the cache since the transform.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        for pixel in 0..SIDE * SIDE {
+            prefetch(self.window.at(pixel / SIDE + 1, pixel % SIDE + 1));
+        }
+    }
+
     /// Computes the `square` directly.
     ///
     /// # Safety
     ///
     /// The window and the panel must be readable, and the square be the caller's alone.
+    #[inline(never)]
     pub unsafe fn compute(&self, square: Grid) {
         const UNDER_TAPS: u64 = 0b111 | 0b111 << SPAN | 0b111 << (2 * SPAN);
         let taps = |row, column| self.window.cells >> (SPAN * row + column) & UNDER_TAPS;

@@ -141,6 +141,7 @@ impl WinogradGradient {
             free = free.wrapping_add(POINTS * step);
             grid
         });
+        let tiles = self.tiling.tiles(&self.rows[..inputs.len()], padded / self.tiling.lanes);
         let share = nth_share(part, self.parts, self.squares.count);
         // SAFETY: an image's grid has only the cells that lie in it, and the steps leave room for
         // `depth` squares and a band at every point.
@@ -173,7 +174,7 @@ impl WinogradGradient {
                         accumulate: terms.start > share.start,
                         ahead: &ahead[2 * point / POINTS],
                     };
-                    self.tiling.multiply(&block, &self.rows[..inputs.len()]);
+                    tiles.multiply(&block, None);
                 }
             }
             let taps = Grid::dense(taps, 3, (width * SIZE) as isize);
@@ -206,7 +207,7 @@ impl WinogradGradient {
             let terms = Pixels { squares: &self.squares, batch: self.batch, starts, budget };
             let sizes = (x.peaks[input], &dy.norms[outputs.clone()]);
             // SAFETY: the terms are pairs of pixels that lie in the images.
-            unsafe { guard::trusts::<3>(level, taps.skip(row * TAPS * width), sizes, &terms) }
+            unsafe { guard::trusts::<3>(level, &taps.skip(row * TAPS * width), sizes, &terms) }
         })
     }
 

@@ -8,6 +8,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::definition::Definition;
+use super::finish::finish;
 use super::squares::{Images, Squares};
 use super::transform::{Filter, Grid, Square, Transform, Window};
 use super::{POINTS, SIDE, SIZE, SPAN, TAPS, guard, norms, point_step, sizes};
@@ -226,6 +227,8 @@ impl Winograd {
         [windows, filter, sums]: [*mut u8; 3],
     ) {
         let (rows, terms) = (&self.rows[..self.block(block).len()], self.chunk(chunk).len());
+        let columns = self.columns(panel).len();
+        let tiles = self.tiling.tiles(rows, columns.div_ceil(self.tiling.lanes));
         let next = panel * self.chunks + chunk + 1;
         let (taps, _) =
             self.taps(buffers.filter, next / self.chunks, next % self.chunks * self.depth);
@@ -233,7 +236,7 @@ impl Winograd {
         // A filter that stays in the cache leaves the requests to the images: first for the next
         // block's source, and then for this block's result.
         let filter_stays = self.shared == Shared::Filter && self.operand_bytes()[0] <= *CACHE_BYTES;
-        let half = [rows.len(), terms * POINTS / 2, self.columns(panel).len()];
+        let half = [rows.len(), terms * POINTS / 2, columns];
         let images = [
             (&self.squares.source, buffers.source.as_ptr(), block + 1),
             (&self.squares.result, buffers.result.start().cast_const(), block),
@@ -255,13 +258,13 @@ impl Winograd {
                     b: self.tiling.packed(filter.wrapping_add(point * self.filter_step), terms, 0),
                     c: sums.wrapping_add(point * self.sum_step),
                     c_step: SIZE as isize,
-                    columns: self.columns(panel).len(),
+                    columns,
                     segments: &[Segment { a: 0, b: 0, len: terms }],
                     accumulate: chunk > 0,
                     ahead: if filter_stays { &images[2 * point / POINTS] } else { ahead },
                 };
                 // SAFETY: the caller keeps the same contract.
-                unsafe { self.tiling.multiply(&block, rows) }
+                unsafe { tiles.multiply(&block, None) }
             }
         }
     }
@@ -286,22 +289,36 @@ impl Winograd {
         let (level, channels, squares) = (tiling.level, source.channels, self.block(block));
         let filter = tiling.packed(buffers.filter.as_ptr(), TAPS * channels, columns.start);
         let (norms, is_direct) = (&buffers.norms[columns.clone()], self.is_direct(buffers, panel));
+        let window = |place| source.grid(buffers.source.as_ptr(), place);
+        let mut terms = Definition {
+            tiling,
+            window: window([0; 3]),
+            channels,
+            filter,
+            flipped,
+            columns: columns.len(),
+        };
         for (row, place) in self.squares.places(squares.clone()).enumerate() {
             let square = result.grid(buffers.result.start(), place).skip(columns.start);
-            let window = source.grid(buffers.source.as_ptr(), place);
-            let terms =
-                Definition { tiling, window, channels, filter, flipped, columns: columns.len() };
+            terms.window = window(place);
+            terms.prefetch();
             // SAFETY: a grid has only the cells that lie in the image, and these are the caller's.
             unsafe {
-                if !is_direct {
+                let stands = !is_direct && {
                     Square::apply(level, sums.skip(row * tiling.width), square, columns.len());
                     let peak = *buffers.peaks.as_ptr().add(squares.start + row);
-                    if guard::trusts::<SIDE>(level, square, (peak, norms), &terms) {
-                        continue;
-                    }
+                    guard::trusts::<SIDE>(level, &square, (peak, norms), &terms)
+                };
+                if !stands {
+                    terms.compute(square);
                 }
-                terms.compute(square);
+                if let Some(steps) = buffers.result.in_tiles(square.start, columns.start * SIZE) {
+                    finish(level, &steps, square, columns.len())
+                }
             }
+        }
+        if self.epilogue.is_none() || buffers.result.is_simple() {
+            return;
         }
         // SAFETY: these are the pixels just written.
         self.squares.each_run(self.block(block), |pixels| unsafe {

@@ -51,12 +51,12 @@ pub(super) trait Terms {
 /// Those columns must be readable in the cells that exist, and in their terms.
 pub(super) unsafe fn trusts<const SIDE: usize>(
     level: Level,
-    results: Grid,
+    results: &Grid,
     (peak, norms): (f32, &[f32]),
     terms: &impl Terms,
 ) -> bool {
     // SAFETY: the caller keeps the same contract.
-    vectorize!(level, simd => unsafe { columns::<_, SIDE>(simd, results, peak, norms, terms) })
+    vectorize!(level, simd => unsafe { columns::<_, SIDE>(simd, *results, peak, norms, terms) })
 }
 
 #[inline(always)]
@@ -104,20 +104,21 @@ unsafe fn small_cells<S: Simd, const SIDE: usize>(
     simd: S,
     results: Grid,
     count: usize,
-    reach: S::f32s,
+    mut reach: S::f32s,
 ) -> (S::f32s, u32) {
     let zero = S::f32s::zero(simd);
-    let (mut sizes, mut largest) = ([[zero; SIDE]; SIDE], zero);
+    let (mut sizes, mut largest) = ([[zero; SIDE]; SIDE], [zero; SIDE]);
+    // The last row and column stand in for those that are missing, which saves the tests.
+    let [rows, columns] = results.corner_sides();
     each_row!(row < SIDE => {
         each_row!(column < SIDE => {
-            if results.has(row, column) {
-                // SAFETY: the caller vouches for the cells that exist.
-                let size = unsafe { S::f32s::read(simd, results.at(row, column), count) }.abs();
-                (sizes[row][column], largest) = (size, greater::<S>(largest, size));
-            }
+            let cell = results.at(row.min(rows - 1), column.min(columns - 1));
+            // SAFETY: the caller vouches for the cells that exist.
+            let size = unsafe { S::f32s::read(simd, cell, count) }.abs();
+            (sizes[row][column], largest[row]) = (size, greater::<S>(largest[row], size));
         });
     });
-    let reach = greater::<S>(reach, largest * OVER_RESULTS);
+    each_row!(row < SIDE => { reach = greater::<S>(reach, largest[row] * OVER_RESULTS) });
     let (least, none) = (reach * LEAST_RESULT, zero.to_bits());
     let mut small = none;
     each_row!(row < SIDE => {

@@ -17,6 +17,7 @@
 
 mod definition;
 mod filter_gradient;
+mod finish;
 mod forward;
 mod guard;
 mod norms;

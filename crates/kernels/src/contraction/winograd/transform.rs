@@ -42,6 +42,19 @@ impl Grid {
         self.cells >> (SPAN * row + column) & 1 == 1
     }
 
+    /// The rows and columns that exist, in a grid that has its first cell.
+    #[inline(always)]
+    pub fn corner_sides(&self) -> [usize; 2] {
+        let rows = (self.cells.ilog2() as usize / SPAN + 1).min(SPAN);
+        [rows, (self.cells.trailing_ones() as usize).min(SPAN)]
+    }
+
+    /// Whether it has `side` cells each way.
+    #[inline(always)]
+    fn is_whole(&self, side: usize) -> bool {
+        self.has(0, 0) && self.has(side - 1, side - 1)
+    }
+
     #[inline(always)]
     pub fn at(&self, row: usize, column: usize) -> *const u8 {
         self.start.wrapping_offset(row as isize * self.steps[0] + column as isize * self.steps[1])
@@ -86,8 +99,16 @@ unsafe fn runs<S: Simd, T: Transform<FROM, TO> + ?Sized, const FROM: usize, cons
     let whole = len - len % lanes;
     // SAFETY: every access ends within `len` elements.
     unsafe {
-        for at in (0..whole).step_by(lanes) {
-            vectors::<S, T, FROM, TO>(simd, from.skip(at), to.skip(at), lanes);
+        // Most grids have all their cells, and then need no test for each.
+        if (T::READS_IMAGE || T::WRITES_RESULT) && from.is_whole(FROM) && to.is_whole(TO) {
+            let [from, to] = [from, to].map(|grid| Grid { cells: u64::MAX, ..grid });
+            for at in (0..whole).step_by(lanes) {
+                vectors::<S, T, FROM, TO>(simd, from.skip(at), to.skip(at), lanes);
+            }
+        } else {
+            for at in (0..whole).step_by(lanes) {
+                vectors::<S, T, FROM, TO>(simd, from.skip(at), to.skip(at), lanes);
+            }
         }
         if whole < len {
             vectors::<S, T, FROM, TO>(simd, from.skip(whole), to.skip(whole), len % lanes);
