@@ -28,16 +28,10 @@ pub(crate) fn pad_wide_windows(mut function: Function) -> Result<Function> {
     let counts =
         |node: &Node| node.op.get().filter(|_| has_kernels(node.types[0].dtype)).map(count);
     if function.any_node(&|node| counts(node).is_some_and(|own| own.is_wide())) {
-        function = function.rewrite(&mut |g, op, operands| {
+        function = function.rewrite(&mut |_, op, operands| {
             let (conv, &[a, b]) = (op.get()?, operands) else { return None };
             let is_filled = |x: Var<'_>| has_kernels(x.dtype()) && x.ty().count() > Some(0);
-            (count(conv).is_wide() && is_filled(a) && is_filled(b)).then(|| {
-                let (conv, operands) = match conv.role {
-                    ConvRole::InputGradient => spread(conv, a, b),
-                    _ => padded(conv, a, b),
-                };
-                g.apply(conv, &operands).all()
-            })
+            (count(conv).is_wide() && is_filled(a) && is_filled(b)).then(|| vec![wide(conv, a, b)])
         })?;
     }
     let most = Cell::new(0);
@@ -118,6 +112,30 @@ fn count(conv: &Conv) -> Counts {
         }
     }
     all
+}
+
+/// The same result, from an `image` that holds its padding. That must not meet the `other`
+/// operand's infinities and NaNs, so their terms are counted apart.
+fn wide<'g>(conv: &Conv, image: Var<'g>, other: Var<'g>) -> Var<'g> {
+    let (g, dtype) = (image.graph(), image.dtype());
+    let convolve = |a, b| {
+        let (conv, operands) = match conv.role {
+            ConvRole::InputGradient => spread(conv, a, b),
+            _ => padded(conv, a, b),
+        };
+        g.apply(conv, &operands).get(0)
+    };
+    let (is_finite, signs) = (other.is_finite(), other.greater(0).cast(dtype) * 2 - 1);
+    let sums = convolve(image, is_finite.select(other, signs));
+    let spoiled = (!is_finite).cast(dtype);
+    let spoil = || {
+        let terms = convolve(g.scalar(dtype, 1).broadcast_to(image.shape()), spoiled);
+        let balance = convolve(image.sign(), other.is_infinite().select(signs, 0));
+        // They add up to an infinity only if all are that infinity.
+        let total = balance.abs().equal(terms).select(balance * f64::INFINITY, f64::NAN);
+        [terms.equal(0).select(sums, sums + total)]
+    };
+    g.cond(spoiled.sum(..).greater(0), spoil, || [sums])[0]
 }
 
 /// The same convolution or filter gradient, of an image that holds its padding.

@@ -41,6 +41,35 @@ fn padding_beforehand_changes_no_result() {
 }
 
 #[test]
+fn padding_beforehand_meets_no_infinity() {
+    let (image, taps, options) = ([1, 1, 1300], [4, 1, 1200], Convolution::new().padding(1100));
+    let spoiled = |shape: &[usize], values: &[(usize, f64)]| {
+        let mut all = whole(shape);
+        values.iter().for_each(|&(at, value)| all.as_mut_slice().unwrap()[at] = value);
+        all
+    };
+    let values =
+        [(3, f64::INFINITY), (1900, -f64::INFINITY), (1950, f64::INFINITY), (4700, f64::NAN)];
+    let inputs = [
+        spoiled(&image, &[(0, 0.0), (1299, -f64::INFINITY)]),
+        spoiled(&taps, &values),
+        spoiled(&[1, 4, 2301], &values),
+    ];
+    let results = |device: &dyn Device| {
+        let g = Graph::new();
+        let [x, filter, dy] = [0, 1, 2].map(|at| g.input(&at.to_string(), F64, inputs[at].shape()));
+        let y = x.conv(filter, &options);
+        let gradients = y.vjp(dy, &[x, filter]);
+        let outputs = [y, gradients[0], gradients[1]];
+        let mut program = g.compile([x, filter, dy], outputs).on(device).unwrap();
+        let results: [Tensor; 3] = program.run([&inputs[0], &inputs[1], &inputs[2]]).unwrap();
+        // As text, in which NaN equals NaN.
+        results.map(|all| Vec::from_iter(all.scalars().map(|x| (x.to_f64() + 0.0).to_string())))
+    };
+    assert!(results(&Cpu::default()) == results(&Interpreter));
+}
+
+#[test]
 fn a_long_moving_sum_fits_in_memory() {
     const TAPS: usize = (1 << 16) + 1;
     let g = Graph::new();
