@@ -15,6 +15,7 @@ mod elementwise;
 mod graphs;
 mod mistakes;
 mod movement;
+mod neighbours;
 mod quantized;
 mod reductions;
 mod state;
@@ -133,6 +134,10 @@ cases! { $
         convolutions,
         large_convolutions,
         poolings;
+    neighbours:
+        whole_numbers_convolve_exactly,
+        windows_of_zeros_give_the_bias,
+        huge_neighbours_do_not_leak;
     attention:
         attention,
         spelled_out_attention;

@@ -8,6 +8,7 @@ use seafan_tensor::Layout;
 
 use crate::convolution::definition;
 use crate::harness::{addition, check_addition, check_simple_epilogue, pack, run};
+use crate::seeds::seeds;
 
 /// The error allowed, as a share of the sum of the terms' magnitudes: anywhere, and with operands
 /// that are alike throughout.
@@ -36,6 +37,7 @@ fn in_patch([_, row, column, _]: [usize; 4]) -> bool {
 
 const ANY: Pattern = ("any", |rng, _| any(rng));
 const RECTIFIED: Pattern = ("rectified", |rng, _| any(rng).max(0.0));
+const HOLE: Pattern = ("a hole", |rng, at| any(rng) * times(in_patch(at), 0.0));
 const MASK: Pattern = ("a mask", |_, at| times(in_patch(at), 0.0));
 const WHOLE: Pattern = ("whole", |rng, _| whole(rng));
 const NINTH: Pattern = ("a ninth", |_, _| 1.0 / 9.0);
@@ -46,7 +48,7 @@ const IMAGES: &[Pattern] = &[
     MASK,
     WHOLE,
     ("sparse", |rng, _| any(rng) * times(rng.u8(..) > 2, 0.0)),
-    ("a hole", |rng, at| any(rng) * times(in_patch(at), 0.0)),
+    HOLE,
     ("a hole in one channel", |rng, at| any(rng) * times(in_patch(at) && at[3] == 5, 0.0)),
     ("a faint patch", |rng, at| any(rng) * times(in_patch(at), 1e-3)),
     ("a subnormal patch", |rng, at| any(rng) * times(in_patch(at), 1e-41)),
@@ -183,18 +185,17 @@ fn check(rng: &mut Rng, layer: &Convolution, patterns: [Pattern; 3], share: f64)
 #[test]
 fn winograd_heeds_only_each_results_own_terms() {
     let (mut rng, layer) = (Rng::with_seed(1), layer([2, 12, 11, 34, 36, 1, 1]));
-    for (index, &image) in IMAGES.iter().enumerate() {
-        for (turn, &filter) in FILTERS.iter().enumerate() {
-            // The gradient of a plain sum is a case of its own, and so is one like the image.
-            let gradient = match turn {
-                0 => ANY,
-                1 => image,
-                2 => MASK,
-                _ => IMAGES[(index + 5 * turn) % IMAGES.len()],
-            };
-            check(&mut rng, &layer, [image, filter, gradient], WORST);
-        }
+    for &image in IMAGES {
+        check(&mut rng, &layer, [image, ANY, ANY], WORST);
         check(&mut rng, &layer, [RECTIFIED, ANY, image], WORST);
+        check(&mut rng, &layer, [image, WHOLE, image], WORST);
+    }
+    for &filter in FILTERS {
+        check(&mut rng, &layer, [RECTIFIED, filter, HOLE], WORST);
+    }
+    for mut rng in seeds(40) {
+        let patterns = [IMAGES, FILTERS, IMAGES].map(|all| *rng.choice(all).unwrap());
+        check(&mut rng, &layer, patterns, WORST);
     }
 }
 
@@ -212,7 +213,7 @@ fn winograd_guards_every_block() {
 fn winograd_finishes_direct_squares_like_the_others() {
     let (mut rng, level) = (Rng::with_seed(3), Level::best());
     for layer in LAYERS.map(layer) {
-        let [x, w, dy] = operands(&mut rng, &layer, [IMAGES[5], ANY, ANY]);
+        let [x, w, dy] = operands(&mut rng, &layer, [HOLE, ANY, ANY]);
         let ([filter, _], shape) =
             (packed(&layer, level, &w), [dy.len() / layer.outputs, layer.outputs]);
         let make = |epilogue| layer.forward(level, epilogue);
