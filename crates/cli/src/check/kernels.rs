@@ -8,8 +8,16 @@ use serde_json::json;
 use crate::terminal;
 
 /// The families of the device suite that are seeded random operators.
-const FAMILIES: [&str; 7] =
-    ["contractions", "quantized", "attention", "elementwise", "reductions", "movement", "derived"];
+const FAMILIES: [&str; 8] = [
+    "contractions",
+    "neighbours",
+    "quantized",
+    "attention",
+    "elementwise",
+    "reductions",
+    "movement",
+    "derived",
+];
 
 /// Runs the cases whose names contain `pattern`. A failure shows its graph, its tape and its seed.
 pub fn check(pattern: &str, device: &dyn Device, as_json: bool) -> Result<()> {
