@@ -82,6 +82,19 @@ pub fn sizes_from_data(device: &dyn Device) -> Outcome {
         let total = trial.state(dtype, &[3], Values::UNIT);
         let kept = x.max(1).greater(0.5).cast(DType::I32).sum(0).to_size().expect("it is a scalar");
         let head = (x * &total).slice_span(0, Span::new(0, kept));
+        // Rows come and go in a loop, under a branch whose other side is invalid at an odd size.
+        let (g, loops) = (trial.g, trial.in_turn(&[false, true]));
+        let head = match loops {
+            false => head,
+            true => {
+                g.resizing_scan(&[head], &[g.arange(2)], |now, _| {
+                    let pairs = || [now[0].reshape([-1, 2, 3]).sum(1)];
+                    let more = || [g.concat(0, &[now[0], x.filter(x.max(1).greater(0.7))])];
+                    (g.cond((g.size(now[0].dim(0)) % 2).equal(0), pairs, more).into(), vec![])
+                })
+                .0[0]
+            }
+        };
         trial.steps = 4;
         trial.update(&total, head.sum(0).tanh());
         trial.outputs.extend([head, head.square().sum(..).grad([x])[0]]);

@@ -16,6 +16,7 @@ mod open_sizes;
 mod ordered;
 mod pooling;
 mod reduce;
+mod resizing_gradient;
 mod scan;
 mod scan_gradient;
 mod slicing;

@@ -123,7 +123,7 @@ impl Graph {
     /// Like [`Graph::scan`], where a round may change the sizes of the carried values, though not
     /// their ranks. `step` is called a few times, to find out which.
     ///
-    /// If some do change, it has a derivative only when its length is a number.
+    /// If some do change and its length is no number, its derivative takes the square of its time.
     #[track_caller]
     pub fn resizing_scan<'g>(
         &'g self,

@@ -29,21 +29,34 @@ impl Operation for Recalled {
 }
 
 /// One round of the backward walk. Each list holds places among the body's inputs or outputs.
-struct Round<'a, 'g> {
+pub(super) struct Round<'a, 'g> {
     body: &'a Function,
     captured: &'a [Var<'g>],
     wanted: Vec<bool>,
     /// The carried values that have gradients.
-    floats: Vec<usize>,
+    pub floats: Vec<usize>,
     /// The stacked outputs that have gradients, and those that hold costly results.
-    seeded: Vec<usize>,
+    pub seeded: Vec<usize>,
     recalled: Vec<usize>,
 }
 
-impl<'g> Round<'_, 'g> {
+impl<'a, 'g> Round<'a, 'g> {
+    /// One that recalls nothing.
+    pub fn of(scan: &'a Control, carried: usize, at: &Backward<'a, 'g>) -> Self {
+        let (own, captured) = scan.split(at.operands);
+        let floats: Vec<usize> =
+            (0..carried).filter(|&index| own[index].dtype().is_float()).collect();
+        let wanted = (0..at.operands.len())
+            .map(|index| at.wanted[index] || floats.contains(&index))
+            .collect();
+        let seeded =
+            (carried..at.results.len()).filter(|&output| at.gradients[output].is_some()).collect();
+        Round { body: &scan.bodies[0], captured, wanted, floats, seeded, recalled: Vec::new() }
+    }
+
     /// The gradient of each of the body's inputs. `elements` are its parameters, and then one for
     /// each of `seeded` and `recalled`.
-    fn gradients(&self, running: &[Var<'g>], elements: &[Var<'g>]) -> Vec<Var<'g>> {
+    pub fn gradients(&self, running: &[Var<'g>], elements: &[Var<'g>]) -> Vec<Var<'g>> {
         let (parameters, rest) = elements.split_at(self.wanted.len() - self.captured.len());
         let (g, (output_seeds, kept)) = (elements[0].graph(), rest.split_at(self.seeded.len()));
         let mut seeds = vec![None; self.body.outputs().len()];
@@ -90,30 +103,6 @@ fn factors(sum: Var<'_>) -> Option<Vec<[Var<'_>; 2]>> {
     Some(pairs)
 }
 
-/// The most nodes that a scan is unrolled into, for the derivative of one that resizes its values.
-const MOST_UNROLLED: usize = 1 << 20;
-
-/// Values of changing sizes can't be stacked for the walk back. So it differentiates the rounds one
-/// by one, or else a scan that checks that the sizes stay as they are after all.
-fn backward_resizing<'g>(
-    scan: &Control,
-    carried: usize,
-    at: &Backward<'_, 'g>,
-) -> Vec<Option<Var<'g>>> {
-    let (g, body) = (at.graph(), &scan.bodies[0]);
-    g.pullback_through(at.operands, at.wanted, at.gradients, |operands| {
-        scan.unrolled(operands, MOST_UNROLLED).unwrap_or_else(|| {
-            let (own, captured) = scan.split(operands);
-            let (last, stacked) = g.scan(&own[..carried], &own[carried..], |now, elements| {
-                let mut next = body.inline(g, &[now, elements, captured].concat());
-                let outputs = next.split_off(carried);
-                (next, outputs)
-            });
-            [last, stacked].concat()
-        })
-    })
-}
-
 pub(super) fn backward<'g>(
     scan: &Control,
     carried: usize,
@@ -121,9 +110,9 @@ pub(super) fn backward<'g>(
     at: &Backward<'_, 'g>,
 ) -> Check<Vec<Option<Var<'g>>>> {
     if !scan.resized(at.operands.len()).is_empty() {
-        return Ok(backward_resizing(scan, carried, at));
+        return super::resizing_gradient::backward(scan, carried, at);
     }
-    let (g, body, (own, captured)) = (at.graph(), &*scan.bodies[0], scan.split(at.operands));
+    let (g, body, (own, _)) = (at.graph(), &*scan.bodies[0], scan.split(at.operands));
     let outputs = || carried..at.results.len();
     let history = |index: usize| {
         outputs()
@@ -133,20 +122,10 @@ pub(super) fn backward<'g>(
     let Some(histories) = (0..carried).map(history).collect::<Option<Vec<_>>>() else {
         refuse!("the loop doesn't keep its carried values")
     };
-    let floats: Vec<usize> = (0..carried).filter(|&index| own[index].dtype().is_float()).collect();
-    let round = Round {
-        body,
-        captured,
-        wanted: (0..at.operands.len())
-            .map(|index| at.wanted[index] || floats.contains(&index))
-            .collect(),
-        seeded: outputs().filter(|&output| at.gradients[output].is_some()).collect(),
-        recalled: outputs()
-            .filter(|&output| is_worth_recalling(body, body.outputs()[output]))
-            .filter(|&output| scan.open.iter().all(|size| size.result != output))
-            .collect(),
-        floats,
-    };
+    let recalled = outputs()
+        .filter(|&output| is_worth_recalling(body, body.outputs()[output]))
+        .filter(|&output| scan.open.iter().all(|size| size.result != output));
+    let round = Round { recalled: recalled.collect(), ..Round::of(scan, carried, at) };
     let seeds = round.seeded.iter().map(|&output| at.gradient(output));
     let kept = round.recalled.iter().map(|&output| at.results[output]);
     let sequences: Vec<_> = histories

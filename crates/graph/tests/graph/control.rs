@@ -1,6 +1,6 @@
 //! Branches and loops.
 
-use seafan_graph::{Graph, Var, shape};
+use seafan_graph::{Eager, Graph, Interpreter, Var, shape};
 use seafan_tensor::DType::*;
 use seafan_tensor::Tensor;
 
@@ -184,4 +184,49 @@ fn a_value_that_neither_branch_differentiates_has_no_gradient() {
     let [z] = g.cond(flag, || [y.stop_gradient()], || [x * y.stop_gradient()]);
     let gradients = z.sum(..).grads_if_any(&[x, y]);
     assert_eq!([gradients[0].is_some(), gradients[1].is_some()], [true, false]);
+}
+
+#[test]
+fn derivatives_of_a_scan_that_resizes_its_value() {
+    for is_counted in [false, true] {
+        check(&[&[2], &[3, 1], &[]], |x| {
+            let g = x[0].graph();
+            let rows = if is_counted { x[1] } else { x[1].filter(x[1].max(1).less(100)) };
+            let (last, totals) = g.resizing_scan(&[x[0]], &[rows], |now, row| {
+                (vec![g.concat(0, &[(now[0] * x[2]).sin(), row[0]])], vec![now[0].sum(..)])
+            });
+            last[0].square().sum(..) + totals[0].sin().sum(..)
+        });
+    }
+}
+
+#[test]
+fn derivatives_of_bodies_whose_sizes_come_from_data() {
+    check(&[&[2, 4, 2], &[2, 2]], |x| {
+        let g = x[0].graph();
+        let (last, _) = g.scan(&[x[1].sum(0)], &[x[0]], |sum, rows| {
+            let kept = || [rows[0].filter(rows[0].max(1).greater(0))];
+            let [rows] = g.cond(sum[0].sum(..).less(100), kept, || [rows[0]]);
+            (vec![sum[0] + rows.matmul(x[1]).sin().sum(0)], vec![])
+        });
+        last[0]
+    });
+}
+
+#[test]
+fn a_loop_that_may_not_resize_its_value_checks_that() {
+    let g = Graph::new();
+    let x = g.input("x", F64, shape!["n"]);
+    let (last, _) =
+        g.scan(&[x], &[g.arange(1)], |now, _| (vec![now[0].filter(now[0].greater(0))], vec![]));
+    assert_says(run(&mut program(&[x], &last), [&counting(&[3])]), &["scan", "[3] and [2] differ"]);
+}
+
+#[test]
+fn a_define_by_run_graph_computes_no_size_in_a_branch_that_is_not_taken() {
+    let eager = Eager::new(Interpreter);
+    let g = eager.graph();
+    let (x, far) = (vector(&g, &[1.0, 2.0]), g.scalar(I64, 5));
+    let [y] = g.cond(x.sum(..).less(0), || [x.filter(x.less(x.take(0, far)))], || [x]);
+    assert_eq!(y.eval().unwrap(), x.eval().unwrap());
 }
