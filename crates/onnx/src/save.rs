@@ -7,7 +7,6 @@ use seafan_graph::{Check, Error, Result, State};
 use seafan_tensor::Tensor;
 
 use crate::evaluation::leave_training;
-use crate::file::Storage;
 use crate::file::write::{MOST_BYTES, write};
 use crate::{Model, proto, tensors};
 
@@ -36,9 +35,8 @@ impl Model {
 
     fn for_inference(&self, values: &FxHashMap<&str, Tensor>) -> Check<proto::Model> {
         let (mut model, storage) = (self.0.proto.clone(), &self.0.storage);
-        let writer = Writer { storage };
         for function in &mut model.functions {
-            writer.nodes(&mut function.nodes, &mut Vec::new(), &function.outputs)?;
+            ready_nodes(&mut function.nodes, &mut Vec::new(), &function.outputs);
         }
         if let Some(graph) = &mut model.graph {
             for tensor in &mut graph.initializers {
@@ -46,7 +44,13 @@ impl Model {
                     fill(tensor, value);
                 }
             }
-            writer.graph(graph)?;
+            ready_graph(graph);
+        }
+        // The new file can't count on the old ones.
+        for tensor in tensors::all_of(&mut model) {
+            if storage.extent(tensor)?.is_some() {
+                fill(tensor, &storage.tensor(tensor)?);
+            }
         }
         Ok(model)
     }
@@ -57,47 +61,22 @@ fn fill(tensor: &mut proto::Tensor, value: &Tensor) {
     *tensor = proto::Tensor { doc, metadata, ..tensors::encode(&tensor.name, value) };
 }
 
-/// Readies a model's messages for a file of their own, and for inference.
-struct Writer<'a> {
-    storage: &'a Storage,
+/// Readies a graph and its subgraphs for inference.
+fn ready_graph(graph: &mut proto::Graph) {
+    let ports: Vec<String> = graph.ports().map(|port| port.name.clone()).collect();
+    ready_nodes(&mut graph.nodes, &mut graph.initializers, &ports);
 }
 
-impl Writer<'_> {
-    /// Makes a tensor hold its own elements.
-    fn tensor(&self, tensor: &mut proto::Tensor) -> Check<()> {
-        if self.storage.extent(tensor)?.is_some() {
-            fill(tensor, &self.storage.tensor(tensor)?);
-        }
-        Ok(())
-    }
-
-    fn sparse(&self, sparse: &mut proto::SparseTensor) -> Check<()> {
-        sparse.values.iter_mut().chain(&mut sparse.indices).try_for_each(|own| self.tensor(own))
-    }
-
-    fn graph(&self, graph: &mut proto::Graph) -> Check<()> {
-        graph.initializers.iter_mut().try_for_each(|tensor| self.tensor(tensor))?;
-        graph.sparse_initializers.iter_mut().try_for_each(|sparse| self.sparse(sparse))?;
-        let ports: Vec<String> = graph.ports().map(|port| port.name.clone()).collect();
-        self.nodes(&mut graph.nodes, &mut graph.initializers, &ports)
-    }
-
-    fn nodes(
-        &self,
-        nodes: &mut Vec<proto::Node>,
-        initializers: &mut Vec<proto::Tensor>,
-        ports: &[String],
-    ) -> Check<()> {
-        for attribute in nodes.iter_mut().flat_map(|node| &mut node.attributes) {
-            attribute.tensor.iter_mut().try_for_each(|tensor| self.tensor(tensor))?;
-            attribute.sparse_tensor.iter_mut().try_for_each(|sparse| self.sparse(sparse))?;
-            attribute.graph.iter_mut().try_for_each(|graph| self.graph(graph))?;
-        }
-        let mut unread = leave_training(nodes, ports);
-        let read = proto::names_read(nodes);
-        unread.retain(|name| !read.contains(name) && !ports.contains(name));
-        initializers.retain(|tensor| !unread.contains(&tensor.name));
-        nodes.retain(|node| !matches!(&node.outputs[..], [only] if unread.contains(only)));
-        Ok(())
-    }
+fn ready_nodes(
+    nodes: &mut Vec<proto::Node>,
+    initializers: &mut Vec<proto::Tensor>,
+    ports: &[String],
+) {
+    let attributes = nodes.iter_mut().flat_map(|node| &mut node.attributes);
+    attributes.flat_map(|attribute| &mut attribute.graph).for_each(ready_graph);
+    let mut unread = leave_training(nodes, ports);
+    let read = proto::names_read(nodes);
+    unread.retain(|name| !read.contains(name) && !ports.contains(name));
+    initializers.retain(|tensor| !unread.contains(&tensor.name));
+    nodes.retain(|node| !matches!(&node.outputs[..], [only] if unread.contains(only)));
 }
