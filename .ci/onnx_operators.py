@@ -117,13 +117,14 @@ def main() -> int:
     parser.add_argument("seafan", type=Path, help="the built command")
     parser.add_argument("text", nargs="?", default="", help="run only the tests named with this")
     options = parser.parse_args()
+    seafan = options.seafan.resolve(strict=True)
 
     lines = (line.partition("#")[0].strip() for line in LISTING.read_text().splitlines())
     listed = {name for name in lines if name and options.text in name}
     cases = {case.name: case for case in all_cases() if options.text in case.name}
     faults = {name: "it is listed, but there is no such test" for name in listed - cases.keys()}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        found = pool.map(lambda name: fault(options.seafan, cases[name], name in listed), cases)
+        found = pool.map(lambda name: fault(seafan, cases[name], name in listed), cases)
         faults |= {name: own for name, own in zip(cases, found, strict=True) if own}
 
     for name, own in sorted(faults.items()):

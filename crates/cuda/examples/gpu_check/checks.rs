@@ -1,5 +1,6 @@
 //! What a child process does.
 
+use std::io::{Write, stdout};
 use std::time::{Duration, Instant};
 
 use seafan_cpu::Cpu;
@@ -22,7 +23,7 @@ pub fn run(name: &str) -> Outcome {
     }
     let gpu = &Cuda::new(0)?;
     match (part, last) {
-        ("start", "driver") => Ok(println!("{}", gpu.name())),
+        ("start", "driver") => Ok(writeln!(stdout(), "{}", gpu.name())?),
         ("start", "kernel") => on_ones(gpu, 1, |x| x + 1, 2.0),
         ("start", "recording") => on_ones(gpu, 3, |x| x.sum(3) + 1, 65.0),
         ("start", "product") => on_ones(gpu, 3, |x| x.matmul(x), 64.0),

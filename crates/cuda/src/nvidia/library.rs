@@ -53,6 +53,9 @@ impl Library {
         // The first round spares most machines the search.
         for beyond_path in [false, true] {
             let folders = beyond_path.then(folders);
+            // The parts of one cuDNN find those of another there.
+            let note =
+                if beyond_path { "" } else { ", which should be taken off the library path" };
             for path in self.candidates(newest, SYSTEM, folders) {
                 match self.open(&path).map(|loaded| check(&loaded).map(|()| loaded)) {
                     Ok(Ok(loaded)) => {
@@ -61,7 +64,7 @@ impl Library {
                     }
                     Err(_) if !beyond_path => {}
                     Err(fault) | Ok(Err(fault)) => {
-                        faults += &format!("\n{}: {fault}", path.display())
+                        faults += &format!("\n{}{note}: {fault}", path.display())
                     }
                 }
             }
