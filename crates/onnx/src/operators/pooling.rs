@@ -38,15 +38,13 @@ fn windows(n: &Node<'_, '_>) -> Check<Vec<WindowAxis>> {
     pooling(n)?.over(n.input(0)?)
 }
 
-/// With `ceil_mode`, the last window may overhang the padding. ONNX counts the overhang as padding,
-/// and PyTorch doesn't. PyTorch's exports must be right, so ONNX's rule holds only for dilated
-/// windows, which PyTorch lacks.
+/// With `ceil_mode`, the last window may overhang the padding. ONNX's own tests count the overhang
+/// along a dilated axis, and PyTorch's exports need it left out along a plain one. No axis has any
+/// bearing on another's count.
 pub(super) fn average_pool<'g>(n: &Node<'_, 'g>, x: Var<'g>) -> Check<Var<'g>> {
     let (mut axes, count_padding) = (windows(n)?, n.flag("count_include_pad", false)?);
-    if count_padding && axes.iter().any(|axis| axis.dilation > 1) {
-        for axis in &mut axes {
-            axis.pad_after = axis.pad_after.greatest(overhang(axis));
-        }
+    for axis in axes.iter_mut().filter(|axis| count_padding && axis.dilation > 1) {
+        axis.pad_after = axis.pad_after.greatest(overhang(axis));
     }
     Ok(x.apply(AveragePool { axes, count_padding }))
 }

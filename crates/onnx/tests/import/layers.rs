@@ -90,6 +90,20 @@ fn an_overhanging_window_is_averaged_as_in_pytorch() {
 }
 
 #[test]
+fn dilation_on_one_axis_leaves_the_count_along_another_alone() {
+    let pool = node("y = AveragePool x")
+        .with("kernel_shape", vec![2, 3])
+        .with("dilations", vec![2, 1])
+        .with("strides", vec![1, 2])
+        .with("pads", vec![1, 0, 0, 0])
+        .with("ceil_mode", 1)
+        .with("count_include_pad", 1);
+    // The first row of windows has half its taps in the padding. The last column overhangs.
+    Compiled::of(graph("x:f32[1,1,3,4] -> y", [pool]))
+        .gives(&[counting(&[1, 1, 3, 4])], &[tensor(&[1, 1, 2, 2], &[2.5f32, 3.25, 5., 6.5])]);
+}
+
+#[test]
 fn a_long_fourier_transform_is_split_into_factors() {
     const LEN: usize = 600;
     let impulse = Tensor::from_fn([LEN, 1], |position| f32::from(position == 31)).unwrap();
