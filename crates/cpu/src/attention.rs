@@ -1,7 +1,7 @@
 //! Attention, and its gradient.
 
 use seafan_compile::{Call, Demands, Order, View};
-use seafan_graph::composites::{Attend, AttendBackward, AttendFinite, Masking};
+use seafan_graph::composites::{Attend, AttendBackward, AttendFinite, Guard, Masking};
 use seafan_graph::primitives::Broadcast;
 use seafan_graph::{Check, Function, Node, Op, Operation, Result, Type, Var};
 use seafan_kernels::Level;
@@ -101,7 +101,8 @@ fn choose(call: &Call, level: Level) -> Option<Chosen> {
             _ => None,
         },
         causal: own.causal,
-        guarded: own.guarded,
+        clears_blind: own.guard.is_some(),
+        guarded: own.guard == Some(Guard::Nan),
         hides_finite: unmasked(&call.node.op).is::<AttendFinite>(),
         result,
         residual,

@@ -84,14 +84,16 @@ impl<'g> Attention<'g> {
                 Some(scale) => g.scalar(DType::F64, scale),
                 None => 1 / g.size(q.dim(-1).greatest(1)).cast(DType::F64).sqrt(),
             };
-            operands.push(scale.cast(q.dtype()));
+            operands.push(scale.retyped(q.dtype()));
             let mask = self.joint_mask(k.dim(-2))?;
             operands.extend(mask.map(|mask| spread(mask, [q.dim(-2), k.dim(-2)])));
             let masking = mask.map(|mask| match mask.dtype() {
                 DType::Bool => Masking::Filled(f64::NEG_INFINITY.into()),
                 _ => Masking::Added,
             });
-            Ok(build(Attend { masking, causal: self.causal, guarded: false }, &operands))
+            // Causality alone leaves every query the first key.
+            let guard = mask.map(|_| Guard::Blind);
+            Ok(build(Attend { masking, causal: self.causal, guard }, &operands))
         })
     }
 }
@@ -105,6 +107,15 @@ pub enum Masking {
     Filled(Real),
 }
 
+/// Which queries get weights of 0, where the softmax gives NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Guard {
+    /// Those that see no key: all their scores are -∞.
+    Blind,
+    /// All such queries, whatever the cause.
+    Nan,
+}
+
 /// Takes queries, keys and values with equal leading axes, a scalar scale, and perhaps a mask of
 /// the scores' shape. Gives `softmax(q kᵀ * scale) v`, and then a residual `[.., queries, 2]` that
 /// has no gradient: each query's greatest score, and the reciprocal of the softmax's denominator.
@@ -114,8 +125,8 @@ pub struct Attend {
     pub masking: Option<Masking>,
     /// Whether query `i` sees only the keys up to `i`.
     pub causal: bool,
-    /// Whether weights that are NaN, as those of a query that sees no key are, become 0.
-    pub guarded: bool,
+    /// Which weights become 0, if any.
+    pub guard: Option<Guard>,
 }
 
 impl Attend {
@@ -138,16 +149,20 @@ impl Attend {
         if self.causal { x.positions(-1).less_equal(x.positions(-2)).select(x, fill) } else { x }
     }
 
-    /// `x`, less the elements whose weights the guard removes.
-    fn guard<'g>(self, weights: Var<'g>, x: Var<'g>) -> Var<'g> {
-        if self.guarded { weights.is_nan().select(0, x) } else { x }
+    fn weights(self, scores: Var<'_>) -> Var<'_> {
+        let (plain, blind) = (|| scores.softmax(-1), || sees_nothing(scores));
+        match self.guard {
+            None => plain(),
+            Some(Guard::Nan) => plain().is_nan().select(0, plain()),
+            // Such a query sees every key meanwhile, so that no NaN arises.
+            Some(Guard::Blind) => blind().select(0, blind().select(0, scores).softmax(-1)),
+        }
     }
 
     /// The gradient of each operand, given `d`, that of the result.
     fn gradients<'g>(self, d: Var<'g>, operands: &[Var<'g>]) -> Vec<Option<Var<'g>>> {
         let [q, k, v, scale] = [0, 1, 2, 3].map(|index| operands[index]);
-        let weights = self.scores(operands).softmax(-1);
-        let for_weights = self.guard(weights, d.matmul(v.t()));
+        let (weights, for_weights) = (self.weights(self.scores(operands)), d.matmul(v.t()));
         let for_scores = weights * (for_weights - (for_weights * weights).sum(Keep(-1)));
         let for_masked = self.hide_future(for_scores, 0.0);
         let for_scaled = match self.masking {
@@ -158,11 +173,15 @@ impl Attend {
         vec![
             Some(for_product.matmul(k)),
             Some(for_product.t().matmul(q)),
-            Some(self.guard(weights, weights).t().matmul(d)),
+            Some(weights.t().matmul(d)),
             Some((for_scaled * q.matmul(k.t())).sum_to(scale.shape())),
             (self.masking == Some(Masking::Added)).then_some(for_masked),
         ]
     }
+}
+
+fn sees_nothing(scores: Var<'_>) -> Var<'_> {
+    scores.max(Keep(-1)).equal(f64::NEG_INFINITY)
 }
 
 impl Operation for Attend {
@@ -172,10 +191,11 @@ impl Operation for Attend {
 
     fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
         let scores = (operands.len() == self.arity()).then(|| self.scores(operands))?;
-        let (weights, greatest) = (scores.softmax(-1), scores.max(Keep(-1)));
+        let greatest = scores.max(Keep(-1));
         let reciprocal = 1.0 / (scores - greatest).exp().sum(Keep(-1));
-        let residual = scores.graph().concat(-1, &[greatest, reciprocal]).stop_gradient();
-        Some(vec![self.guard(weights, weights).matmul(operands[2]), residual])
+        let residual = scores.graph().concat(-1, &[greatest, reciprocal]);
+        let residual = sees_nothing(scores).select(0, residual).stop_gradient();
+        Some(vec![self.weights(scores).matmul(operands[2]), residual])
     }
 
     fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
@@ -261,7 +281,7 @@ impl Operation for AttendBackward {
 impl<'g> Var<'g> {
     /// Scaled dot-product attention of these queries, `[.., queries, width]`, over `keys`,
     /// `[.., keys, width]`, and their `values`, `[.., keys, any width]`. The leading axes
-    /// broadcast, so heads may share keys. A query that sees no key gives NaN.
+    /// broadcast, so heads may share keys. A query that sees no key gives zeros.
     ///
     /// ```
     /// # use seafan_graph::{Attention, Graph};
@@ -295,7 +315,7 @@ impl<'g> Var<'g> {
     /// ```
     #[track_caller]
     pub fn attention_weights(self, keys: Var<'g>, options: Attention<'g>) -> Var<'g> {
-        let weights = |op: Attend, operands: &[Var<'g>]| op.scores(operands).softmax(-1);
+        let weights = |op: Attend, operands: &[Var<'g>]| op.weights(op.scores(operands));
         options.call("attention_weights", [self, keys, keys], weights)
     }
 }

@@ -15,14 +15,17 @@ mod random;
 mod recurrence;
 mod repetition;
 mod resize;
+mod retype;
 mod selection;
 mod softmax;
 
 pub use activation::{Activation, Clamp};
-pub use attention::{Attend, AttendBackward, AttendFinite, Attention, Masking};
+pub use attention::{Attend, AttendBackward, AttendFinite, Attention, Guard, Masking};
 pub use detection::{Setting, Suppression};
 pub use extreme::Extreme;
 pub use norm::{BatchNorm, Normalize, NormalizeBackward, RmsNorm, Statistics};
 pub use random::{Random, Uniform};
 pub use resize::{Bilinear, Sampling, nearest_pixels};
+pub use retype::Retype;
+pub(crate) use retype::is_half;
 pub use softmax::{LogSoftmax, LogSumExp, Softmax, Sparsemax};

@@ -20,6 +20,8 @@ impl Operation for Softmax {
 
     fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
         let (y, d) = (at.results[0], at.gradient(0));
+        // A row of -∞ gives NaN. If a guard has replaced that, its gradient is zero.
+        let y = (y.is_nan() & d.equal(0)).select(0, y);
         Ok(vec![Some(y * (d - (d * y).sum(Keep(self.0))))])
     }
 }
@@ -94,10 +96,10 @@ impl Operation for Sparsemax {
     }
 
     fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
-        let (kept, d) = (at.results[0].not_equal(0), at.gradient(0).widened()?);
+        let (kept, d) = (at.results[0].not_equal(0), at.gradient(0));
         let [total, count] =
             [kept.select(d, 0), kept.cast(d.dtype())].map(|own| own.sum(Keep(self.0)));
-        Ok(vec![Some(kept.select(d - total / count, 0).cast(at.results[0].dtype()))])
+        Ok(vec![Some(kept.select(d - total / count, 0))])
     }
 }
 

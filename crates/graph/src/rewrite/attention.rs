@@ -1,7 +1,7 @@
 //! Finds attention that is spelled out, as exporters write it, and raises it to the composite.
 //!
 //! The pattern is `softmax(mask(q kᵀ)) v`, with any scalar factors on `q`, `k` or their product,
-//! and perhaps a guard that turns NaN weights into 0. It is raised both before differentiation
+//! and perhaps a guard for queries that see no key. It is raised both before differentiation
 //! and in each program, and the two agree, so a step computes it once.
 
 use std::cell::RefCell;
@@ -12,9 +12,9 @@ use seafan_tensor::DType;
 use super::algebra::is;
 use super::numerical::operands_of;
 use super::replay::{Replayed, simplifying_graph};
-use crate::composites::{Attend, AttendBackward, Masking, Softmax};
-use crate::primitives::Elementwise::{self, Add, Div, Mul, NotEqual, Select};
-use crate::primitives::{Broadcast, MatMul};
+use crate::composites::{Attend, AttendBackward, Guard, Masking, Softmax};
+use crate::primitives::Elementwise::{self, Add, Div, Equal, Mul, NotEqual, Select};
+use crate::primitives::{Broadcast, Combine, MatMul, Reduce};
 use crate::{Function, Node, Result, Shape, Value, Var};
 
 /// Follows a replay, and raises the attention whose scores and weights nothing else reads.
@@ -51,19 +51,27 @@ impl Raiser {
 
     fn raise<'g>(&self, y: Var<'g>) -> Option<Var<'g>> {
         let (MatMul, last) = y.producer().filter(|_| y.dtype() == DType::F32)?;
-        let unguarded = unguarded(last[0]);
-        let (weights, guarded) = (unguarded.unwrap_or(last[0]), unguarded.is_some());
-        let (Softmax(axis), scores) = weights.producer()?;
-        // The guard reads the weights three times.
+        let cleared = zeroed(last[0]);
+        let weights = cleared.map_or(last[0], |(_, weights)| weights);
+        let (Softmax(axis), taken) = weights.producer()?;
+        // Each guard reads the weights or the scores several times.
+        let (guard, scores, readers) = match cleared {
+            None => (None, taken[0], [1, 1]),
+            Some((test, _)) if operands_of(NotEqual, test) == Some(vec![weights; 2]) => {
+                (Some(Guard::Nan), taken[0], [3, 1])
+            }
+            Some((test, _)) => (Some(Guard::Blind), blind_scores(test, taken[0], axis)?, [1, 2]),
+        };
         let private = self.read_at_most(1, last[0])
-            && self.read_at_most(if guarded { 3 } else { 1 }, weights)
-            && self.read_at_most(1, scores[0]);
+            && self.read_at_most(readers[0], weights)
+            && self.read_at_most(1, taken[0])
+            && self.read_at_most(readers[1], scores);
         if axis + 1 != weights.rank() || !private {
             return None;
         }
         let g = y.graph();
         g.with_origin(&weights.node().origin, &[], || {
-            maskings(scores[0]).into_iter().find_map(|(scaled, mask)| {
+            maskings(scores).into_iter().find_map(|(scaled, mask)| {
                 let mut factors = Vec::new();
                 let product = unscaled(scaled, &mut factors, |_| true);
                 let (MatMul, first) = product.producer()?;
@@ -76,17 +84,26 @@ impl Raiser {
                 });
                 let mut operands = vec![q, k.t(), last[1], scale];
                 operands.extend(mask.map(|(_, mask)| mask));
-                let op = Attend { masking: mask.map(|mask| mask.0), causal: false, guarded };
+                let op = Attend { masking: mask.map(|mask| mask.0), causal: false, guard };
                 g.apply(op, &operands).get(0).check().ok()
             })
         })
     }
 }
 
-/// The `x` in `select(x != x, 0, x)`.
-fn unguarded(var: Var<'_>) -> Option<Var<'_>> {
-    let [condition, zero, x] = operands_of(Select, var)?[..] else { return None };
-    (is(zero, 0.0) && operands_of(NotEqual, condition)? == [x, x]).then_some(x)
+/// The `test` and the `x` in `select(test, 0, x)`.
+fn zeroed(var: Var<'_>) -> Option<(Var<'_>, Var<'_>)> {
+    let [test, zero, x] = operands_of(Select, var)?[..] else { return None };
+    is(zero, 0.0).then_some((test, x))
+}
+
+/// The scores, if `var` is them with zeros where `test` holds, and that finds their rows of -∞.
+fn blind_scores<'g>(test: Var<'g>, var: Var<'g>, axis: usize) -> Option<Var<'g>> {
+    let (same, scores) = zeroed(var)?;
+    let [greatest, lowest] = operands_of(Equal, test.before_broadcast())?[..] else { return None };
+    let rows = Reduce { combine: Combine::Max, axes: vec![axis] };
+    let fits = greatest.producer() == Some((rows, vec![scores])) && is(lowest, f64::NEG_INFINITY);
+    (fits && same == test).then_some(scores)
 }
 
 /// The ways to read `scores` as other scores, and a mask on them.

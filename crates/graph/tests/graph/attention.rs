@@ -17,7 +17,7 @@ fn weights_follow_the_scale_and_the_masks() {
         (Attention::new().scale(2.0), [46.0, 46.0]),
         (Attention::new().causal(), [10.0, 40.0]),
         (Attention::new().mask(vector(&g, &[3f64.ln(), 0.0])), [30.0, 30.0]),
-        (Attention::new().mask(vector(&g, &[false, true])).causal(), [f64::NAN, 50.0]),
+        (Attention::new().mask(vector(&g, &[false, true])).causal(), [0.0, 50.0]),
     ];
     for (options, expected) in cases {
         assert_is(q.attention(k, v, options), &[2, 1], &expected);
@@ -54,6 +54,7 @@ const SPELLINGS: &[Spelling] = &[
         let weights = (q.matmul(k.t()) + additive(seen)).softmax(-1);
         weights.is_nan().select(0, weights)
     },
+    |q, k, seen| q.attention_weights(k, Attention::new().mask(seen)),
 ];
 
 /// The result and its gradients. Unless `private`, the weights have a second reader.
@@ -82,7 +83,21 @@ fn raising_keeps_values_and_gradients() {
             let results = step.run_all(&point.each_ref().map(Tensor::view)).unwrap();
             results.iter().flat_map(Tensor::cast_to_vec::<f64>).collect::<Vec<_>>()
         });
-        let near = |(a, b): (&f64, &f64)| (a - b).abs() < 1e-5 || a.is_nan() && b.is_nan();
+        let near =
+            |(a, b): (&f64, &f64)| (a - b).abs() < 1e-5 || index == 1 && a.is_nan() && b.is_nan();
         assert!(raised.iter().zip(&spelled).all(near), "{index}: {raised:?} is not {spelled:?}");
     }
+}
+
+#[test]
+fn a_guard_makes_the_gradient_of_a_blind_query_zero() {
+    let g = Graph::new();
+    let scores = g.constant(tensor(&[2, 2], &[f64::NEG_INFINITY, f64::NEG_INFINITY, 0.0, 0.0]));
+    let weights = scores.softmax(-1);
+    let blind = scores.equal(f64::NEG_INFINITY).min(-1).unsqueeze(-1);
+    for test in [weights.is_nan(), blind] {
+        let loss = (test.select(0, weights) * vector(&g, &[4.0, 0.0])).sum(..);
+        assert_is(loss.grad([scores])[0], &[2, 2], &[0, 0, 1, -1]);
+    }
+    assert_is(weights.square().sum(..).grad([scores])[0].slice(0, ..1), &[1, 2], &[f64::NAN; 2]);
 }

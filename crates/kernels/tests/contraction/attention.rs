@@ -16,6 +16,7 @@ fn heads_that_share_their_result_are_refused() {
         mask: None,
         fill: None,
         causal: false,
+        clears_blind: false,
         guarded: false,
         hides_finite: false,
         result: Layout::contiguous(&[8, 4]).broadcast(&[2, 8, 4]),

@@ -154,9 +154,9 @@ impl Backward {
                         *centred = (gradients.get(simd, first + row, column) - mean) * scale;
                     }
                     for (row, &term) in exp_of_negatives(terms).iter().enumerate() {
-                        let weight = term * reciprocal;
+                        let weight = defined.select(term * reciprocal, undefined);
                         gradients.set(simd, first + row, column, weight * centred[row]);
-                        weights.set(simd, first + row, column, defined.select(weight, undefined));
+                        weights.set(simd, first + row, column, weight);
                     }
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Simd, SimdBase};
+use fearless_simd::{Select, Simd, SimdBase};
 
 use super::matrix::Matrix;
 use super::multiplier::Multiplier;
@@ -73,12 +73,14 @@ impl Forward {
                 products.multiply(mixed, [head.v.rows(keys).t(), own], true);
             }
             for column in (0..padded).step_by(lanes) {
-                let reciprocal = S::f32s::splat(simd, 1.0) / totals.get(simd, 1, column);
+                let sum = totals.get(simd, 1, column);
+                let blind = S::f32s::splat(simd, self.plan.blind_reciprocal());
+                let reciprocal = sum.simd_eq(0.0).select(blind, S::f32s::splat(simd, 1.0) / sum);
                 totals.set(simd, 1, column, reciprocal);
                 mixed.scale(simd, column, reciprocal);
             }
             if self.plan.of.guarded {
-                clear_blind(head.v, totals.columns(queries.len()), mixed);
+                clear_undefined(head.v, totals.columns(queries.len()), mixed);
             }
             result.rows(queries.clone()).copy(level, mixed.t());
             if let Some(residual) = residual {
@@ -123,7 +125,7 @@ unsafe fn exponentiate<S: Simd>(simd: S, scores: Matrix, totals: Matrix, column:
 }
 
 /// Gives weights of 0 to the queries whose weights are NaN, which is so for all of them or none.
-unsafe fn clear_blind(values: Matrix, totals: Matrix, mixed: Matrix) {
+unsafe fn clear_undefined(values: Matrix, totals: Matrix, mixed: Matrix) {
     let mut first = None;
     // SAFETY: `mixed` has a row for each of the values' columns, and a column for each query.
     unsafe {

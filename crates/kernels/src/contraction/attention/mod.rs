@@ -62,7 +62,9 @@ pub struct Attention {
     pub fill: Option<f32>,
     /// Whether query `i` sees only the keys up to `i`.
     pub causal: bool,
-    /// Whether weights that are NaN become 0.
+    /// Whether a query whose scores are all -∞ gets weights of 0.
+    pub clears_blind: bool,
+    /// Whether weights that are NaN for any other reason become 0.
     pub guarded: bool,
     /// Whether hidden keys and values are known to be finite, so that nothing need read them.
     pub hides_finite: bool,
@@ -153,6 +155,11 @@ impl Plan {
         let batch = &self.of.queries.shape[..self.of.queries.shape.len() - 2];
         let fits = |own: &Layout| !own.is_empty() && own.shape[..] == [batch, &matrix].concat();
         assert!(layout.is_none_or(fits), "an operand has the wrong shape");
+    }
+
+    /// What stands for the reciprocal of the denominator of a query that sees no key.
+    fn blind_reciprocal(&self) -> f32 {
+        if self.of.clears_blind { 0.0 } else { f32::INFINITY }
     }
 
     fn describe(&self, name: &str) -> String {

@@ -72,7 +72,8 @@ impl Plan {
                 }
             }
 
-            let reciprocal = 1.0 / sums.reduce_sum();
+            let sum = sums.reduce_sum();
+            let reciprocal = if sum == 0.0 { self.blind_reciprocal() } else { 1.0 / sum };
             for column in (0..self.value_width).step_by(lanes) {
                 mixed.scale(simd, column, S::f32s::splat(simd, reciprocal));
             }
