@@ -1,6 +1,7 @@
 //! The tensors that layers hold.
 
 use seafan_graph::{Check, Graph, Operand, Result, State, Var};
+use seafan_tensor::DType;
 
 use crate::generator::Generator;
 use crate::init::Fans;
@@ -79,6 +80,14 @@ impl Weights {
             Ok(state) => Parameter(Ok(state)),
             Err(problem) => Parameter(Err(self.fail(operation, problem))),
         }
+    }
+
+    /// The `f32` copy of a 16-bit `state`, in which changes add up that are too small
+    /// for its own type. It starts as zeros, so read it through [`Var::refined_by`].
+    pub fn wide_copy(&self, state: &State) -> Result<Option<State>> {
+        let name = format!("f32/{}", state.name());
+        let make = || self.training_state(&name, DType::F32, state.shape(), 0);
+        matches!(state.dtype(), DType::F16 | DType::BF16).then(make).transpose()
     }
 
     /// Takes back parameters that their layer turns out not to want.

@@ -235,6 +235,20 @@ impl<'g> Var<'g> {
         statistics: &Statistics,
         epsilon: f64,
     ) -> Var<'g> {
+        self.batch_norm_keeping(scale, bias, statistics, [None, None], epsilon)
+    }
+
+    /// [`Var::batch_norm`] that also keeps `f32` copies of a 16-bit mean and variance. Alone, those
+    /// stop moving once a batch's share is less than their rounding.
+    #[track_caller]
+    pub fn batch_norm_keeping(
+        self,
+        scale: Var<'g>,
+        bias: Var<'g>,
+        statistics: &Statistics,
+        copies: [Option<State>; 2],
+        epsilon: f64,
+    ) -> Var<'g> {
         let g = self.graph();
         g.try_call("batch_norm", &[self, scale, bias], || {
             ensure!(
@@ -248,15 +262,20 @@ impl<'g> Var<'g> {
                 let pooled =
                     g.apply(Pooled, &[mean, variance, g.size(self.shape().with(1, 1).count())]);
                 let [mean, variance, count] = [0, 1, 2].map(|index| pooled.get(index));
-                // The ratio comes first, since a 16-bit float may not hold the count.
                 let ratio = count.cast(DType::F64) / (count - 1).maximum(1).cast(DType::F64);
-                let unbiased = variance * ratio.cast(self.dtype());
+                let unbiased = variance * ratio.retyped(self.dtype());
                 // One value says nothing of the spread, and little of the mean.
-                let blend = |old: Var<'g>, new: Var<'g>| {
-                    count.less(2).select(old, old + (new - old) * statistics.momentum)
+                let blend = |y: Var<'g>, state: &State, copy: &Option<State>, new: Var<'g>| {
+                    let old = g.state(state);
+                    let old = copy.as_ref().map_or(old, |copy| old.refined_by(g.state(copy)));
+                    let moved = old + (new.cast(old.dtype()) - old) * statistics.momentum;
+                    let next = count.less(2).select(old, moved);
+                    copy.iter()
+                        .chain([state])
+                        .fold(y, |y, own| y.updating(own, next.cast(own.dtype())))
                 };
-                [y.updating(&statistics.mean, blend(running[0], mean))
-                    .updating(&statistics.variance, blend(running[1], unbiased))]
+                let y = blend(y, &statistics.mean, &copies[0], mean);
+                [blend(y, &statistics.variance, &copies[1], unbiased)]
             };
             Ok(g.cond(g.training(), training, fixed)[0])
         })

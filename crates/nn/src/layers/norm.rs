@@ -189,8 +189,9 @@ impl Layer for BatchNorm {
     fn forward<'g>(&self, x: Var<'g>) -> Var<'g> {
         self.norm.forward("batch_norm", x, |scale, bias| {
             let (mean, variance) = (self.mean.state()?.clone(), self.variance.state()?.clone());
+            let copies = [self.norm.place.wide_copy(&mean)?, self.norm.place.wide_copy(&variance)?];
             let statistics = Statistics { mean, variance, momentum: self.momentum };
-            Ok(x.batch_norm(scale, bias, &statistics, self.norm.epsilon))
+            Ok(x.batch_norm_keeping(scale, bias, &statistics, copies, self.norm.epsilon))
         })
     }
 }

@@ -279,9 +279,8 @@ fn follow<'g>(
     }
     let mut changes = Vec::new();
     for mut step in steps {
-        let next = rule.update(&mut step)?.cast(step.parameter.state.dtype());
-        changes.extend(step.moments);
-        changes.push((step.parameter.state, next));
+        let next = rule.update(&mut step)?;
+        changes.extend(step.changes(next));
     }
     Ok(changes)
 }

@@ -1,5 +1,6 @@
 //! How much a batch weighs among those that are accumulated, or among those of the ranks.
 
+use seafan_graph::composites::Retype;
 use seafan_graph::primitives::{Cast, Elementwise, Read, Reduce, Reshape};
 use seafan_graph::{Ranks, Var};
 
@@ -27,7 +28,7 @@ pub(super) fn of_loss<'g>(loss: Var<'g>, ranks: &Ranks) -> Var<'g> {
 
 /// The value before any last reshapes and casts.
 fn computed(mut x: Var<'_>) -> Var<'_> {
-    while x.node().op.is::<Reshape>() || x.node().op.is::<Cast>() {
+    while x.node().op.is::<Reshape>() || x.node().op.is::<Cast>() || x.node().op.is::<Retype>() {
         x = x.operands()[0];
     }
     x

@@ -1,13 +1,12 @@
 //! What an optimizer sees of one parameter.
 
 use seafan_graph::{Check, State, Var};
-use seafan_tensor::DType;
 
 use crate::{Entry, Weights};
 
 /// One step of one parameter, as [`Optimizer::update`](crate::Optimizer::update) sees it.
 pub struct Step<'a, 'g> {
-    /// The parameter. A 16-bit float comes as `f32`, and the result is rounded back.
+    /// The parameter. A 16-bit float comes as `f32`, from a copy in which small steps add up.
     pub value: Var<'g>,
     /// Its gradient, in the type of `value`.
     pub gradient: Var<'g>,
@@ -18,7 +17,8 @@ pub struct Step<'a, 'g> {
     pub(super) parameter: Entry,
     pub(super) decays: bool,
     /// The next value of each moment.
-    pub(super) moments: Vec<(State, Var<'g>)>,
+    moments: Vec<(State, Var<'g>)>,
+    copy: Option<State>,
     optimizer: &'a str,
     weights: &'a Weights,
 }
@@ -30,11 +30,22 @@ impl<'a, 'g> Step<'a, 'g> {
         optimizer: &'a str,
         weights: &'a Weights,
     ) -> Self {
-        let wide = if parameter.state.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let (value, gradient) =
-            (rate.graph().state(&parameter.state).cast(wide), gradient.cast(wide));
-        let moments = Vec::new();
-        Step { value, gradient, rate, count, parameter, decays: true, moments, optimizer, weights }
+        let (g, stored) = (rate.graph(), rate.graph().state(&parameter.state));
+        let (value, copy) = match weights.wide_copy(&parameter.state) {
+            Ok(Some(copy)) => (stored.refined_by(g.state(&copy)), Some(copy)),
+            Ok(None) => (stored, None),
+            Err(error) => (g.poison(error), None),
+        };
+        let (gradient, decays, moments) = (gradient.cast(value.dtype()), true, Vec::new());
+        Step { value, gradient, rate, count, parameter, decays, moments, copy, optimizer, weights }
+    }
+
+    /// The next values of its moments and of the parameter, which becomes `next`.
+    pub(super) fn changes(self, next: Var<'g>) -> impl Iterator<Item = (State, Var<'g>)> {
+        let stored = self.copy.into_iter().chain([self.parameter.state]);
+        self.moments
+            .into_iter()
+            .chain(stored.map(move |state| (state.clone(), next.cast(state.dtype()))))
     }
 
     /// A scalar in the type of `value`. Work in `f64` on scalars, and cast last.
