@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use seafan::graph::Node;
 use seafan::graph::quantized::{Dequantize, Quantize, Quantized};
-use seafan::prelude::{Device, Graph};
+use seafan::prelude::{DType, Device, Graph, Tensor};
 use seafan::tensor::files;
 
 use crate::inputs::Tensors;
@@ -45,9 +45,19 @@ fn gradients(model: &Model, inputs: &Tensors, device: &dyn Device) -> Result<Ten
             model.outputs()[0].name
         );
     }
-    let mut program = g.compile(imported.inputs(), total.grads(&leaves)).on(device)?;
-    let gradients = program.run_named(inputs)?.iter().cloned();
-    Ok(names.into_iter().map(String::from).zip(gradients).collect())
+    let wide = total.grads(&leaves).into_iter().map(|own| own.widened().unwrap_or(own));
+    let mut program = g.compile(imported.inputs(), wide).on(device)?;
+    let gradients = program.run_named(inputs)?.iter().zip(leaves);
+    let gradients = gradients.map(|(gradient, leaf)| narrowed(gradient, leaf.dtype()));
+    names.into_iter().zip(gradients).map(|(name, own)| Ok((name.into(), own?))).collect()
+}
+
+/// A gradient in the type of its tensor, unless that would make some of it infinite.
+fn narrowed(gradient: &Tensor, dtype: DType) -> Result<Tensor> {
+    let infinities = |all: &Tensor| all.scalars().filter(|own| own.to_f64().is_infinite()).count();
+    let narrow = gradient.cast(dtype)?;
+    let fits = dtype == gradient.dtype() || infinities(&narrow) == infinities(gradient);
+    Ok(if fits { narrow } else { gradient.clone() })
 }
 
 fn is_quantized(Node { op, .. }: &Node) -> bool {

@@ -80,12 +80,14 @@ impl Model {
         Ok(onnx::Model::load(path)?.into())
     }
 
-    /// The model as a new file gets it: with dropout and batch norm in inference mode.
+    /// The model as a new file gets it: with dropout and batch norm in inference mode, and with
+    /// weights as narrow as they are stored.
     pub fn for_evaluation(self) -> Model {
-        match &self.format {
-            Format::Onnx(model) => Model { format: Format::Onnx(model.for_evaluation()), ..self },
-            Format::Tflite(_) => self,
-        }
+        let format = match self.format {
+            Format::Onnx(model) => Format::Onnx(model.for_evaluation()),
+            Format::Tflite(model) => Format::Tflite(model.with_narrow_weights()),
+        };
+        Model { format, ..self }
     }
 
     pub fn inputs(&self) -> &[Port] {

@@ -2,8 +2,9 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub};
 
-use seafan_tensor::Scalar;
+use seafan_tensor::{DType, Scalar};
 
+use crate::composites::is_half;
 use crate::primitives::{Constant, Elementwise};
 use crate::{Dim, State, Var};
 
@@ -36,14 +37,18 @@ impl<'g> Operand<'g> for &State {
 
 impl<'g> Operand<'g> for Dim {
     fn beside(self, neighbour: Var<'g>) -> Var<'g> {
-        neighbour.graph().size(self).cast(neighbour.dtype())
+        neighbour.graph().size(self).retyped(neighbour.dtype())
     }
 }
 
 impl<'g> Operand<'g> for Scalar {
     fn beside(self, neighbour: Var<'g>) -> Var<'g> {
         neighbour.try_call("literal", || {
-            Ok(neighbour.graph().apply(Constant::of(neighbour.dtype(), self)?, &[]).get(0))
+            // Arithmetic on 16-bit floats is done in `f32`, and so takes its numbers in that.
+            let dtype = neighbour.dtype();
+            let rounds = is_half(dtype) && self.cast(dtype).to_f64() != self.to_f64();
+            let held = Constant::of(if rounds { DType::F32 } else { dtype }, self)?;
+            Ok(neighbour.graph().apply(held, &[]).get(0).retyped(dtype))
         })
     }
 }

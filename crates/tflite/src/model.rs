@@ -22,6 +22,7 @@ pub struct Model {
     pub(crate) loaded: Arc<Loaded>,
     pub(crate) rounding: Rounding,
     pub(crate) is_stateless: bool,
+    pub(crate) has_narrow_weights: bool,
 }
 
 pub(crate) struct Loaded {
@@ -148,7 +149,12 @@ impl Model {
         let [inputs, outputs] =
             [&file.inputs, &file.outputs].map(|all| all.iter().map(port).collect());
         let loaded = Loaded { states: states(&file), file, inputs, outputs };
-        Ok(Model { loaded: loaded.into(), rounding: Rounding::LiteRt, is_stateless: false })
+        Ok(Model {
+            loaded: loaded.into(),
+            rounding: Rounding::LiteRt,
+            is_stateless: false,
+            has_narrow_weights: false,
+        })
     }
 
     /// The same model with another runtime's 8-bit results, such as [`Rounding::Micro`].
@@ -162,6 +168,13 @@ impl Model {
     #[must_use]
     pub fn stateless(self) -> Model {
         Model { is_stateless: true, ..self }
+    }
+
+    /// The same model to write elsewhere. It is built with copies of the weights that the file has
+    /// in half precision, in that type, so that they take no more room in the new file.
+    #[must_use]
+    pub fn with_narrow_weights(self) -> Model {
+        Model { has_narrow_weights: true, ..self }
     }
 
     /// Whether the file has variable tensors.

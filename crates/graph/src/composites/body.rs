@@ -15,7 +15,7 @@ pub(crate) fn build<'g>(op: &dyn Operation, operands: &[Var<'g>]) -> Option<Vec<
     };
     let convert = |vars: &[Var<'g>], from, to| {
         vars.iter()
-            .map(|&var| if var.dtype() == from { var.cast(to) } else { var })
+            .map(|&var| if var.dtype() == from { var.retyped(to) } else { var })
             .collect::<Vec<_>>()
     };
     op.body(&convert(operands, half, DType::F32)).map(|results| convert(&results, DType::F32, half))

@@ -179,7 +179,7 @@ impl<'g> Var<'g> {
         });
         g.call("yolo_boxes", &[self], || {
             [decoded.slice(-1, ..4), decoded.slice(-1, 4..5).squeeze(-1), decoded.slice(-1, 5..)]
-                .map(|part| part.cast(self.dtype()))
+                .map(|part| part.retyped(self.dtype()))
         })
     }
 }

@@ -52,7 +52,7 @@ impl<'g> Var<'g> {
     pub fn norm(self, p: impl Into<f64>, axes: impl Into<Axes>) -> Var<'g> {
         let p = p.into();
         self.reduction("norm", axes.into(), &|axes| {
-            Ok(norm(self.widened()?, p, axes)?.cast(self.dtype()))
+            Ok(norm(self.widened()?, p, axes)?.retyped(self.dtype()))
         })
     }
 
@@ -62,7 +62,7 @@ impl<'g> Var<'g> {
         self.try_call("unit_norm", || {
             let wide = self.widened()?;
             let norm = wide.norm(p, Keep(axes));
-            Ok((wide / norm.equal(0).select(1, norm)).cast(self.dtype()))
+            Ok((wide / norm.equal(0).select(1, norm)).retyped(self.dtype()))
         })
     }
 
@@ -73,7 +73,7 @@ impl<'g> Var<'g> {
             let p = p.into();
             ensure!(p > 0.0 && p.is_finite(), "`p` must be positive and finite, not {p}");
             let sum = Pool { role: PoolRole::Sum, axes: pooling.into().over(self)? };
-            Ok(root_of_powers(self.widened()?, p, |powers| powers.apply(sum)).cast(self.dtype()))
+            Ok(root_of_powers(self.widened()?, p, |powers| powers.apply(sum)).retyped(self.dtype()))
         })
     }
 
@@ -88,7 +88,7 @@ impl<'g> Var<'g> {
     #[track_caller]
     pub fn variance_with(self, axes: impl Into<Axes>, correction: usize) -> Var<'g> {
         self.reduction("variance", axes.into(), &|axes| {
-            Ok(variance(self.widened()?, axes, correction).cast(self.dtype()))
+            Ok(variance(self.widened()?, axes, correction).retyped(self.dtype()))
         })
     }
 
@@ -103,7 +103,7 @@ impl<'g> Var<'g> {
     pub fn std_with(self, axes: impl Into<Axes>, correction: usize) -> Var<'g> {
         self.reduction("std", axes.into(), &|axes| {
             let variance = variance(self.widened()?, axes, correction);
-            Ok(keeping_zero(variance, Var::sqrt).cast(self.dtype()))
+            Ok(keeping_zero(variance, Var::sqrt).retyped(self.dtype()))
         })
     }
 }

@@ -73,7 +73,7 @@ impl Random {
             let (shape, wide) =
                 (shape.into(), if dtype == DType::F64 { dtype } else { DType::F32 });
             let radius = ((-self.uniform(g, wide, &shape)).log1p() * -2.0).sqrt();
-            Ok((radius * (self.uniform(g, wide, &shape) * TAU).cos()).cast(dtype))
+            Ok((radius * (self.uniform(g, wide, &shape) * TAU).cos()).retyped(dtype))
         })
     }
 

@@ -356,7 +356,7 @@ impl Operation for Cast {
     }
 
     fn backward<'g>(&self, at: &Backward<'_, 'g>) -> Check<Vec<Option<Var<'g>>>> {
-        Ok(vec![Some(at.gradient(0).cast(at.operands[0].dtype()))])
+        Ok(vec![Some(at.gradient(0).retyped(at.operands[0].dtype()))])
     }
 }
 

@@ -177,7 +177,7 @@ impl<'g> Var<'g> {
     pub fn mean(self, axes: impl Into<Axes>) -> Var<'g> {
         self.reduction("mean", axes.into(), &|axes| {
             let total = self.widened()?.sum(Keep(axes));
-            Ok((total / self.dims(axes).count()).cast(self.dtype()))
+            Ok((total / self.dims(axes).count()).retyped(self.dtype()))
         })
     }
 

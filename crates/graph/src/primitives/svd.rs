@@ -79,7 +79,7 @@ impl<'g> Var<'g> {
         let g = self.graph();
         g.call("svd", &[self], || {
             let results = g.apply(Svd, &[self.widened().unwrap_or(self)]);
-            [0, 1, 2].map(|index| results.get(index).cast(self.dtype()))
+            [0, 1, 2].map(|index| results.get(index).retyped(self.dtype()))
         })
     }
 

@@ -104,7 +104,7 @@ impl<'g> ProgramBuilder<'g> {
         updates.iter().try_for_each(|(state, next)| state.accepts(&next.ty()))?;
         let training =
             self.training.unwrap_or_else(|| self.updates.are_optimizers || descends(&function));
-        function.in_mode(training)?.declare_effects()?.raise_attention()
+        function.in_mode(training)?.declare_effects()?.widen_halves()?.raise_attention()
     }
 
     /// Compiles it for a device. This returns the first error made while building.

@@ -54,7 +54,7 @@ impl Ranks {
         x.try_call("sum_over_ranks", || {
             let is_narrow = x.dtype().is_float() && x.dtype() != DType::F64;
             let wide = x.cast(if is_narrow { DType::F32 } else { DType::F64 });
-            Ok(wide.apply(SumOverRanks(self.clone())).cast(x.dtype()))
+            Ok(wide.apply(SumOverRanks(self.clone())).retyped(x.dtype()))
         })
     }
 
@@ -77,7 +77,7 @@ impl Ranks {
         x.graph().try_call("mean_over_ranks", &[x, count], || {
             let wide = x.widened()?;
             let count = count.cast(wide.dtype());
-            Ok(self.divided(wide * count, count).cast(x.dtype()))
+            Ok(self.divided(wide * count, count).retyped(x.dtype()))
         })
     }
 
@@ -96,17 +96,13 @@ impl Ranks {
         }
         let g = loss.graph();
         let count = g.call("grad", &[loss], || {
-            let count = count.unwrap_or_else(|| g.examples(&[loss])).stop_gradient();
-            // A 16-bit float holds a share of the examples, and may not hold their number.
-            let share = || count.cast(DType::F32) / self.sum(count.cast(DType::F32)).maximum(1);
-            let weight = if loss.dtype().size() == 2 { share() } else { count };
-            weight.cast(loss.dtype())
+            count.unwrap_or_else(|| g.examples(&[loss])).stop_gradient().retyped(loss.dtype())
         });
         let gradients = (loss * count).grads_if_any(wrt);
         g.call("mean_over_ranks", &[], || {
             let mean = |own: Var<'g>| {
                 let wide = own.widened().unwrap_or(own);
-                self.divided(wide, count.cast(wide.dtype())).cast(own.dtype())
+                self.divided(wide, count.cast(wide.dtype())).retyped(own.dtype())
             };
             gradients.into_iter().map(|gradient| gradient.map(mean)).collect()
         })

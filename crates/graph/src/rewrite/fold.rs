@@ -55,5 +55,6 @@ pub(super) fn constants<'g>(
         operands.iter().map(|&operand| value_of(operand)).collect::<Option<_>>()?;
     // What fails here will fail when it runs, if it ever does, with a proper message.
     let results = op.evaluate(&values.iter().collect::<Vec<_>>(), types).ok()?;
-    Some(results.into_iter().map(|result| g.constant(result)).collect())
+    let is_exact = super::halves::can_fold(op, &values, &results);
+    is_exact.then(|| results.into_iter().map(|result| g.constant(result)).collect())
 }

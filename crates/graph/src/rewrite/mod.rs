@@ -9,6 +9,7 @@ mod attention;
 mod effects;
 mod fold;
 mod gelu;
+mod halves;
 mod numerical;
 mod passes;
 mod replay;

@@ -10,6 +10,7 @@ mod detection;
 mod eager;
 mod errors;
 mod finite_differences;
+mod halves;
 mod magnitudes;
 mod matrices;
 mod ordered;

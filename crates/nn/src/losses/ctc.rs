@@ -43,7 +43,7 @@ pub fn ctc<'g>(
 ) -> Var<'g> {
     logits.graph().try_call("ctc", &[logits, labels, input_lengths, label_lengths], || {
         let each = ctc_each(logits.widened()?, labels, input_lengths, label_lengths, options);
-        Ok((each / label_lengths.maximum(1).cast(each.dtype())).mean(..).cast(logits.dtype()))
+        Ok((each / label_lengths.maximum(1).retyped(each.dtype())).mean(..).retyped(logits.dtype()))
     })
 }
 
@@ -95,7 +95,7 @@ pub fn ctc_each<'g>(
         let spelled = spell(labels, [is_step, of_blanks, of_labels]);
         let loss = -spelled.gather(1, label_lengths).squeeze(1);
         let loss = if options.zero_infinity { loss.equal(-NEVER).select(0, loss) } else { loss };
-        Ok(loss.cast(logits.dtype()))
+        Ok(loss.retyped(logits.dtype()))
     })
 }
 

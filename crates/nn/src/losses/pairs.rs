@@ -152,10 +152,8 @@ impl Operation for PairLoss {
                 [((1 - target) * x.sigmoid() - target * (-x).sigmoid()) * d, -x * d]
             }
             PairLoss::Probability => {
-                let (p, target, d) = (x.widened()?, target.widened()?, d.widened()?);
-                let [yes, no] = logarithms(p);
-                [(p - target) / (p * (1 - p)).maximum(1e-12), no - yes]
-                    .map(|slope| (slope * d).cast(x.dtype()))
+                let [yes, no] = logarithms(x);
+                [(x - target) / (x * (1 - x)).maximum(1e-12), no - yes].map(|slope| slope * d)
             }
         };
         Ok(gradients.map(Some).into())

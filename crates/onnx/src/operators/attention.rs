@@ -31,7 +31,7 @@ fn split_heads(x: Var<'_>, heads: Option<usize>) -> Check<Var<'_>> {
 
 /// Undoes [`split_heads`], to give the rank and the element type of `given`.
 fn join_heads<'g>(x: Var<'g>, given: Var<'g>) -> Var<'g> {
-    if given.rank() == 3 { x.transpose(1, 2).flatten(2) } else { x }.cast(given.dtype())
+    if given.rank() == 3 { x.transpose(1, 2).flatten(2) } else { x }.retyped(given.dtype())
 }
 
 /// Repeats each head of `x` for the neighbouring ones among `heads` that share it.
@@ -117,7 +117,7 @@ fn attention<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 4]> {
         bias.filter(|_| may_be_blind).map(|bias| bias.max(Keep(-1)).equal(f64::NEG_INFINITY));
     let cleared = |x: Var<'g>| blind.map_or(x, |blind| blind.select(0, x));
     let precision = n.dtype("softmax_precision")?.unwrap_or(scores.dtype());
-    let weights = with(bias.map(cleared)).cast(precision).softmax(3).cast(scores.dtype());
+    let weights = with(bias.map(cleared)).retyped(precision).softmax(3).cast(scores.dtype());
     // Causality alone needs no mask. The other forms are raised to the composite where they fit.
     let is_plain = !may_be_blind
         && n.optional(4)?.is_none()
@@ -136,7 +136,7 @@ fn attention<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 4]> {
     let Some(shown) = stages.get(n.count("qk_matmul_output_mode")?.unwrap_or(0)) else {
         refuse!("`qk_matmul_output_mode` must be 0, 1, 2 or 3")
     };
-    Ok([y, keys, values, shown.cast(given.dtype())])
+    Ok([y, keys, values, shown.retyped(given.dtype())])
 }
 
 fn rotary_embedding<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -212,9 +212,9 @@ fn linear_attention<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 3]> {
         let state = state + key.t() * update;
         (vec![state], vec![query.matmul(state), state])
     });
-    let y = (stacked[0] * scale).transpose(0, 1).flatten(2).cast(given.dtype());
+    let y = (stacked[0] * scale).transpose(0, 1).flatten(2).retyped(given.dtype());
     let kept = past.unwrap_or(given).dtype();
-    Ok([y, last[0].cast(kept), stacked[1].transpose(0, 1).cast(kept)])
+    Ok([y, last[0].retyped(kept), stacked[1].transpose(0, 1).retyped(kept)])
 }
 
 fn causal_conv<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
@@ -233,5 +233,5 @@ fn causal_conv<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
     let y = biased(y, n.optional(2)?.map(Var::widened).transpose()?);
     let y =
         if n.choice("activation", &["none", "silu", "swish"])? == "none" { y } else { y.silu() };
-    Ok([y.cast(x.dtype()), all.slice_span(2, Span::new(len, history))])
+    Ok([y.retyped(x.dtype()), all.slice_span(2, Span::new(len, history))])
 }

@@ -92,7 +92,7 @@ fn roi_align<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         let greatest = g.stack(0, &corners).max(0);
         used.max(samples).select(used.select(greatest, f64::NEG_INFINITY).max(samples), 0)
     };
-    Ok(y.squeeze(0).transpose(0, 1).cast(n.input(0)?.dtype()))
+    Ok(y.squeeze(0).transpose(0, 1).retyped(n.input(0)?.dtype()))
 }
 
 fn max_roi_pool<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -118,5 +118,5 @@ fn max_roi_pool<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         let greatest = across.select(bands, f64::NEG_INFINITY).max(3);
         (vec![], vec![(down.max(Keep(1)) & across.max(1)).select(greatest, 0)])
     });
-    Ok(pooled[0].cast(n.input(0)?.dtype()))
+    Ok(pooled[0].retyped(n.input(0)?.dtype()))
 }

@@ -1,6 +1,6 @@
 //! Arithmetic on each element.
 
-use seafan_graph::{Check, Var, refuse};
+use seafan_graph::{Check, Operand, Var, refuse};
 use seafan_tensor::DType;
 
 use crate::import::Node;
@@ -88,15 +88,15 @@ fn fold<'g>(n: &Node<'_, 'g>, combine: fn(Var<'g>, Var<'g>) -> Var<'g>) -> Check
 /// The exponent may have any type, and the result has the base's.
 fn power<'g>(base: Var<'g>, exponent: Var<'g>) -> Var<'g> {
     match exponent.dtype().is_float() {
-        true => in_floats(base, |base| base.pow(exponent.cast(base.dtype()))),
-        false => base.pow(exponent.cast(base.dtype())),
+        true => in_floats(base, |base| base.pow(exponent.retyped(base.dtype()))),
+        false => base.pow(exponent.retyped(base.dtype())),
     }
 }
 
 fn clip<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let x = n.input(0)?;
     let bound = |name: &str, input: usize| {
-        Check::Ok(n.float(name)?.map(|value| n.g.scalar(x.dtype(), value)).or(n.optional(input)?))
+        Check::Ok(n.float(name)?.map(|value| value.beside(x)).or(n.optional(input)?))
     };
     let (least, greatest) = (bound("min", 1)?, bound("max", 2)?);
     if x.dtype().is_float() {

@@ -79,7 +79,7 @@ fn scatter_mean<'g>(x: Var<'g>, axis: isize, indices: Var<'g>, updates: Var<'g>)
     let sums = wide.scatter_add(axis, indices, updates.cast(wide.dtype()));
     let counts = wide.full_like(1).scatter_add(axis, indices, x.graph().scalar(wide.dtype(), 1));
     let sums = if x.dtype().is_float() { sums } else { sums - sums.modulo(counts) };
-    Ok((sums / counts).cast(x.dtype()))
+    Ok((sums / counts).retyped(x.dtype()))
 }
 
 fn scatter_elements<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {

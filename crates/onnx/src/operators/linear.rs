@@ -37,7 +37,6 @@ fn grouped<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         "it takes a matrix, a stack of matrices, and a matrix of indices"
     );
     x.dim(0).unify(&selected.dim(0), "the numbers of tokens")?;
-    let (x, weights) = (x.widened()?, weights.widened()?);
     let weights = if n.flag("transB", false)? { weights.t() } else { weights };
     let selected = selected.checked_below(weights.dim(0), "group");
     // A few tokens fetch their matrices. Many go through all of them, which copies none.
@@ -45,8 +44,7 @@ fn grouped<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         Some(true) => x.unsqueeze(1).unsqueeze(1).matmul(weights.take(0, selected)).squeeze(2),
         _ => x.matmul(weights).transpose(0, 1).gather(1, selected.unsqueeze(2)),
     };
-    let y = n.optional(3)?.map_or(y, |bias| y + bias.cast(y.dtype()).take(0, selected));
-    Ok(y.cast(n.input(0)?.dtype()))
+    Ok(n.optional(3)?.map_or(y, |bias| y + bias.retyped(y.dtype()).take(0, selected)))
 }
 
 /// By Gaussian elimination with partial pivoting, one column in each round of a scan.
@@ -68,5 +66,5 @@ fn determinant(x: Var<'_>) -> Check<Var<'_>> {
         let signed = best.squeeze(-1).equal(k).select(pivot, -pivot);
         (vec![matrix - factors.unsqueeze(-1) * row.unsqueeze(-2), carried[1] * signed], vec![])
     });
-    Ok(last[1].cast(x.dtype()))
+    Ok(last[1].retyped(x.dtype()))
 }

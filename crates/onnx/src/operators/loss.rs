@@ -9,7 +9,7 @@ operators! { |n|
     "NegativeLogLikelihoodLoss" ["ignore_index", "reduction"] => negative_log_likelihood(n, n.input(0)?.widened()?)?;
     "SoftmaxCrossEntropyLoss" ["ignore_index", "reduction"] => {
         let logs = n.input(0)?.widened()?.log_softmax(1).check()?;
-        [negative_log_likelihood(n, logs)?, logs.cast(n.input(0)?.dtype())]
+        [negative_log_likelihood(n, logs)?, logs.retyped(n.input(0)?.dtype())]
     };
 }
 
@@ -33,5 +33,5 @@ fn negative_log_likelihood<'g>(n: &Node<'_, 'g>, logs: Var<'g>) -> Check<Var<'g>
         "sum" => losses.sum(..),
         _ => losses,
     };
-    Ok(loss.cast(n.input(0)?.dtype()))
+    Ok(loss.retyped(n.input(0)?.dtype()))
 }

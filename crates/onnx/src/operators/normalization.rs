@@ -13,7 +13,7 @@ operators! { |n|
     "LayerNormalization" ["axis", "epsilon", "stash_type"] => layer_norm(n)?;
     "RMSNormalization" ["axis", "epsilon", "stash_type"] => {
         let (x, scale) = (stashed(n)?, n.input(1)?);
-        x.rms_norm(last_axes(n)?, scale.cast(x.dtype()), epsilon(n)?).cast(scale.dtype())
+        x.rms_norm(last_axes(n)?, scale.cast(x.dtype()), epsilon(n)?).retyped(scale.dtype())
     };
     "InstanceNormalization" ["epsilon"] => {
         let x = n.input(0)?;
@@ -24,7 +24,7 @@ operators! { |n|
     "MeanVarianceNormalization" ["axes", "epsilon"] => {
         let (x, axes) = (n.input(0)?.widened()?, Keep(n.ints("axes")?.unwrap_or(&[0, 2, 3])));
         let deviation = x.variance(axes).sqrt() + n.float_or("epsilon", 1e-9)?;
-        ((x - x.mean(axes)) / deviation).cast(n.input(0)?.dtype())
+        ((x - x.mean(axes)) / deviation).retyped(n.input(0)?.dtype())
     };
     "LpNormalization" ["axis", "p"] => n.input(0)?.unit_norm(order(n)?, n.axis("axis", -1)?);
     "LRN" ["alpha", "beta", "bias", "size"] => local_response(n)?;
@@ -62,7 +62,7 @@ fn batch_norm<'g>(n: &Node<'_, 'g>) -> Check<Vec<Var<'g>>> {
     let running = [n.input(3)?, n.input(4)?];
     let [scale, bias, mean, variance] = [n.input(1)?, n.input(2)?, running[0], running[1]]
         .map(|var| var.cast(x.dtype()).flatten(0));
-    let like = |var: Var<'g>, model: Var<'g>| var.reshape(model.shape()).cast(model.dtype());
+    let like = |var: Var<'g>, model: Var<'g>| var.reshape(model.shape()).retyped(model.dtype());
     // Before opset 14, the further outputs are what asks for training.
     if !n.flag("training_mode", n.opset < 14 && n.output_count() > 1)? {
         return Ok(vec![like(x.batch_norm_with(scale, bias, mean, variance, epsilon), given)]);
@@ -78,7 +78,11 @@ fn layer_norm<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 3]> {
     let bias = n.optional(2)?.map_or(n.g.scalar(x.dtype(), 0), |bias| bias.cast(x.dtype()));
     let [y, mean, variance] =
         x.normalize(last_axes(n)?, n.input(1)?.cast(x.dtype()), bias, epsilon);
-    Ok([y.cast(n.input(0)?.dtype()), mean.cast(stash), (variance + epsilon).rsqrt().cast(stash)])
+    Ok([
+        y.retyped(n.input(0)?.dtype()),
+        mean.retyped(stash),
+        (variance + epsilon).rsqrt().retyped(stash),
+    ])
 }
 
 fn group_norm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -91,7 +95,7 @@ fn group_norm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         let by_group = var.cast(x.dtype()).reshape([groups.into(), each.clone()]);
         by_group.broadcast_to([groups.into(), members.clone()]).flatten(0)
     });
-    Ok(x.group_norm(groups, scale, bias, epsilon(n)?).cast(n.input(0)?.dtype()))
+    Ok(x.group_norm(groups, scale, bias, epsilon(n)?).retyped(n.input(0)?.dtype()))
 }
 
 /// The sums over neighbouring channels are a pooling, with the channels as a spatial axis.
@@ -103,5 +107,5 @@ fn local_response<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let axes = Pooling::new([size, 1]).stride(1).padding(Padding::Same).over(squares)?;
     let sums = squares.apply(Pool { role: PoolRole::Sum, axes }).reshape(x.shape());
     let base = sums * (n.float_or("alpha", 1e-4)? / size as f64) + n.float_or("bias", 1.0)?;
-    Ok((x * base.pow(-n.float_or("beta", 0.75)?)).cast(n.input(0)?.dtype()))
+    Ok((x * base.pow(-n.float_or("beta", 0.75)?)).retyped(n.input(0)?.dtype()))
 }

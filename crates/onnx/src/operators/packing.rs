@@ -125,5 +125,5 @@ fn dequantize_blocks<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         }
         _ => half(f[0])? * f[f.len() - 1].cast(DType::I8).cast(DType::F32),
     };
-    Ok(y.reshape(shape).cast(n.dtype("output_dtype")?.unwrap_or(DType::F32)))
+    Ok(y.reshape(shape).retyped(n.dtype("output_dtype")?.unwrap_or(DType::F32)))
 }

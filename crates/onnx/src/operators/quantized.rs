@@ -99,12 +99,12 @@ impl<'g> Parameters<'g> {
 
     /// The codes of `x`, which is divided by the scale in `precision`.
     pub fn quantize(&self, x: Var<'g>, precision: DType) -> Check<Var<'g>> {
-        let x = x.check()?.cast(precision);
+        let x = x.check()?.retyped(precision);
         let has_encoding = precision == DType::F32 && self.zero.dtype().size() == 1;
         if let Some(encoding) = self.encoding(x).filter(|_| has_encoding) {
             return Ok(pairs::quantize(x, encoding));
         }
-        to_codes(x / self.spread(self.scale, x)?.cast(precision), self.spread(self.zero, x)?)
+        to_codes(x / self.spread(self.scale, x)?.retyped(precision), self.spread(self.zero, x)?)
     }
 
     /// The values of `codes`, in `f32` or wider.
@@ -150,7 +150,9 @@ fn quantize<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
 fn dequantize<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let codes = n.input(0)?;
     let own = Parameters::of(n, codes.dtype())?;
-    Ok(own.dequantize(codes)?.cast(declared_type(n, "output_dtype")?.unwrap_or(own.scale.dtype())))
+    Ok(own
+        .dequantize(codes)?
+        .retyped(declared_type(n, "output_dtype")?.unwrap_or(own.scale.dtype())))
 }
 
 /// The codes, the scale and the zero point that spread the range of `x`, and 0, over a byte.

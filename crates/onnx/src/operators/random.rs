@@ -55,7 +55,7 @@ fn dropout<'g>(n: &Node<'_, 'g>) -> Check<[Var<'g>; 2]> {
     let ratio = scalar(ratio).widened()?;
     let dropped = || {
         let mask = random.uniform(g, DType::F32, x.shape()).greater_equal(ratio.cast(DType::F32));
-        [mask.select(x * (1 / (1 - ratio)).cast(x.dtype()), 0), mask]
+        [mask.select(x * (1 / (1 - ratio)).retyped(x.dtype()), 0), mask]
     };
     Ok(if mode.is_some() { dropped() } else { g.cond(training, dropped, kept) })
 }

@@ -182,5 +182,5 @@ fn recur<'g>(n: &Node<'_, 'g>, cell: Cell) -> Check<Vec<Var<'g>>> {
     let steps = g.stack(1, &results[0]);
     let steps = if batch_first { steps.permute([2, 0, 1, 3]) } else { steps };
     let last = results[1..].iter().map(|directions| laid_out(g.stack(0, directions)));
-    Ok([steps].into_iter().chain(last).map(|result| result.cast(dtype)).collect())
+    Ok([steps].into_iter().chain(last).map(|result| result.retyped(dtype)).collect())
 }

@@ -71,6 +71,6 @@ fn running_logsumexp(x: Var<'_>, axis: isize) -> Var<'_> {
             let next = g.stack(0, &[total[0], term[0]]).logsumexp(0);
             (vec![next], vec![next])
         });
-        Ok(totals[0].transpose(0, axis).cast(x.dtype()))
+        Ok(totals[0].transpose(0, axis).retyped(x.dtype()))
     })
 }

@@ -87,7 +87,7 @@ fn by_scales<'g>(n: &Node<'_, 'g>, inputs: &[Dim], scales: Var<'g>) -> Check<Vec
         };
         return inputs.iter().zip(known.cast_to_vec::<f32>()).map(target).collect();
     }
-    let outputs = n.sizes((n.g.sizes(inputs).cast(scales.dtype()) * scales).cast(DType::I64))?;
+    let outputs = n.sizes((n.g.sizes(inputs).retyped(scales.dtype()) * scales).cast(DType::I64))?;
     let scale = |index| [row(scales, index).cast(DType::F64), real(scales, 1)];
     Ok(outputs
         .into_iter()
@@ -183,7 +183,7 @@ impl Method {
             }
         }
         let rounded = self.kernel.is_some() && !x.dtype().is_float();
-        Ok(repeat_elements(if rounded { y.round() } else { y }, &repeats).cast(x.dtype()))
+        Ok(repeat_elements(if rounded { y.round() } else { y }, &repeats).retyped(x.dtype()))
     }
 
     /// Where in the input each output pixel lies.
@@ -215,8 +215,9 @@ impl Method {
             true => (index.less(0) | index.greater(last.clone())).select(0, weight),
             false => weight,
         };
-        let share =
-            |weight: Var<'g>, sum: Var<'g>| (weight / sum.equal(0).select(1, sum)).cast(x.dtype());
+        let share = |weight: Var<'g>, sum: Var<'g>| {
+            (weight / sum.equal(0).select(1, sum)).retyped(x.dtype())
+        };
         let y = match self.kernel {
             None => {
                 let nearest = match self.rounding {
@@ -258,7 +259,7 @@ impl Method {
             return y;
         }
         let outside = along(positions.less(0) | positions.greater(last), own, x.rank());
-        outside.select(x.graph().scalar(DType::F64, self.extrapolation).cast(x.dtype()), y)
+        outside.select(x.graph().scalar(DType::F64, self.extrapolation).retyped(x.dtype()), y)
     }
 }
 

@@ -37,7 +37,7 @@ fn affine_grid<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let points =
         n.g.stack(-1, &homogeneous).reshape([Shape::from(sizes).count(), (rank + 1).into()]);
     let grid = points.matmul(theta.t()).reshape([&shape[..1], sizes, &[rank.into()]].concat());
-    Ok(grid.cast(n.input(0)?.dtype()))
+    Ok(grid.retyped(n.input(0)?.dtype()))
 }
 
 /// What lies beyond an image's edge.
@@ -112,7 +112,7 @@ fn grid_sample<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         doubled => (doubled * size - 1) / 2,
     };
     let positions = coordinates.zip(sizes).map(position).collect();
-    Ok(sample(x.cast(wide), positions, kernel, outside)?.cast(x.dtype()))
+    Ok(sample(x.cast(wide), positions, kernel, outside)?.retyped(x.dtype()))
 }
 
 /// For each axis, where each tap of each window lies in the padded image, as `[taps, windows]`.
@@ -176,7 +176,7 @@ fn deform_conv<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let rows = filter.reshape([groups.into(), filter.dim(0) / groups, depth.clone()]);
     let y = rows.matmul(columns.reshape([x.dim(0), groups.into(), depth, window_count]));
     let y = y.reshape([&[x.dim(0), filter.dim(0)], &windows[..]].concat());
-    Ok(biased(y.cast(n.input(0)?.dtype()), n.optional(3)?))
+    Ok(biased(y.retyped(n.input(0)?.dtype()), n.optional(3)?))
 }
 
 fn columns_to_image<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {

@@ -128,7 +128,7 @@ fn dft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
             Complex { imaginary: None, ..back(whole) }
         }
     };
-    Ok(result.map(|part| part.transpose(axis, -1)).stacked().cast(x.dtype()))
+    Ok(result.map(|part| part.transpose(axis, -1)).stacked().retyped(x.dtype()))
 }
 
 fn stft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -143,7 +143,7 @@ fn stft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let frames = Complex::of(n, x)?
         .map(|part| part.take(1, starts.unsqueeze(1) + n.g.arange(&len)))
         .map(|part| window.map_or(part, |window| part * window));
-    Ok(frames.spectrum(n.flag("onesided", true)?)?.stacked().cast(x.dtype()))
+    Ok(frames.spectrum(n.flag("onesided", true)?)?.stacked().retyped(x.dtype()))
 }
 
 fn output_type(n: &Node<'_, '_>) -> Check<DType> {
@@ -155,7 +155,7 @@ fn cosine_window<'g>(n: &Node<'_, 'g>, [a, b, c]: [f64; 3]) -> Check<Var<'g>> {
     let len = n.size(n.input(0)?)?;
     let period = if n.flag("periodic", true)? { len.clone() } else { (&len - 1).greatest(1) };
     let angles = n.g.arange(len).cast(DType::F64) * TAU / period;
-    Ok((a - angles.cos() * b + (angles * 2).cos() * c).cast(output_type(n)?))
+    Ok((a - angles.cos() * b + (angles * 2).cos() * c).retyped(output_type(n)?))
 }
 
 /// Triangles whose corners are evenly spaced in `log(1 + hertz / 700)`, and rounded down to bins.
@@ -170,5 +170,5 @@ fn mel_weights<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let bins = n.g.arange(len / 2 + 1).cast(DType::F64).unsqueeze(1);
     let slope =
         bins.less(peak).select((bins - start) / (peak - start), (end - bins) / (end - peak));
-    Ok(bins.equal(peak).select(1, slope.maximum(0)).cast(output_type(n)?))
+    Ok(bins.equal(peak).select(1, slope.maximum(0)).retyped(output_type(n)?))
 }

@@ -57,7 +57,7 @@ fn range<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         _ => dtype,
     };
     let [start, limit, step] =
-        [n.input(0)?, n.input(1)?, n.input(2)?].map(|var| scalar(var).cast(wide));
+        [n.input(0)?, n.input(1)?, n.input(2)?].map(|var| scalar(var).retyped(wide));
     let count = if dtype.is_float() {
         ((limit.cast(DType::F64) - start.cast(DType::F64)) / step.cast(DType::F64))
             .ceil()
@@ -66,5 +66,5 @@ fn range<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         (limit - start + step - step.sign()) / step
     };
     let count: Dim = n.sizes(count)?[0].greatest(0);
-    Ok((start + n.g.arange(count).cast(wide) * step).cast(dtype))
+    Ok((start + n.g.arange(count).retyped(wide) * step).retyped(dtype))
 }

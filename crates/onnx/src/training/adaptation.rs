@@ -91,10 +91,10 @@ fn batch_norm<'g>(n: &Node<'_, 'g>) -> Check<Option<Var<'g>>> {
         return Ok(None);
     };
     let [x, scale, bias] = [n.input(0)?, n.input(1)?, n.input(2)?];
-    let [own, scale, bias] = [x, scale, bias].map(|var| var.cast(mean.dtype()));
+    let [own, scale, bias] = [x, scale, bias].map(|var| var.retyped(mean.dtype()));
     let own = if own.rank() == 1 { own.unsqueeze(1) } else { own };
     // ONNX's momentum is the weight of the old value, and ours that of the new.
     let statistics = Statistics { mean, variance, momentum: 1.0 - n.float_or("momentum", 0.9)? };
     let y = own.batch_norm(scale, bias, &statistics, n.float_or("epsilon", 1e-5)?);
-    Ok(Some(y.reshape(x.shape()).cast(x.dtype())))
+    Ok(Some(y.reshape(x.shape()).retyped(x.dtype())))
 }

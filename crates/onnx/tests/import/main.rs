@@ -2,6 +2,7 @@
 
 mod control;
 mod evaluation;
+mod extremes;
 mod layers;
 mod limits;
 mod models;

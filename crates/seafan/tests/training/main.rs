@@ -5,6 +5,7 @@ mod ctc;
 mod data;
 mod fashion;
 mod fit;
+mod halves;
 mod layers;
 mod losses;
 mod optimizers;

@@ -2,15 +2,15 @@
 
 use rustc_hash::FxHashMap;
 use seafan_export::{result_types, source};
-use seafan_graph::primitives::{Broadcast, Control, DefineSize, Iota, Read, Transpose};
+use seafan_graph::primitives::{Broadcast, Cast, Control, DefineSize, Iota, Read, Transpose};
 use seafan_graph::quantized::{Dequantize, Encoding};
 use seafan_graph::{Function, Graph, Op, Operation, Result, State, Type, Var};
-use seafan_tensor::Tensor;
+use seafan_tensor::{DType, Tensor};
 
 /// The most elements that a repeated constant is spelled out to.
 const MOST_REPEATS: usize = 1 << 20;
 
-/// The fewest codes that are worth keeping in place of their floats.
+/// The fewest codes or 16-bit floats that are worth keeping in place of `f32` values.
 const LEAST_STORED: usize = 1024;
 
 /// The function with each state's present value as a constant.
@@ -24,7 +24,13 @@ pub(super) fn frozen(function: &Function) -> Result<Function> {
 }
 
 pub(super) fn is_constant(var: Var<'_>) -> bool {
-    source(var).as_constant().is_some()
+    source(var).as_constant().or_else(|| halves(source(var))?.as_constant()).is_some()
+}
+
+/// The 16-bit weights that `var` is widened from as the model runs.
+fn halves(var: Var<'_>) -> Option<Var<'_>> {
+    let (Cast(_), operands) = var.producer()?;
+    is_stored(&var.node().op, &operands).then_some(operands[0])
 }
 
 fn value(var: Var<'_>) -> Option<Tensor> {
@@ -37,10 +43,14 @@ pub(super) fn repeated(tensor: &Tensor, ty: &Type) -> Option<Tensor> {
     Broadcast(ty.shape.clone()).evaluate(&[tensor], std::slice::from_ref(ty)).ok()?.pop()
 }
 
-/// Large weights that are stored as codes stay so, and are dequantized as the model runs.
+/// Large weights that are stored as codes or in 16 bits stay so, and are widened as the model runs.
 fn is_stored(op: &Op, operands: &[Var<'_>]) -> bool {
-    let is_large = |codes: Tensor| codes.dtype().size() == 1 && codes.len() >= LEAST_STORED;
-    op.is::<Dequantize>() && operands[0].as_constant().is_some_and(is_large)
+    let is_narrow = |dtype: DType| match op.get() {
+        Some(Cast(DType::F32)) => matches!(dtype, DType::F16 | DType::BF16),
+        _ => op.is::<Dequantize>() && dtype.size() == 1,
+    };
+    let stored = operands.first().and_then(|own| own.as_constant());
+    stored.is_some_and(|own| is_narrow(own.dtype()) && own.len() >= LEAST_STORED)
 }
 
 /// Transposes the codes of stored weights, in place of their floats.
@@ -56,6 +66,10 @@ pub(super) fn fold<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Option<Ve
         return None;
     } else if let Some(weights) = transposed_codes(op, operands) {
         return Some(vec![weights]);
+    } else if op.is_view()
+        && let Some(narrow) = halves(operands[0])
+    {
+        return Some(vec![fold(g, op, &[narrow])?[0].cast(DType::F32)]);
     }
     let stays = op.is::<Broadcast>() || op.is::<Control>() || op.is::<DefineSize>();
     let is_leaf = operands.is_empty() && !op.is::<Iota>();

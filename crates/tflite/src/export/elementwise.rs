@@ -78,7 +78,10 @@ pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
         if x.dtype().is_float() && to.is_integer() && to.size() < 4 {
             x = x.cast(F32).clamp(to.lowest(), to.highest());
         }
-        let cast = || operator(Code::CAST).giving(Type::new(to, x.shape()), &[x]);
+        // Delegates know weights in half precision by this operator.
+        let is_weight = (x.dtype(), to) == (F16, F32) && x.as_constant().is_some();
+        let code = if is_weight { Code::DEQUANTIZE } else { Code::CAST };
+        let cast = || operator(code).giving(Type::new(to, x.shape()), &[x]);
         return (to != U64 && x.dtype() != U64).then(cast);
     }
     let function = *op.get()?;

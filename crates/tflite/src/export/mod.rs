@@ -8,6 +8,7 @@ mod composites;
 mod constants;
 mod elementwise;
 mod images;
+mod infinities;
 mod layout;
 mod listing;
 mod loops;
@@ -109,7 +110,7 @@ fn bytes(mut function: Function, outputs: Vec<String>, options: &Options) -> Res
         function = images::channels_last(&function)?;
     }
     let mut ports = ports::Ports::of(&function, outputs);
-    function = in_rounds(function.expand(&|_, _| true)?, simplify)?;
+    function = in_rounds(infinities::find_in_terms(&function)?, simplify)?;
     if options.integer_ports {
         function = ports.make_integers(&function)?;
     }

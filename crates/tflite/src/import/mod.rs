@@ -118,7 +118,7 @@ impl<'g> Imported<'g> {
         }
         for (number, tensor) in others().filter(|(_, tensor)| tensor.has_value()) {
             let state = own.variables.get(number).or(model.loaded.states[number].as_ref());
-            own.values[number] = Some(constant(g, tensor, state));
+            own.values[number] = Some(constant(g, tensor, state, model.has_narrow_weights));
         }
         own.run(&file.operators, &is_given);
         own
@@ -177,7 +177,7 @@ impl<'g> Imported<'g> {
             let narrows = operator.code != Code::DEQUANTIZE
                 && declared.dtype.is_float()
                 && declared.data.is_some();
-            Some(if narrows { value.cast(declared.dtype) } else { value })
+            Some(if narrows { value.retyped(declared.dtype) } else { value })
         };
         let inputs: Vec<_> = operator.inputs.iter().map(|&at| input(at?)).collect();
         let imaginary = operator.inputs.iter().map(|&at| self.imaginary.get(&at?).copied());
@@ -236,8 +236,17 @@ fn with_scales<'g>(value: Var<'g>, tensor: &Declared) -> Var<'g> {
     tensor.encoding.as_ref().filter(|_| is_plain).map_or(value, |encoding| value.encoded(encoding))
 }
 
-fn constant<'g>(g: &'g Graph, tensor: &Declared, state: Option<&State>) -> Var<'g> {
+fn constant<'g>(
+    g: &'g Graph,
+    tensor: &Declared,
+    state: Option<&State>,
+    is_narrow: bool,
+) -> Var<'g> {
     let value = match (state, &tensor.data) {
+        (Some(state), _) if is_narrow && state.dtype() != tensor.dtype => {
+            let copy = state.get().and_then(|wide| Ok(wide.cast(tensor.dtype)?));
+            copy.map_or_else(|error| g.poison(error), |own| g.state(&State::new(state.name(), own)))
+        }
         (Some(state), _) => g.state(state),
         (None, Some(data)) => {
             data.fetch().map_or_else(|error| g.poison(error), |own| g.constant(own))

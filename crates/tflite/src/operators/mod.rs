@@ -110,7 +110,7 @@ pub(crate) fn find(code: Code) -> Option<Builder> {
         Code::SELECT | Code::SELECT_V2 => One(arithmetic::select),
 
         Code::QUANTIZE => Elementwise(curves::quantize),
-        Code::DEQUANTIZE => Elementwise(|n| Ok(n.real(0)?.cast(n.declared(0).dtype))),
+        Code::DEQUANTIZE => Elementwise(|n| Ok(n.real(0)?.retyped(n.declared(0).dtype))),
         Code::CAST => Elementwise(|n| Ok(n.input(0)?.codes().cast(n.declared(0).dtype))),
         Code::RELU => Elementwise(|n| rectify(n, Relu)),
         Code::RELU6 => Elementwise(|n| rectify(n, Relu6)),

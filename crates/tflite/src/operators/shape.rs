@@ -54,5 +54,5 @@ pub fn range<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         ensure!(step != 0, "the step can't be 0");
         ((limit - start) * step.signum() + (step.abs() - 1)) / step.abs()
     };
-    Ok(n.g.arange(len).cast(start.dtype()) * step + start)
+    Ok(n.g.arange(len).retyped(start.dtype()) * step + start)
 }

@@ -23,7 +23,7 @@ fn waves<'g>(like: Var<'g>, samples: Dim, frequencies: isize, len: isize) -> [Va
     let g = like.graph();
     let turns = g.arange(samples).unsqueeze(1) * g.arange(frequencies) % len as i64;
     let angles = turns.cast(F64) * (-TAU / len as f64);
-    [angles.cos(), angles.sin()].map(|part| part.cast(like.dtype()))
+    [angles.cos(), angles.sin()].map(|part| part.retyped(like.dtype()))
 }
 
 /// Over the last two axes, which are cut or filled with zeros to the lengths in input 1.

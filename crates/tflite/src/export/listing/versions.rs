@@ -28,7 +28,7 @@ impl Listing {
             Code::QUANTIZE if per_axis(result) => 3,
             Code::QUANTIZE if result.dtype == I16 => 2,
             Code::DEQUANTIZE if per_axis(ty(0)) => 5,
-            Code::DEQUANTIZE if x == I16 => 3,
+            Code::DEQUANTIZE if matches!(x, I16 | F16) => 3,
             Code::ADD | Code::SUB if x == I64 => 4,
             Code::MUL if x == I64 => 5,
             Code::MUL

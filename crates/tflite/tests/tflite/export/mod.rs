@@ -1,6 +1,7 @@
 //! Exported files are read back, and must compute what their graphs do.
 
 mod aliases;
+mod extremes;
 mod networks;
 mod ports;
 mod random;

@@ -78,3 +78,18 @@ fn computed_shapes_and_quantized_means_follow_free_sizes() {
     let [means] = program.run([&Tensor::new([2, 3], [0i8, 2, 10, 20, -4, -8]).unwrap()]).unwrap();
     assert_eq!(means.cast_to_vec::<i8>(), [1, 15, -6]);
 }
+
+#[test]
+fn the_gradient_of_a_sparse_weight_in_half_precision_is_not_rounded() {
+    let sparse = Some([vec![0, 1], vec![1]]);
+    let matrix = Operand { shape: vec![1, 2], sparse, ..filled(F16, &[1], &[5]) };
+    let mut file = File::of(Op(124, 0, &[]), &[matrix], empty(F16, &[1, 2]))
+        .then(Op(6, 0, &[]), &[], empty(F32, &[1, 2]))
+        .then(FULLY_CONNECTED, &[empty(F32, &[1, 2])], empty(F32, &[1, 1]));
+    file.operators[2].inputs.reverse();
+    let (model, g) = (file.load().unwrap(), Graph::new());
+    let (built, weight) = (model.build(&g), model.weights().next().unwrap());
+    let slope = built.outputs()[0].sum(..).grad([g.state(weight)]);
+    let x = Tensor::new([1, 2], [1e-9f32, 1e5]).unwrap();
+    assert_eq!(g.compile(built.inputs(), slope).on(Interpreter).unwrap().run([&x]).unwrap(), [x]);
+}
