@@ -20,7 +20,6 @@ mod roots;
 mod schedule;
 mod sets;
 mod target;
-mod widen;
 
 pub use group::{Expr, Group, Instruction, Store};
 pub use hoist::{Hoisted, hoist, hoist_from_scan, is_fixed};
@@ -29,7 +28,6 @@ pub use nesting::{Nesting, Repetition};
 pub use prologue::{Prologues, Sources};
 pub use schedule::{Buffer, Call, Home, Schedule, Step, View, Work};
 pub use target::{Demands, Order, Target};
-pub use widen::widen_halves;
 
 use seafan_graph::{Function, Result};
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use seafan_compile::{Hoisted, Prologues, hoist, widen_halves};
+use seafan_compile::{Hoisted, Prologues, hoist};
 use seafan_graph::{Compiler, Function, LockedStates, Plan, Report, Result};
 use seafan_tensor::{DType, Tensor, TensorView, TensorViewMut};
 
@@ -42,7 +42,7 @@ impl Drop for CpuCompiler {
 impl Compiler for CpuCompiler {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
         let expanded = fold_into_filters(function)?.expand(&keeps)?;
-        let plain = widen_halves(&arrange_masks(expanded)?)?;
+        let plain = arrange_masks(expanded)?.widen_halves()?;
         let plain = pack_codes(pad_wide_windows(plain)?, self.machine.level)?;
         let Hoisted { prologues, main } = hoist(&pack_weights(&plain, self.machine.level)?);
         let tape = Tape::compile(&main, &self.machine)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use seafan_compile::{Hoisted, Prologues, Sources, hoist, widen_halves};
+use seafan_compile::{Hoisted, Prologues, Sources, hoist};
 use seafan_graph::{Compiler, Function, LockedStates, Plan, Report, Result};
 use seafan_tensor::{TensorView, TensorViewMut};
 
@@ -27,7 +27,7 @@ impl CudaCompiler {
 
 impl Compiler for CudaCompiler {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
-        let plain = make_regular(&widen_halves(&function.expand(&|_, _| false)?)?)?;
+        let plain = make_regular(&function.expand(&|_, _| false)?.widen_halves()?)?;
         let (Hoisted { prologues, main }, backend, tf32) =
             (hoist(&plain), &self.backend, self.tf32);
         let prologues = self.prologues.share(prologues, |function| {

@@ -19,7 +19,7 @@ impl Device for Interpreter {
 
 impl Compiler for Interpreter {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
-        Ok(Box::new(function.expand(&|_, _| false)?))
+        Ok(Box::new(function.expand(&|_, _| false)?.widen_halves()?))
     }
 }
 

@@ -86,7 +86,8 @@ impl<'g> Objective<'g> {
             }
             names.push(name);
         }
-        let outputs = [count, self.loss].into_iter().chain(self.metrics.iter().map(|own| own.1));
+        let [count, loss] = [count, self.loss].map(|own| own.widened().unwrap_or(own));
+        let outputs = [count, loss].into_iter().chain(self.metrics.iter().map(|own| own.1));
         Ok(self.loss.graph().compile(self.inputs.clone(), outputs))
     }
 }

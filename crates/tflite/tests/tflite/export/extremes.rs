@@ -11,7 +11,7 @@ fn weights_of_16_bits_stay_so() {
         let g = Graph::new();
         let weights = |name, shape: &[usize]| g.state(&State::new(name, noise(dtype, shape)));
         let x = g.input("x", F32, [1, 16, 3, 3]);
-        let y = x.retyped(dtype).conv(weights("filter", &[32, 16, 3, 3]), Convolution::new());
+        let y = x.retyped(dtype).conv(weights("filter", &[32, 16, 3, 3]), &Convolution::new());
         let y = y.flatten(1).matmul(weights("matrix", &[200, 32]).t()).cast(F32);
         let names = operators(&checked(x, y, &[1, 16, 3, 3]));
         assert!(names.contains("conv_2d") && names.contains("fully_connected"), "{names}");
