@@ -60,16 +60,7 @@ fn input(port: &Port, given: &Tensor) -> Check<Tensor> {
             "{mismatch}, with any number of rows"
         );
     }
-    let Some(dtype) = port.dtype.filter(|&own| own != given.dtype()) else {
-        return Ok(given.clone());
-    };
-    // Whole numbers for a float input are often pixels, and only the user knows their scale.
-    ensure!(dtype.is_float() == given.dtype().is_float(), "{mismatch}: convert the array");
-    let converted = given.cast(dtype)?;
-    let is_same =
-        || converted.scalars().zip(given.scalars()).all(|(a, b)| a.to_i128() == b.to_i128());
-    ensure!(dtype.is_float() || is_same(), "{mismatch}, which can't hold its values");
-    Ok(converted)
+    Ok(port.convert(given)?)
 }
 
 /// The labels as `i64`, and whether some are [`IGNORED`].

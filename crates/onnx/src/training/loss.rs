@@ -1,9 +1,9 @@
 //! Losses between a model's output and a target, whose layouts are matched and never guessed.
 
-use seafan_graph::composites::Softmax;
 use seafan_graph::{Check, Dim, Var, ensure, refuse};
 use seafan_nn::{cross_entropy_each, is_correct, squared_error};
 
+use super::probabilities;
 use crate::views::move_axis;
 
 /// What training makes small. Axes of size 1 in the output and the target don't matter.
@@ -11,7 +11,7 @@ use crate::views::move_axis;
 pub enum Loss {
     /// Cross-entropy against class labels. The classes are on the one axis of the output that the
     /// labels lack, and it is an error if that could be either of two. The output holds logits,
-    /// unless it comes straight from a softmax.
+    /// unless it holds the probabilities of a softmax, which may have been moved, clipped or averaged.
     CrossEntropy,
     /// [`Loss::CrossEntropy`] with the classes on this axis.
     CrossEntropyOver(isize),
@@ -39,8 +39,8 @@ impl Loss {
     /// Logits or values, in at least 32 bits.
     pub(super) fn prediction(self, output: Var<'_>) -> Check<Var<'_>> {
         ensure!(output.dtype().is_float(), "the model's first output must hold floats");
-        let is_probability = self != Loss::Mse && output.node().op.is::<Softmax>();
-        if is_probability { output.log() } else { output }.widened()
+        let logits = (self != Loss::Mse).then(|| probabilities::logarithm(output));
+        logits.flatten().unwrap_or(output).widened()
     }
 
     pub(super) fn pair<'g>(self, output: Var<'g>, target: Var<'g>) -> Check<Pair<'g>> {

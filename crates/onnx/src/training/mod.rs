@@ -3,8 +3,10 @@
 mod adaptation;
 mod axes;
 mod batch;
+mod conversion;
 mod data;
 mod loss;
+mod probabilities;
 mod step;
 mod task;
 #[cfg(test)]
@@ -28,7 +30,7 @@ use crate::{Imported, Model, Role};
 /// and checkpoints find them.
 ///
 /// What it builds follows the program's mode. A batch norm or dropout that the file has in
-/// training mode acts so in a program with updates, and as in inference in any other.
+/// training mode acts so in a program that trains, and as in inference in any other.
 #[derive(Clone, Debug)]
 pub struct Trainer {
     model: Model,
@@ -51,6 +53,13 @@ impl Model {
 }
 
 impl Trainer {
+    /// The parameters that the file lists for its module, but holds no trace of. PyTorch's default
+    /// exporter drops those that are unused, and a scalar factor of 1 or term of 0. It also lists a
+    /// tied parameter under each of its names.
+    pub fn absent_parameters(&self) -> &[String] {
+        &self.model.0.initializers.absent
+    }
+
     /// Freezes the weights whose names match, for steps that are built from now on, and gives
     /// those names. `*` stands for any text, and `encoder` also matches all that starts with
     /// `encoder.`. It is an error if none matches.

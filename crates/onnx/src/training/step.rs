@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use seafan_graph::{Error, Program, Result};
+use seafan_graph::{Error, Program, Result, Type};
 use seafan_tensor::Tensor;
 
 /// A compiled step of training or of evaluation. See [`Task`](super::Task).
@@ -11,8 +11,7 @@ pub struct Step {
     pub(super) program: Program,
     /// The only batch size that the program takes, if so. It then takes the true size last.
     pub(super) padded_to: Option<usize>,
-    /// A fair sample of the data, which stands in for an empty share of a batch and counts for
-    /// nothing in the loss.
+    /// A fair sample of the data, which fills a short batch up and counts for nothing in the loss.
     pub(super) filler: Vec<Tensor>,
 }
 
@@ -49,7 +48,7 @@ impl Step {
     }
 }
 
-/// Fills a batch up with its own rows, so that batch norm sees nothing but real examples.
+/// Fills a batch up with other examples, so that batch norm sees a fair sample of the data.
 fn padded(batch: &[Tensor], size: usize, filler: &[Tensor]) -> Result<Vec<Tensor>> {
     let real = batch.first().and_then(|column| column.shape().first().copied()).unwrap_or(0);
     if real > size {
@@ -57,12 +56,21 @@ fn padded(batch: &[Tensor], size: usize, filler: &[Tensor]) -> Result<Vec<Tensor
             "a batch can have at most {size} examples, not {real}"
         )));
     }
-    let batch = if real == 0 { filler } else { batch };
-    let rows: Vec<usize> =
-        (0..batch.first().map_or(0, |column| column.shape()[0])).cycle().take(size).collect();
-    let filled =
-        |column: &Tensor| Ok(if real == size { column.clone() } else { column.rows(&rows)? });
-    batch.iter().map(filled).chain([Ok(Tensor::scalar(real as i64))]).collect()
+    let filled = |(column, filler): (&Tensor, &Tensor)| {
+        if real == size {
+            return Ok(column.clone());
+        }
+        let mut all = filler.rows(&Vec::from_iter((0..filler.shape()[0]).cycle().take(size)))?;
+        if (column.dtype(), column.shape().get(1..)) != (all.dtype(), all.shape().get(1..)) {
+            let (given, wanted) = (Type::of(column), Type::of(&all));
+            return Err(Error::Invalid(format!(
+                "a batch has {given}, where the data has {wanted}"
+            )));
+        }
+        all.bytes_mut().iter_mut().zip(column.bytes()).for_each(|(slot, byte)| *slot = *byte);
+        Ok(all)
+    };
+    batch.iter().zip(filler).map(filled).chain([Ok(Tensor::scalar(real as i64))]).collect()
 }
 
 impl Score {

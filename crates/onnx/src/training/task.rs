@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use seafan_graph::{Check, Device, Dim, Error, Graph, Result, Shape, Updates, Var, ensure, refuse};
+use seafan_graph::{
+    Check, Device, Dim, Error, Graph, Result, Shape, Type, Updates, Var, ensure, refuse,
+};
 use seafan_nn::{Dataset, Optimizer};
 use seafan_tensor::{DType, Tensor};
 
@@ -84,9 +86,9 @@ impl Task {
     /// The model for batches of `size`, and its inputs.
     fn build<'g>(&self, g: &'g Graph, size: &Dim) -> Check<(Imported<'g>, Vec<Var<'g>>)> {
         let model = &self.trainer.model;
-        let columns = model.inputs().iter().zip(self.data.tensors());
+        let columns = model.inputs().iter().zip(self.data.types());
         let named: Vec<_> =
-            columns.map(|(port, own)| (&*port.name, input(g, &port.name, own, size))).collect();
+            columns.map(|(port, own)| (&*port.name, input(g, &port.name, &own, size))).collect();
         let adaptation = Some(&self.adaptation);
         let built =
             import::build(&model.0, g, Request { replacements: &named, known: None, adaptation });
@@ -160,7 +162,7 @@ impl Task {
     fn pair<'g>(&self, g: &'g Graph) -> Check<(Pair<'g>, Vec<Var<'g>>)> {
         let size = self.fixed_by.as_ref().map_or_else(free_size, |(size, _)| (*size).into());
         let (built, mut inputs) = self.build(g, &size)?;
-        let target = input(g, TARGET, &self.data.tensors()[inputs.len()], &size);
+        let target = input(g, TARGET, &self.data.types()[inputs.len()], &size);
         inputs.push(target);
         let prediction = self.place.to_rows(self.loss.prediction(built.outputs()[0])?, size);
         Ok((self.loss.pair(prediction.check()?, target)?, inputs))
@@ -177,7 +179,7 @@ impl Task {
     }
 
     /// If the model runs only at the file's batch size, the reason. A short batch is then filled
-    /// up with copies of its own examples, which don't count in the loss.
+    /// up with other examples of the data, which don't count in the loss.
     pub fn fixed_by(&self) -> Option<&str> {
         self.fixed_by.as_ref().map(|(_, reason)| &**reason)
     }
@@ -230,8 +232,8 @@ impl Task {
 }
 
 /// An input for `size` rows of `column`.
-fn input<'g>(g: &'g Graph, name: &str, column: &Tensor, size: &Dim) -> Var<'g> {
-    g.input(name, column.dtype(), Shape::from(column.shape()).with(0, size))
+fn input<'g>(g: &'g Graph, name: &str, column: &Type, size: &Dim) -> Var<'g> {
+    g.input(name, column.dtype, column.shape.with(0, size))
 }
 
 /// Where the examples can't be followed, only an output with a row for each can be trusted.

@@ -15,11 +15,11 @@ pub fn restore(graph: &mut proto::Graph, notes: &Notes) {
         if let [_, weight] = &node.inputs[..]
             && let Some(zeros) = weights.get(weight).and_then(|weight| zero_bias(node, weight))
             && let Some(Argument::Named(name)) = notes.argument(node, 2)
-            && notes.source(name) == Source::Parameter
-            && !taken.contains(name)
+            && notes.source(&name) == Source::Parameter
+            && !taken.contains(&name)
         {
-            restored.extend(known.insert(name).then(|| tensors::encode(name, &zeros)));
-            node.inputs.push(name.into());
+            restored.extend(known.insert(name.clone()).then(|| tensors::encode(&name, &zeros)));
+            node.inputs.push(name);
         }
     }
     graph.initializers.extend(restored);

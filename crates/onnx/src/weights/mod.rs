@@ -3,6 +3,9 @@
 
 mod biases;
 mod notes;
+mod readers;
+mod retie;
+mod torchscript;
 mod untie;
 mod uses;
 
@@ -49,6 +52,8 @@ pub(crate) struct Initializers {
     pub by_name: FxHashMap<String, Initializer>,
     /// In the file's order.
     pub weights: Vec<Weight>,
+    /// The parameters that the file lists, and has no trace of.
+    pub absent: Vec<String>,
 }
 
 impl Initializers {
@@ -57,12 +62,14 @@ impl Initializers {
         let (mut all, mut notes) = (Initializers::default(), Notes::of(model));
         let Some(graph) = &mut model.graph else { return Ok(all) };
         untie::untie(graph, storage, &mut notes)?;
+        retie::retie(graph, storage, &notes)?;
         biases::restore(graph, &notes);
+        all.absent = notes.absent(graph);
         let Some(graph) = &model.graph else { return Ok(all) };
         let uses = uses::trace(graph, &Functions::of(model));
         for tensor in &graph.initializers {
             let uses = uses.get(&*tensor.name).copied();
-            all.add(tensor, uses, notes.source(&tensor.name), storage).map_err(blame(tensor))?;
+            all.add(tensor, uses, &notes, storage).map_err(blame(tensor))?;
         }
         for sparse in &graph.sparse_initializers {
             let name = sparse.values.as_ref().map(|values| values.name.clone()).unwrap_or_default();
@@ -75,11 +82,11 @@ impl Initializers {
         &mut self,
         tensor: &proto::Tensor,
         uses: Option<Uses>,
-        source: Source,
+        notes: &Notes,
         storage: &Storage,
     ) -> Check<()> {
         // Nothing speaks against one that no node reads, and as a weight it stays in the file.
-        let initializer = match role(tensor, uses.unwrap_or(Uses::WEIGHT), source, storage)? {
+        let initializer = match role(tensor, uses.unwrap_or(Uses::WEIGHT), notes, storage)? {
             None => Initializer::Constant(storage.tensor(tensor)?),
             Some(role) => {
                 let state = match storage.extent(tensor)? {
@@ -102,30 +109,32 @@ pub(crate) fn blame(tensor: &proto::Tensor) -> impl FnOnce(Problem) -> Problem {
     |problem| Problem(format!("initializer `{}`: {problem}", tensor.name))
 }
 
-/// Whether its type and rank allow it to be a weight.
-fn may_be_weight(tensor: &proto::Tensor) -> bool {
-    tensors::header(tensor).is_ok_and(|(dtype, shape, _)| dtype.is_float() && !shape.is_empty())
+/// Whether it holds floats. Most scalars are numbers in a module's code, so one needs more proof.
+fn may_be_weight(tensor: &proto::Tensor, notes: &Notes) -> bool {
+    tensors::header(tensor).is_ok_and(|(dtype, ..)| dtype.is_float())
+        && (!tensor.dims.is_empty() || notes.is_number_of_module(&tensor.name))
 }
 
 /// What an initializer is for. A constant has no role.
 fn role(
     tensor: &proto::Tensor,
     uses: Uses,
-    source: Source,
+    notes: &Notes,
     storage: &Storage,
 ) -> Check<Option<Role>> {
     let name = tensor.name.rsplit('.').next().unwrap_or_default();
-    if !may_be_weight(tensor) {
+    if !may_be_weight(tensor, notes) {
         return Ok(None);
     }
     if uses.intersects(Uses::STATISTIC) || matches!(name, "running_mean" | "running_var") {
         return Ok(Some(Role::Statistic));
     }
-    let from_module = matches!(source, Source::Parameter | Source::Folded | Source::Module);
+    let from_module = notes.is_from_module(&tensor.name);
     let learned = uses.intersects(Uses::WEIGHT)
         || uses.intersects(Uses::OPERAND) && tensor.dims.iter().any(|&size| size != 1)
-        || uses.intersects(Uses::OPERAND | Uses::INITIAL_STATE) && from_module;
-    let trainable = match source {
+        || uses.intersects(Uses::OPERAND) && notes.is_number_of_module(&tensor.name)
+        || uses.intersects(Uses::INITIAL_STATE) && from_module;
+    let trainable = match notes.source(&tensor.name) {
         _ if !learned => false,
         Source::Parameter => true,
         Source::NoParameter => false,
@@ -139,7 +148,8 @@ fn is_usual_buffer(name: &str, uses: Uses) -> bool {
     let ends_in = |word: &str| name.rsplit('_').next() == Some(word);
     uses.intersects(Uses::NORMALIZES) && (ends_in("mean") || ends_in("std"))
         || uses.intersects(Uses::SCORES) && ends_in("mask")
-        || matches!(name, "inv_freq" | "cos_cached" | "sin_cached")
+        || uses.intersects(Uses::OPERAND) && (ends_in("eps") || ends_in("epsilon"))
+        || matches!(name, "inv_freq" | "cos_cached" | "sin_cached" | "norm_factor")
 }
 
 /// Tells a mask from a learned bias, which may stand in the same place.

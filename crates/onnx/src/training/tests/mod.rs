@@ -4,6 +4,7 @@ mod batches;
 mod modes;
 mod roles;
 mod targets;
+mod ties;
 
 use std::collections::BTreeMap;
 

@@ -45,6 +45,18 @@ fn a_batch_norm_in_training_mode_moves_its_statistics_and_is_saved_for_inference
 }
 
 #[test]
+fn a_short_batch_is_filled_up_with_other_examples() {
+    // The term for each place keeps the model to batches of 4.
+    let nodes = "h m v = BatchNormalization x scale bias mean variance training_mode=1 momentum=0.0; y = Add h each";
+    let file = batch_norm(nodes).with("each", varied(&[4, 1]));
+    let (model, task) = file.task(batch(), Loss::Mse, None).unwrap();
+    let lone = batch().map(|column| column.rows(&[0]).unwrap());
+    task.step(&Sgd::new(0.0), Interpreter).unwrap().run(&lone).unwrap();
+    // It has one 5 or two among the ones. Copies of the one example would have no variance.
+    assert!(task.fixed_by().is_some() && value(&model, "variance")[0] > 3.99);
+}
+
+#[test]
 fn a_batch_norm_in_inference_mode_keeps_its_statistics() {
     let file = batch_norm("y = BatchNormalization x scale bias mean variance epsilon=0.0");
     let (model, task) = file.task(batch(), Loss::Mse, None).unwrap();

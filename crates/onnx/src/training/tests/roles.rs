@@ -3,12 +3,12 @@
 use super::*;
 use crate::Role;
 
-fn names(model: &Model, role: Role) -> String {
+pub fn names(model: &Model, role: Role) -> String {
     let chosen = model.weights().iter().filter(|own| own.role == role);
     chosen.map(|own| own.state.name()).collect::<Vec<_>>().join(" ")
 }
 
-fn entry(key: &str, value: &str) -> Vec<proto::Entry> {
+pub fn entry(key: &str, value: &str) -> Vec<proto::Entry> {
     vec![proto::Entry { key: key.into(), value: value.into() }]
 }
 

@@ -43,6 +43,47 @@ fn labels_meet_their_logits_in_any_layout() {
 }
 
 #[test]
+fn probabilities_get_no_second_softmax_whatever_follows_the_first() {
+    let loss = |nodes: &str, second: f32| {
+        let numbers = [("tiny", 1e-7f32), ("half", 0.5), ("one", 1.0), ("two", 2.0)];
+        let add = |file: File, (name, value)| file.with(name, Tensor::scalar(value));
+        let file = numbers.into_iter().fold(File::taking(&[-1, 1, 2]), add).ints("last", &[-1]);
+        let file = file.ints("middle", &[1]).with("first", Tensor::scalar(0i64));
+        let data = [floats(&[1, 1, 2], &[0., second]), labels(&[1], &[0])];
+        let (_, task) = file
+            .nodes(&format!("p = Softmax x; {nodes}"))
+            .task(data, Loss::CrossEntropy, None)
+            .unwrap();
+        task.evaluation(Interpreter).unwrap().run(task.data().tensors()).unwrap().loss() as f32
+    };
+    let moved = [
+        "y = Flatten p",
+        "y = Cast p to=11",
+        "y = Gather p first axis=1",
+        "y = Clip p _ one",
+        "f = Flatten p; c = Cast f to=11; y = Identity c",
+        "l = LogSoftmax x; y = Exp l",
+    ];
+    let mixed = [
+        "y = Clip p tiny one",
+        "y = Max tiny p",
+        "y = Add p tiny",
+        "s = Add p p; y = Div s two",
+        "h = Mul p half; y = Add h h",
+        "c = Concat p p axis=1; y = ReduceMean c middle",
+        "e = Exp x; s = ReduceSum e last; y = Div e s",
+    ];
+    for nodes in moved.into_iter().chain(mixed) {
+        assert!((loss(nodes, 3f32.ln()) - 4f32.ln()).abs() < 1e-5, "{nodes}");
+    }
+    // The label's probability rounds to zero.
+    moved.into_iter().for_each(|nodes| assert_close(&[loss(nodes, 200.0)], &[200.0]));
+    assert_close(&[loss(mixed[0], 200.0)], &[-1e-7f32.ln()]);
+    // These are logits again: 1/2 and 3/2.
+    assert_close(&[loss("y = Mul p two", 3f32.ln())], &[1f32.exp().ln_1p()]);
+}
+
+#[test]
 fn a_class_axis_that_is_open_must_be_given() {
     let data = || [floats(&[1, 2, 2], &[1., 3., 1., 1.].map(f32::ln)), labels(&[1, 2], &[1, 1])];
     assert_refused(score("y = Identity x", data(), Loss::CrossEntropy), "on axis 1 or 2");
