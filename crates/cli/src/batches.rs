@@ -1,67 +1,174 @@
-//! A table's rows, in the batches of a model that fixes their size.
+//! The rows of the inputs, a batch at a time: in the size that a model fixes, or in one that saves
+//! memory.
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use seafan::Tensor;
+use seafan::graph::{Function, RowAxis};
 
+use crate::check::agree;
 use crate::inputs::{Inputs, Tensors};
 use crate::model::Model;
 
+/// A free batch is as large as keeps each of its values within so many bytes.
+const BATCH_BYTES: usize = 16 << 20;
+
+/// So few rows are run together, whatever their size.
+const FEW_ROWS: usize = 8;
+
+const FIRST_AXIS: RowAxis = RowAxis { axis: 0, outer: 1 };
+
 pub struct Batches<'a> {
     inputs: &'a Inputs,
+    /// The inputs that have the rows. Each batch has all of the others.
+    split: BTreeSet<String>,
     rows: usize,
     pub size: usize,
+    /// If the size is free, where each output has the rows.
+    places: Option<Vec<Option<RowAxis>>>,
 }
 
 impl<'a> Batches<'a> {
-    /// There are none if the model takes the inputs as they are.
+    /// Those of a model that fixes their size. There are none if it takes the inputs as they are.
     pub fn of(inputs: &'a Inputs, model: &Model) -> Option<Batches<'a>> {
-        let mut ports =
-            model.inputs().iter().filter(|port| inputs.from_tables.contains(&port.name));
-        let (port, size) =
-            ports.find_map(|port| Some((port, port.shape.as_ref()?.first()?.size()?)))?;
-        let rows = inputs.tensors[&port.name].shape()[0];
-        (size > 0 && size != rows).then_some(Batches { inputs, rows, size })
+        // The inputs that fit but for their rows, with the rows that each wants and has.
+        let mut firsts = Vec::new();
+        for port in model.inputs() {
+            let (wanted, given) = (port.shape.as_ref()?, inputs.tensors.get(&port.name)?.shape());
+            let mut sizes = wanted.iter().zip(given).map(|(own, &given)| (own.size(), given));
+            if let Some((size, rows)) = sizes.next()
+                && wanted.len() == given.len()
+                && sizes.all(|(own, given)| own.is_none_or(|own| own == given))
+            {
+                firsts.push((&port.name, size, rows));
+            }
+        }
+        // Too short a tensor is likelier a mistake than too short a table.
+        let (size, rows) = firsts.iter().find_map(|&(name, size, rows)| {
+            let is_split =
+                |&size: &usize| rows > size || rows < size && inputs.from_tables.contains(name);
+            Some((size.filter(|&size| size > 0 && rows > 0).filter(is_split)?, rows))
+        })?;
+        firsts.retain(|&(_, own, given)| given == rows && own.is_none_or(|own| own == size));
+        let split = firsts.into_iter().map(|(name, ..)| name.clone()).collect();
+        Some(Batches { inputs, split, rows, size, places: None })
     }
 
-    /// The batch from the row `start` on. A short one is filled up with copies of its own rows.
+    /// Those of a function that takes any number of rows, if it treats them apart and there are many.
+    pub fn free(inputs: &'a Inputs, function: &Function) -> Option<Batches<'a>> {
+        let given = function.inputs().map(|input| inputs.tensors.get(&input.name));
+        let given: Vec<&Tensor> = given.collect::<Option<_>>()?;
+        given.iter().find(|own| own.shape().first().is_some_and(|&rows| rows > FEW_ROWS))?;
+        let proof = function.rows_apart(&given)?;
+        let split = function.inputs().zip(proof.inputs).filter(|(_, has_rows)| *has_rows);
+        let split = split.map(|(input, _)| input.name.clone()).collect();
+        let (rows, size) = (proof.count, (BATCH_BYTES / proof.widest).max(1));
+        (rows > size).then_some(Batches { inputs, split, rows, size, places: Some(proof.outputs) })
+    }
+
+    /// The batch from the row `start` on. If its size is fixed, a short one is filled up with
+    /// copies of its own rows.
     pub fn starting_at(&self, start: usize) -> Result<Tensors> {
-        let (mut rows, size) = (Vec::new(), self.size);
+        let size = if self.places.is_some() { self.size.min(self.rows - start) } else { self.size };
+        let mut rows = Vec::new();
         rows.try_reserve_exact(size)
             .with_context(|| format!("cannot allocate the model's batch of {size} rows"))?;
         rows.extend((start..self.rows).cycle().take(size));
         let mut batch = self.inputs.tensors.clone();
-        for name in &self.inputs.from_tables {
+        for name in &self.split {
             batch.insert(name.clone(), batch[name].rows(&rows)?);
         }
         Ok(batch)
     }
 
-    /// Joins what `compute` gives for each batch, into tensors with a row for each of the table's.
-    pub fn map(&self, mut compute: impl FnMut(&Tensors) -> Result<Tensors>) -> Result<Tensors> {
-        let starts = (0..self.rows).step_by(self.size);
-        let parts = starts.map(|start| compute(&self.starting_at(start)?));
-        let parts = parts.collect::<Result<Vec<_>>>()?;
-        let joined = |name: &String| {
-            let own: Vec<_> = parts.iter().map(|part| &part[name]).collect();
-            Ok((name.clone(), self.join(name, &own)?))
-        };
-        parts[0].keys().map(joined).collect()
+    /// Joins the outputs that `compute` gives for each batch, as if it had taken all the rows.
+    pub fn map(
+        &self,
+        model: &Model,
+        mut compute: impl FnMut(&Tensors) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let (first, mut joined) = (compute(&self.starting_at(0)?)?, Vec::new());
+        for (index, (port, part)) in model.outputs().iter().zip(&first).enumerate() {
+            joined.push(self.room(&port.name, index, part)?);
+        }
+        // A table of whole batches is what the model is for, even if it mixes their rows.
+        let is_as_meant =
+            self.rows.is_multiple_of(self.size) && self.split.is_subset(&self.inputs.from_tables);
+        if self.places.is_none() && self.size > 1 && !is_as_meant {
+            self.check_apart(&first, &mut compute)?;
+        }
+        let shapes: Vec<Vec<usize>> = first.iter().map(|part| part.shape().into()).collect();
+        let mut first = Some(first);
+        for start in (0..self.rows).step_by(self.size) {
+            let parts = first.take().map_or_else(|| compute(&self.starting_at(start)?), Ok)?;
+            for (index, (part, (all, place))) in parts.iter().zip(&mut joined).enumerate() {
+                let is_like_first = self.places.is_some() || part.shape() == shapes[index];
+                ensure!(is_like_first, self.cannot_join(&model.outputs()[index].name, part));
+                place.inspect(|&place| self.copy(part, all, place, start));
+            }
+        }
+        Ok(joined.into_iter().map(|(all, _)| all).collect())
     }
 
-    fn join(&self, name: &str, parts: &[&Tensor]) -> Result<Tensor> {
-        let (shape, size) = (parts[0].shape(), self.size);
-        // All that a batch of one gives is that row's, even without an axis for it.
-        let row = shape.strip_prefix(&[size]).or((size == 1).then_some(shape));
-        ensure!(
-            row.is_some() && parts.iter().all(|part| part.shape() == shape),
-            "the model takes {size} rows at a time, and `{name}` {shape:?} has no row for each that \
-             could be joined to the others. Give it a table of {size} rows, not {}",
-            self.rows
-        );
-        let mut all =
-            Tensor::zeros(parts[0].dtype(), [&[self.rows], row.unwrap_or(shape)].concat())?;
-        let bytes = parts.iter().flat_map(|part| part.bytes());
-        all.bytes_mut().iter_mut().zip(bytes).for_each(|(slot, byte)| *slot = *byte);
-        Ok(all)
+    /// The tensor that an output is joined in, and where it has the rows.
+    fn room(&self, name: &str, index: usize, part: &Tensor) -> Result<(Tensor, Option<RowAxis>)> {
+        let mut shape = part.shape().to_vec();
+        let place = self.places.as_ref().map_or(Some(FIRST_AXIS), |places| places[index]);
+        let Some(RowAxis { axis, .. }) = place else { return Ok((part.clone(), None)) };
+        if self.places.is_none() && shape.first() != Some(&self.size) {
+            // All that a batch of one gives is that row's, even without an axis for it.
+            ensure!(self.size == 1, self.cannot_join(name, part));
+            shape.insert(0, 1);
+        }
+        shape[axis] = (shape[axis] / self.size).saturating_mul(self.rows);
+        Ok((Tensor::zeros(part.dtype(), shape)?, place))
+    }
+
+    fn cannot_join(&self, name: &str, part: &Tensor) -> String {
+        let Batches { size, rows, .. } = self;
+        format!(
+            "the model takes {size} rows at a time, and `{name}` {:?} has no row for each that could \
+             be joined to the others. Give it {size} rows, not {rows}",
+            part.shape()
+        )
+    }
+
+    fn copy(&self, part: &Tensor, all: &mut Tensor, place: RowAxis, start: usize) {
+        if all.is_empty() {
+            return;
+        }
+        // Each stretch goes through all the rows once.
+        let stretches = all.shape()[..place.axis].iter().product::<usize>() * place.outer;
+        let (own, whole) = (part.bytes().len() / stretches, all.bytes().len() / stretches);
+        let offset = whole / self.rows * start;
+        for (target, source) in all.bytes_mut().chunks_mut(whole).zip(part.bytes().chunks(own)) {
+            let len = own.min(whole - offset);
+            target[offset..][..len].copy_from_slice(&source[..len]);
+        }
+    }
+
+    /// Where the size is fixed, nothing proves that rows are apart. So the first row is tried
+    /// again, in the last place of a batch of zeros.
+    fn check_apart(
+        &self,
+        first: &[Tensor],
+        compute: &mut impl FnMut(&Tensors) -> Result<Vec<Tensor>>,
+    ) -> Result<()> {
+        let (Batches { size, rows, .. }, mut batch) = (self, self.starting_at(0)?);
+        for (_, tensor) in batch.iter_mut().filter(|(name, _)| self.split.contains(*name)) {
+            let width = tensor.bytes().len() / size;
+            tensor.bytes_mut()[width..].fill(0);
+            tensor.bytes_mut().rotate_left(width);
+        }
+        for (usual, moved) in first.iter().zip(compute(&batch)?) {
+            ensure!(
+                usual.shape() == moved.shape()
+                    && agree(&moved.rows(&[size - 1])?, &usual.rows(&[0])?),
+                "the model takes {size} rows at a time, and a row's results depend on the others or \
+                 on its place. Give it {size} rows, not {rows}"
+            );
+        }
+        Ok(())
     }
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use seafan::Tensor;
 use seafan::graph::quantized::Rounding;
 use seafan::onnx::TARGET;
 use seafan::tensor::files;
+use seafan::{DType, Tensor};
 
 use crate::loss::LossKind;
 use crate::model::Model;
@@ -57,6 +57,13 @@ impl ModelAndInputs {
         Reader::new(model, &self.tables, loss, &self.inputs)?.read(&self.inputs)
     }
 
+    /// For a command whose results go with the rows of a table by position.
+    pub fn read_in_line(&self, model: &Model) -> Result<Inputs> {
+        let mut reader = Reader::new(model, &self.tables, None, &self.inputs)?;
+        reader.keeps_lines = true;
+        reader.read(&self.inputs)
+    }
+
     /// The files that the command line names for reading.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.inputs.iter().map(|file| &*file.path).chain([&*self.model])
@@ -94,6 +101,8 @@ pub struct Inputs {
 pub struct Reader<'a> {
     model: &'a Model,
     pub tables: TableReader<'a>,
+    /// Whether even a lone table may have no line of empty cells among its rows.
+    keeps_lines: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -111,10 +120,11 @@ impl<'a> Reader<'a> {
                 || loss.is_none_or(|loss| has_table && loss.is_for_classes()),
             "--classes is for cross-entropy, on a .csv file"
         );
-        Ok(Reader { model, tables: TableReader::new(model, options, loss)? })
+        Ok(Reader { model, tables: TableReader::new(model, options, loss)?, keeps_lines: false })
     }
 
-    /// Every tensor of the files, by name. Tables come last, and give what the others don't.
+    /// Every tensor of the files, by name, and each input in the model's element type. Tables come
+    /// last, and give what the others don't.
     pub fn read(&mut self, files: &[InputFile]) -> Result<Inputs> {
         let only_input = match (files, self.model.inputs()) {
             ([file], [port]) if has_extension(&file.path, &["npy"]) => Some(&port.name),
@@ -127,7 +137,8 @@ impl<'a> Reader<'a> {
             let tensors = match name.as_ref().or(only_input) {
                 _ if is_table(path) => {
                     let wanted = self.wanted(name.as_deref(), &all.tensors, left == 0)?;
-                    let tensors = self.tables.read(path, &wanted)?;
+                    let tensors =
+                        self.tables.read(path, &wanted, self.keeps_lines || files.len() > 1)?;
                     ensure!(!tensors.is_empty(), "{} gives the model nothing", path.display());
                     all.from_tables.extend(tensors.keys().cloned());
                     tensors
@@ -137,6 +148,15 @@ impl<'a> Reader<'a> {
             };
             for (name, tensor) in tensors {
                 let name = self.model.input_name(&name);
+                // Integers for floats, or the reverse, are for whatever takes them to complain of.
+                let is_float = Some(tensor.dtype().is_float());
+                let port = self.model.inputs().iter().find(|port| port.name == name);
+                let tensor = match port.filter(|port| port.dtype.map(DType::is_float) == is_float) {
+                    Some(port) => port.convert(&tensor).with_context(|| {
+                        format!("cannot use {} with this model", path.display())
+                    })?,
+                    None => tensor,
+                };
                 let is_new = all.tensors.insert(name.into(), tensor).is_none();
                 ensure!(is_new, "input `{name}` is given twice");
             }

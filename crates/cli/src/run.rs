@@ -53,14 +53,16 @@ impl Run {
 }
 
 fn outputs(model: &Model, inputs: &Inputs, device: &dyn Device) -> Result<Tensors> {
-    let batches = Batches::of(inputs, model);
-    let first = batches.as_ref().map_or(Ok(inputs.tensors.clone()), |own| own.starting_at(0))?;
+    let fixed = Batches::of(inputs, model);
+    let first = fixed.as_ref().map_or(Ok(inputs.tensors.clone()), |own| own.starting_at(0))?;
     let mut program = compile(model, &first, device)?;
-    let mut run = |batch: &Tensors| Ok(named_outputs(model, program.run_named(batch)?));
-    match batches {
-        Some(batches) => batches.map(run),
+    let batches = fixed.or_else(|| Batches::free(inputs, program.function()));
+    let mut run = |batch: &Tensors| Ok(program.run_named(batch)?.to_vec());
+    let outputs = match batches {
+        Some(batches) => batches.map(model, run),
         None => run(&first),
-    }
+    };
+    Ok(named_outputs(model, &outputs?))
 }
 
 /// The name of the class with each row's greatest score, or none where a score is NaN.
@@ -89,7 +91,7 @@ impl Job {
     pub fn open(&self) -> Result<(Model, Inputs, Box<dyn Device>)> {
         let model = self.source.open()?;
         paths::protect(&self.output, &model, self.source.paths())?;
-        let inputs = self.source.read(&model, None)?;
+        let inputs = self.source.read_in_line(&model)?;
         Ok((model, inputs, self.device.open()?))
     }
 }

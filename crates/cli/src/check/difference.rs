@@ -9,14 +9,23 @@ use serde_json::{Value, json};
 
 /// The error to allow, which the least precise float type in the function decides.
 pub fn default_tolerance(function: &Function) -> f64 {
-    let of = |ty: &Type| match ty.dtype {
+    let types = function.nodes().iter().flat_map(|node| &node.types);
+    types.map(|ty| tolerance_of(ty.dtype)).fold(0.0, f64::max)
+}
+
+fn tolerance_of(dtype: DType) -> f64 {
+    match dtype {
         DType::BF16 => 1e-1,
         DType::F16 => 2e-2,
         DType::F32 => 1e-3,
         DType::F64 => 1e-7,
         _ => 0.0,
-    };
-    function.nodes().iter().flat_map(|node| &node.types).map(of).fold(0.0, f64::max)
+    }
+}
+
+/// Whether they differ by no more than rounding in their type.
+pub fn agree(got: &Tensor, wanted: &Tensor) -> bool {
+    Difference::between(got, wanted, tolerance_of(wanted.dtype())).agrees()
 }
 
 pub struct Difference {

@@ -14,6 +14,7 @@ use seafan::onnx::FileNode;
 use seafan::prelude::{Device, Graph, Interpreter};
 use serde_json::{Value, json};
 
+pub use self::difference::agree;
 use self::difference::{Difference, default_tolerance};
 use crate::device::DeviceOptions;
 use crate::inputs::Tensors;

@@ -71,10 +71,19 @@ impl<'a> TableReader<'a> {
         Layout { classes: self.classes.clone().unwrap_or_default(), ..self.known.clone() }
     }
 
-    /// Says on standard error what it left out, and which columns became what.
-    pub fn read(&mut self, path: &Path, wanted: &Wanted<'_>) -> Result<Tensors> {
-        let table = self.options.load(path)?;
+    /// Says on standard error what it left out, and which columns became what. With `in_line`, the
+    /// rows go with those of another file.
+    pub fn read(&mut self, path: &Path, wanted: &Wanted<'_>, in_line: bool) -> Result<Tensors> {
+        let table = self.load(path)?;
+        if in_line {
+            table.check_no_gap()?;
+        }
         say(&format!("Read {} rows from {}", table.len(), path.display()));
+        if !table.has_header() && self.options.header().is_none() {
+            say(
+                "  no header: the first line is read as data. If it names the columns, pass --header yes",
+            );
+        }
         table.notes().iter().for_each(|note| say(&format!("  {note}")));
         let targets = self.target_columns(&table, wanted)?;
         let among_targets: HashSet<_> = targets.iter().collect();
@@ -119,6 +128,20 @@ impl<'a> TableReader<'a> {
         Ok(tensors)
     }
 
+    /// A line that has the names of training is the header, even if those are numbers.
+    fn load(&self, path: &Path) -> Result<Table> {
+        let (stated, names) = (self.options.header(), || self.known.inputs.values().flatten());
+        let table = self.options.load(path, stated);
+        if stated.is_some()
+            || names().next().is_none()
+            || table.as_ref().is_ok_and(Table::has_header)
+        {
+            return table;
+        }
+        let has_names = |table: &Table| names().all(|name| table.name(name).is_ok());
+        self.options.load(path, Some(true)).ok().filter(has_names).map_or(table, Ok)
+    }
+
     fn target_columns<'t>(&self, table: &'t Table, wanted: &Wanted<'_>) -> Result<Vec<&'t str>> {
         let must_have =
             wanted.target == Need::Whole || wanted.target == Need::ByName && wanted.is_last;
@@ -126,7 +149,8 @@ impl<'a> TableReader<'a> {
         // Unless it is needed, a column that the user lists may share the old target's name.
         let may_be_input = self.loss.is_none() && !self.options.columns.is_empty();
         let known = find_all(table, &self.known.target);
-        let present = known.as_ref().cloned().unwrap_or_default();
+        let present =
+            known.as_ref().ok().filter(|_| table.has_header()).cloned().unwrap_or_default();
         let columns = match &self.options.target {
             Some(list) if must_have => listed(table, list)?,
             Some(list) => listed(table, list).unwrap_or_default(),

@@ -56,12 +56,15 @@ fn separator(text: &str) -> Result<char> {
 }
 
 impl TableOptions {
-    pub fn load(&self, path: &Path) -> Result<Table> {
+    pub fn header(&self) -> Option<bool> {
+        self.header.map(|answer| answer == Answer::Yes)
+    }
+
+    pub fn load(&self, path: &Path, header: Option<bool>) -> Result<Table> {
         let decimal = self.decimal.map(|mark| match mark {
             Mark::Point => tensor::Decimal::Point,
             Mark::Comma => tensor::Decimal::Comma,
         });
-        let header = self.header.map(|answer| answer == Answer::Yes);
         let options = tensor::TableOptions { separator: self.separator, decimal, header };
         Ok(Table::load_with(path, options)?)
     }

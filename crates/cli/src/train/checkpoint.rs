@@ -31,9 +31,13 @@ pub fn identify<'a>(
         hash_file(path, &mut of_model)
             .with_context(|| format!("cannot read {}", path.display()))?;
     }
-    for column in tasks.into_iter().flat_map(|task| task.data().tensors()) {
-        of_data.update(format!("{}{:?}", column.dtype(), column.shape()).as_bytes());
-        of_data.update(column.bytes());
+    for data in tasks.into_iter().map(Task::data) {
+        for (column, ty) in data.types().iter().enumerate() {
+            of_data.update(
+                format!("{}{:?}", ty.dtype, &ty.shape.sizes().unwrap_or_default()[..]).as_bytes(),
+            );
+            (0..data.len()).for_each(|example| of_data.update(data.bytes(column, example)));
+        }
     }
     Ok([of_model.finalize(), of_data.finalize(), crc32fast::hash(settings.as_bytes())])
 }

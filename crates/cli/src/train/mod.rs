@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use checkpoint::Checkpoint;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use options::Recipe;
 use run::Run;
 use seafan::onnx::{self, Loss, Task, Trainer};
 use seafan::prelude::{Cpu, Graph, Ranks, Weights};
-use seafan::tensor::files::write_atomically;
+use seafan::tensor::files::{WriteLock, write_atomically};
 use seafan::tflite;
 
 use crate::device::DeviceOptions;
@@ -60,6 +60,9 @@ pub struct Train {
     /// 1000 examples]
     #[arg(long, value_name = "SHARE", conflicts_with = "validation", value_parser = parse::share)]
     holdout: Option<f64>,
+    /// Which epoch's weights are written, if there are examples to score
+    #[arg(long, value_name = "EPOCH", value_enum, default_value = "best")]
+    keep: Keep,
     /// Leave these weights alone. `*` stands for any text, and `encoder` covers `encoder.*`. May be
     /// repeated
     #[arg(long, value_name = "PATTERN")]
@@ -84,6 +87,14 @@ pub struct Train {
     device: DeviceOptions,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Keep {
+    /// The one with the least validation loss
+    Best,
+    /// The last one
+    Last,
+}
+
 impl Train {
     pub fn execute(self) -> Result<()> {
         job::run(|ranks, cpu| self.execute_on(ranks, cpu))
@@ -99,6 +110,8 @@ impl Train {
         if ranks.is_first() {
             check_writable(&self.output)?;
         }
+        let writes = ranks.is_first() && !self.dry_run;
+        let _lock = writes.then(|| WriteLock::take(&self.output)).transpose()?;
         if is_tflite(&self.output) {
             // What the format can't express should be refused before the training.
             as_tflite(&model, &source)?;
@@ -123,6 +136,7 @@ impl Train {
         let step = training.step(&*optimizer, &*device).context("cannot train the model")?;
         let mut json = report::plan(&model, &frozen, &step, &training, validation.as_ref());
         json["classes"] = classes.into();
+        json["absent"] = report::absent(trainer.absent_parameters());
         if !self.dry_run {
             let settings = self.recipe.settled(training.batch_size(), &frozen);
             let tasks = [&training].into_iter().chain(&validation);
@@ -140,12 +154,14 @@ impl Train {
                 validation: validation.as_ref(),
                 checkpoint: &checkpoint,
             };
-            json["epochs"] = run.train(self, &*optimizer, &weights, &*device)?.into();
+            let (epochs, history) = run.train(self, &*optimizer, &weights, &*device)?;
+            json["epochs"] = epochs.into();
+            json["kept_epoch"] = history.result().map(|epoch| epoch.number).into();
             if ranks.is_first() {
                 save(&model, &source.with_layout(&reader.tables.layout()), &self.output)?;
                 checkpoint.remove()?;
             }
-            terminal::say(&format!("Wrote {}", self.output.display()));
+            terminal::say(&format!("Wrote {}{}", self.output.display(), report::kept(&history)));
         }
         if self.json && ranks.is_first() { terminal::print_json(&json) } else { Ok(()) }
     }

@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use seafan::nn::{Epoch, Progress, Scores};
+use seafan::nn::{Epoch, History, Progress, Scores};
 use seafan::onnx::{Model, Role, Step, Task, Weight};
+use seafan::tensor::Table;
 use serde_json::{Value, json};
 
 use crate::terminal::{self, say};
@@ -57,6 +58,28 @@ pub fn plan(
         "examples": examples,
         "validation_examples": held,
         "batch": batch,
+    })
+}
+
+/// Tells of the module's parameters that its exporter left out.
+pub fn absent(names: &[String]) -> Value {
+    if !names.is_empty() {
+        say(&format!(
+            "warning: the exporter left no trace of {}. Such a parameter is unused, tied, folded into \
+             another, or optimized away, as a factor of 1 is. Exporting with `optimize=False` keeps all",
+            Table::list(names)
+        ));
+    }
+    names.into()
+}
+
+/// Which epoch's weights a run ended with, if it chose.
+pub fn kept(history: &History) -> String {
+    history.restored.and(history.result()).map_or(String::new(), |best| {
+        let (number, loss) = (best.number, best.scores().loss());
+        format!(
+            ", with the weights of epoch {number}, whose validation loss was the least: {loss:.5}"
+        )
     })
 }
 

@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use seafan::nn::{Fit, Learner};
+use seafan::nn::{EarlyStopping, Fit, History, Learner};
 use seafan::onnx::{Step, Task};
 use seafan::prelude::{Device, Optimizer, State, Tensor, Weights};
 use serde_json::Value;
 
-use super::Train;
 use super::checkpoint::Checkpoint;
 use super::report::{ACCURACY, Report};
+use super::{Keep, Train};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -22,14 +22,14 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Goes through what is left of the epochs, and gives the report of each.
+    /// Goes through what is left of the epochs, and gives the report of each and the history.
     pub fn train(
         self,
         options: &Train,
         optimizer: &dyn Optimizer,
         weights: &Weights,
         device: &dyn Device,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<(Vec<Value>, History)> {
         // The first signal stops it after a step, and the second at once.
         ctrlc::set_handler(|| {
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
@@ -49,6 +49,11 @@ impl Run<'_> {
             .on_progress(|progress| report.show(progress))
             .stop_when(|_| INTERRUPTED.load(Ordering::Relaxed));
         let fit = self.validation.iter().fold(fit, |fit, task| fit.validation(task.data()));
+        // With endless patience it never stops early, but ends with the best epoch's weights.
+        let keeps_best =
+            options.keep == Keep::Best && self.validation.is_some() && options.epochs > 1;
+        let fit =
+            if keeps_best { fit.early_stopping(EarlyStopping::after(usize::MAX)) } else { fit };
         let history =
             fit.run_with(&mut steps, optimizer, weights).context("no model was written")?;
         let path = self.checkpoint.path.display();
@@ -56,7 +61,7 @@ impl Run<'_> {
             !history.interrupted,
             "interrupted. Run the same command again to resume from {path}"
         );
-        Ok(report.epochs)
+        Ok((report.epochs, history))
     }
 }
 

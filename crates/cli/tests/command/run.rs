@@ -1,6 +1,6 @@
 //! `run`, `grad` and `check`, and the files that they read and write.
 
-use seafan::{DType, Tensor};
+use seafan::{DType, Graph, Tensor, shape};
 
 use crate::encode::{Model, floats};
 use crate::support::{Folder, linear, x, y};
@@ -38,8 +38,8 @@ fn inputs_may_come_from_several_files() {
 #[test]
 fn a_wrong_input_is_told_what_the_model_wants() {
     let folder = Folder::with(&linear());
-    let doubles = x().cast(DType::F64).unwrap();
-    for given in [("x", doubles), ("z", x()), ("x", y()), ("x", Tensor::scalar(1f32))] {
+    let integers = x().cast(DType::I32).unwrap();
+    for given in [("x", integers), ("z", x()), ("x", y()), ("x", Tensor::scalar(1f32))] {
         folder.save("bad.npz", [given]);
         for command in ["run", "grad", "bench"] {
             folder.fails(
@@ -52,6 +52,88 @@ fn a_wrong_input_is_told_what_the_model_wants() {
     folder.fails("run model.onnx -o out.npz", 1, "input `x` is missing");
     folder.fails("run model.onnx -i absent.npz -o out.npz", 1, "cannot read absent.npz");
     assert!(!folder.path("out.npz").exists());
+}
+
+#[test]
+fn inputs_of_another_width_are_converted_if_they_fit() {
+    let (folder, g) = (Folder::with(&linear()), Graph::new());
+    let (x, k) = (g.input("x", DType::F32, ["n"]), g.input("k", DType::I32, ["n"]));
+    let y = x * k.cast(DType::F32);
+    folder.write("model.onnx", seafan::onnx::to_bytes([x, k], [("y", y)]).unwrap());
+    let save = |x: f64, k: i64| {
+        folder.save(
+            "in.npz",
+            [("x", Tensor::new([1], [x]).unwrap()), ("k", Tensor::new([1], [k]).unwrap())],
+        )
+    };
+    save(0.1, -2);
+    for (command, name, value) in
+        [("run", "y", -0.2), ("grad", "x", -2.0), ("bench --seconds 0", "y", -0.2)]
+    {
+        folder.succeeds(&format!("{command} model.onnx -i in.npz -o out.npz"));
+        assert_eq!(folder.load("out.npz")[name], floats(&[1], &[value]));
+    }
+    for command in ["check", "inspect"] {
+        folder.succeeds(&format!("{command} model.onnx -i in.npz"));
+    }
+    for (x, k, lost) in [(0.1, 1 << 31, "2147483648"), (1e39, 0, "1e39")] {
+        save(x, k);
+        folder.fails(
+            "run model.onnx -i in.npz -o out.npz",
+            1,
+            &format!("can't hold its value {lost}"),
+        );
+    }
+}
+
+/// The model has a value of 4 MiB for each row, so that few make a batch.
+#[test]
+fn many_rows_run_in_batches_if_they_are_apart() {
+    let (folder, g) = (Folder::with(&linear()), Graph::new());
+    let (x, k) = (g.input("x", DType::F32, shape!["n", 2]), g.input("k", DType::F32, [1 << 10]));
+    let wide = (x.slice(1, ..1).unsqueeze(1) + k.unsqueeze(1) * k).max([1, 2]);
+    let numbers = |len: usize, value: fn(usize) -> usize| {
+        Tensor::from_fn([len], |at| value(at) as f32).unwrap()
+    };
+    let given = numbers(22, |at| at).reshape([11, 2]).unwrap();
+    folder.save("in.npz", [("x", given.clone()), ("k", numbers(1 << 10, |at| at % 2))]);
+    // It gives the outputs, and how many times the program ran.
+    let run = |y| {
+        let outputs = [("y", y), ("turned", x.t()), ("total", k.sum(..))];
+        folder.write("model.onnx", seafan::onnx::to_bytes([x, k], outputs).unwrap());
+        let [_, said] = folder.call("run model.onnx -i in.npz -o out.npz --trace", 0);
+        (folder.load("out.npz"), said)
+    };
+    let (outputs, said) = run(wide);
+    assert_eq!(outputs["y"], numbers(11, |row| 2 * row + 1));
+    assert_eq!(
+        outputs["turned"],
+        numbers(22, |at| at % 11 * 2 + at / 11).reshape([2, 11]).unwrap()
+    );
+    assert_eq!(outputs["total"], Tensor::scalar(512f32));
+    assert!(
+        said.contains("f32[4]") && said.contains("f32[3]") && !said.contains("f32[11]"),
+        "{said}"
+    );
+    assert_eq!(run(wide.max(0) - wide).0["y"], numbers(11, |row| 20 - 2 * row));
+}
+
+#[test]
+fn a_fixed_batch_size_takes_more_rows_unless_it_mixes_them() {
+    let (folder, rows) = (Folder::with(&linear()), floats(&[4, 1], &[1., 2., 3., 4.]));
+    folder.save("in.npz", [("x", rows)]);
+    for size in ["1", "2", "3"] {
+        let model = Model::default().input("x", &[size, "1"]).node("", "Neg", &["x"], "y");
+        folder.write("model.onnx", model.output("y").bytes());
+        folder.succeeds("run model.onnx -i in.npz -o out.npz");
+        assert_eq!(folder.load("out.npz")["y"], floats(&[4, 1], &[-1., -2., -3., -4.]));
+    }
+    let mean = Model::default().input("x", &["2", "1"]).node("", "ReduceMean", &["x"], "m");
+    folder.write("model.onnx", mean.node("", "Sub", &["x", "m"], "y").output("y").bytes());
+    folder.write("in.csv", "a\n5\n2\n3\n");
+    for file in ["in.npz", "in.csv"] {
+        folder.fails(&format!("run model.onnx -i {file} -o out.npz"), 1, "depend on the others");
+    }
 }
 
 #[test]

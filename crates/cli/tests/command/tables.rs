@@ -27,7 +27,7 @@ fn columns_find_a_single_input() {
     let folder = Folder::with(&linear());
     for (table, options, said) in [
         ("a,b\n1,0\n2,-1\n", "", "input `x`: `a`, `b`"),
-        ("1,0\n2,-1\n", "", "Read 2 rows"),
+        ("1,0\n2,-1\n", "", "the first line is read as data"),
         ("x,y\n1,0\n2,-1\n", "", "`x`, `y`"),
         ("a,Target,b\n1,9,0\n2,9,-1\n", "", "not used: `Target`"),
         ("a,b,price\n1,0,9\n2,-1,9\n", "--target price", "not used: `price`"),
@@ -35,7 +35,11 @@ fn columns_find_a_single_input() {
         ("id,x_1,x_0\n7,0,1\n8,-1,2\n", "", "`x_0`, `x_1`"),
         ("id,b,a\n7,0,1\n8,-1,2\n", "--columns a,b", "not used: `id`"),
         ("7,1,0\n8,2,-1\n", "--columns x=2..3", "not used: `1`"),
-        ("\u{feff}Trees;;\r\n;a;b\r\n0;1,0;0\r\n;;\r\n1;2;\"-1\"\r\n", "", "line 1 (\"Trees\")"),
+        (
+            "\u{feff}Trees;;\r\n;a;b\r\n0;1,0;0\r\n\r\n1;2;\"-1\"\r\n;;\r\n",
+            "",
+            "line 1 (\"Trees\")",
+        ),
         ("a;b\n1,000;0\n2,000;-1\n", "--decimal comma", "`a`"),
         ("0:1\n1:0\n2:-1\n", "--header yes --separator :", "`0`, `1`"),
     ] {
@@ -84,7 +88,7 @@ fn a_model_of_a_fixed_batch_size_runs_on_any_number_of_rows() {
     let folder = Folder::with(&sum.output("y"));
     assert_eq!(run(&folder, "a\n5\n2\n", "")[0], "y\n7.0\n");
     folder.write("in.csv", "a\n5\n2\n3\n");
-    folder.fails("run model.onnx -i in.csv -o out.csv", 1, "Give it a table of 2 rows, not 3");
+    folder.fails("run model.onnx -i in.csv -o out.csv", 1, "Give it 2 rows, not 3");
 
     let huge = Model::default().input("x", &[&(1u64 << 58).to_string(), "1"]);
     folder.write("model.onnx", huge.node("flip", "Neg", &["x"], "y").output("y").bytes());
@@ -137,6 +141,18 @@ fn validation_keeps_the_columns_and_classes_of_training() {
 }
 
 #[test]
+fn a_header_of_numbers_is_known_again_after_training() {
+    let folder = Folder::with(&linear());
+    folder.write("in.csv", "7,1,2\n1,0,1\n,,\n2,-1,0\n");
+    let (json, _) = train(&folder, "--loss cross-entropy -d in.csv --header yes --target 2 --lr 0");
+    assert_eq!(json["examples"], 2);
+    std::fs::rename(folder.path("out.onnx"), folder.path("model.onnx")).unwrap();
+    for table in ["1,7\n0,1\n-1,2\n", "1,0\n2,-1\n"] {
+        assert_eq!(run(&folder, table, "")[0], Y);
+    }
+}
+
+#[test]
 fn mistakes_name_their_cause_and_write_nothing() {
     let folder = Folder::with(&linear());
     let run = "run model.onnx -i in.csv -o out.csv";
@@ -145,6 +161,9 @@ fn mistakes_name_their_cause_and_write_nothing() {
         ("a,b,c\n1,2,3\n", run, "", "takes 2, and there are 3 columns: `a`, `b`, `c`."),
         ("a,b,c\nx,2 m,3\n", run, "", "not plain numbers, in `a`, `b`."),
         ("a,b\n1,2\n3,\n", run, "", "in.csv: line 3, column `b`: the empty cell is a missing"),
+        ("a,b\n1,2\n,\n3,4\n", run, "", "in.csv: line 3 has only empty cells"),
+        ("target\n1\n\n0\n", train, "-d in.npz", "line 3 has only empty cells"),
+        ("400,410\n0.1,0.2\n0.3,0.4\n", run, "", "line 1 could be the header or a row of data"),
         ("a,b\n1,2\n", run, "--columns a,c", "no column `c`. The columns are `a`, `b`"),
         ("a,b\n1,2\n", run, "--columns b..a", "runs backwards"),
         ("a,b\n1,2\n", run, "--classes p,q", "--classes has 2 names"),

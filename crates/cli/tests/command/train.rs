@@ -59,6 +59,47 @@ fn it_learns_to_classify_and_scores_what_it_held_out() {
     assert!(json["epochs"][7]["validation_accuracy"].as_f64().unwrap() > 0.9, "{said}");
 }
 
+#[test]
+fn the_epoch_with_the_least_validation_loss_is_written() {
+    let model = encode::Model::default().input("x", &["batch", "1"]).weight("w", &[1, 1], &[0.]);
+    let folder = Folder::with(&model.node("", "MatMul", &["x", "w"], "y").output("y"));
+    for (name, target) in [("data.npz", 16.), ("test.npz", 14.)] {
+        folder.save(name, [("x", floats(&[1, 1], &[1.])), ("target", floats(&[1], &[target]))]);
+    }
+    // Each epoch halves the way to 16, so the weight is 8, 12, 14, 15 and 15.5.
+    let options = "--loss mse --optimizer sgd --lr 0.25 --epochs 5";
+    for (more, epoch, weight) in [
+        ("--validation test.npz", 3, 14.),
+        ("--validation test.npz --keep last", 5, 15.5),
+        ("", 5, 15.5),
+    ] {
+        let (json, said) = train(&folder, &format!("{options} {more}"));
+        assert_eq!((&json["kept_epoch"], weights(&folder)), (&epoch.into(), vec![vec![weight]]));
+        assert_eq!(
+            said.contains("Wrote out.onnx, with the weights of epoch 3"),
+            epoch == 3,
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn a_second_run_for_one_output_is_refused_until_the_first_has_gone() {
+    let (folder, options) = (circle(), "--loss cross-entropy --batch 1");
+    let mut child = start(&folder, options);
+    let second =
+        ["", "--restart"].map(|more| folder.command(&format!("{TRAIN} {options} {more}")).output());
+    let is_kept = folder.path("out.onnx.checkpoint").exists();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    for done in second {
+        let said = String::from_utf8(done.unwrap().stderr).unwrap();
+        assert!(is_kept && said.starts_with("error: cannot write out.onnx: another run"), "{said}");
+    }
+    train(&folder, &format!("{options} --restart"));
+    assert!(!folder.path("out.onnx.lock").exists());
+}
+
 /// Starts a run that checkpoints after every step, and waits for the first checkpoint.
 fn start(folder: &Folder, options: &str) -> Child {
     let mut command =
