@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use seafan::nn::{EarlyStopping, Fit, History, Learner};
 use seafan::onnx::{Step, Task};
 use seafan::prelude::{Device, Optimizer, State, Tensor, Weights};
+use seafan::tensor::files::abandon_writes;
 use serde_json::Value;
 
 use super::checkpoint::Checkpoint;
@@ -33,7 +34,7 @@ impl Run<'_> {
         // The first signal stops it after a step, and the second at once.
         ctrlc::set_handler(|| {
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
-                std::process::exit(1);
+                abandon_writes(|| std::process::exit(1));
             }
         })?;
         let evaluation = self.validation.map(|task| task.evaluation(device)).transpose()?;
