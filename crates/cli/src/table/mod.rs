@@ -75,9 +75,6 @@ impl<'a> TableReader<'a> {
     /// rows go with those of another file.
     pub fn read(&mut self, path: &Path, wanted: &Wanted<'_>, in_line: bool) -> Result<Tensors> {
         let table = self.load(path)?;
-        if in_line {
-            table.check_no_gap()?;
-        }
         say(&format!("Read {} rows from {}", table.len(), path.display()));
         if !table.has_header() && self.options.header().is_none() {
             say(
@@ -121,6 +118,9 @@ impl<'a> TableReader<'a> {
                 }
             }
             None => left.extend(&targets),
+        }
+        if in_line {
+            table.check_no_gap()?;
         }
         if !left.is_empty() {
             say(&format!("  not used: {}", Table::list(&left)));

@@ -10,8 +10,8 @@ use super::{blame, may_be_weight};
 use crate::file::Storage;
 use crate::proto;
 
-/// The side of the squares in which two matrices are compared, to stay within the cache.
-const TILE: usize = 32;
+/// How many rows are compared at a time, to stay within the cache.
+const BAND: usize = 32;
 
 /// Replaces each such matrix by a `Transpose` of its parameter.
 pub fn retie(graph: &mut proto::Graph, storage: &Storage, notes: &Notes) -> Check<()> {
@@ -67,16 +67,21 @@ pub fn retie(graph: &mut proto::Graph, storage: &Storage, notes: &Notes) -> Chec
 }
 
 fn is_transpose(a: &Tensor, b: &Tensor) -> bool {
-    let (rows, columns, size) = (a.shape()[0], a.shape()[1], a.dtype().size());
-    let (a, b) = (a.bytes(), b.bytes());
-    let tile = |start: usize, len: usize| start..len.min(start + TILE);
-    let is_same = |row: usize, column: usize| {
-        let (a, b) = (&a[(row * columns + column) * size..], &b[(column * rows + row) * size..]);
-        a.iter().zip(b).take(size).all(|(a, b)| a == b)
-    };
-    (0..rows).step_by(TILE).all(|top| {
-        (0..columns).step_by(TILE).all(|left| {
-            tile(top, rows).all(|row| tile(left, columns).all(|column| is_same(row, column)))
+    match a.dtype().size() {
+        2 => is_transpose_of::<2>(a, b),
+        4 => is_transpose_of::<4>(a, b),
+        _ => is_transpose_of::<8>(a, b),
+    }
+}
+
+fn is_transpose_of<const BYTES: usize>(a: &Tensor, b: &Tensor) -> bool {
+    let (rows, columns) = (a.shape()[0], a.shape()[1]);
+    let [a, b] = [a, b].map(|own| own.bytes().as_chunks::<BYTES>().0);
+    (0..rows).step_by(BAND).all(|top| {
+        let band = &a[top * columns..rows.min(top + BAND) * columns];
+        (0..columns).all(|column| {
+            let line = &b[column * rows + top..];
+            band[column..].iter().step_by(columns).zip(line).all(|(a, b)| a == b)
         })
     })
 }

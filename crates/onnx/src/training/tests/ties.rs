@@ -163,6 +163,19 @@ fn copies_that_share_a_split_get_one_each() {
 }
 
 #[test]
+fn a_transpose_is_compared_to_its_last_element() {
+    let all = varied(&[3, 70]);
+    for (wrong, weights) in [(210, 1), (100, 2), (209, 2)] {
+        let values = all.to_vec::<f32>().unwrap();
+        let turned = |at: usize| if at == wrong { 2.0 } else { values[at % 3 * 70 + at / 3] };
+        let file = File::taking(&[-1, 3]).with("w", all.clone());
+        let file = file.with("onnx::MatMul_1", Tensor::from_fn([70, 3], turned).unwrap());
+        let file = torchscript(file.nodes("h = Gemm x w; y = MatMul h onnx::MatMul_1"), &[]);
+        assert_eq!(file.load().weights().len(), weights);
+    }
+}
+
+#[test]
 fn a_matrix_that_was_transposed_from_a_parameter_is_that_parameter() {
     let tied = |name: &str, last: f32| {
         let file = File::taking(&[-1, 1]).with("e.weight", floats(&[1, 2], &[0.5, 1.]));
