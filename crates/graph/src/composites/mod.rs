@@ -18,10 +18,10 @@ mod resize;
 mod retype;
 mod selection;
 mod softmax;
+mod suppression;
 
 pub use activation::{Activation, Clamp};
 pub use attention::{Attend, AttendBackward, AttendFinite, Attention, Guard, Masking};
-pub use detection::{Setting, Suppression};
 pub use extreme::Extreme;
 pub use norm::{BatchNorm, Normalize, NormalizeBackward, RmsNorm, Statistics};
 pub use random::{Random, Uniform};
@@ -29,3 +29,4 @@ pub use resize::{Bilinear, Sampling, nearest_pixels};
 pub use retype::Retype;
 pub(crate) use retype::is_half;
 pub use softmax::{LogSoftmax, LogSumExp, Softmax, Sparsemax};
+pub use suppression::{Setting, Suppress, Suppression};

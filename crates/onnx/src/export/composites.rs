@@ -2,8 +2,8 @@
 
 use seafan_export::{list, result_type, source};
 use seafan_graph::composites::{Activation, BatchNorm, Clamp, LogSoftmax, LogSumExp};
-use seafan_graph::composites::{Normalize, RmsNorm, Softmax, Uniform};
-use seafan_graph::{Op, Shape, Type, Var};
+use seafan_graph::composites::{Normalize, RmsNorm, Softmax, Suppress, Uniform};
+use seafan_graph::{Dim, Op, Shape, Type, Var};
 use seafan_tensor::DType;
 
 use super::operator::{Attribute, Operator, is_empty, operator};
@@ -12,6 +12,10 @@ pub(super) fn by_name<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>>
     let x = *operands.first()?;
     if let Some(Uniform(ty)) = op.get() {
         return Some(vec![uniform(x, ty)]);
+    }
+    if let Some(Suppress { has_classes: false, .. }) = op.get().filter(|_| x.dtype() == DType::F32)
+    {
+        return suppress(operands).map(|places| vec![places]);
     }
     // Attributes are `f32`, and ONNX Runtime has few of these for `f64`.
     let is_single = matches!(x.dtype(), DType::F16 | DType::F32);
@@ -44,6 +48,40 @@ pub(super) fn by_name<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>>
     // The statistics of a norm are seldom used, and come from its body.
     let others = op.expand(operands).filter(|_| op.is::<Normalize>()).into_iter().flatten().skip(1);
     Some([named].into_iter().chain(others).collect())
+}
+
+/// ONNX's operator lists an example, a class and a box for each that is kept. Spare rows make up a
+/// known length.
+fn suppress<'g>(operands: &[Var<'g>]) -> Option<Var<'g>> {
+    let (&[boxes, scores, overlap, limit], threshold) = operands.split_first_chunk()?;
+    let (g, shape) = (boxes.graph(), scores.shape());
+    let (total, (count, lists)) = (shape.count(), shape.split_last()?);
+    let (boxes, scores) = match lists {
+        _ if scores.dtype() != DType::F32 => return None,
+        [batch, _] if boxes.dim(1).is(1) => {
+            (boxes.squeeze(1).broadcast_to([batch, count, &4.into()]), scores)
+        }
+        _ => {
+            let (batch, boxes) = (
+                lists.iter().product::<Dim>(),
+                boxes.broadcast_to([&shape[..], &[4.into()]].concat()),
+            );
+            (boxes.reshape([&batch, count, &4.into()]), scores.reshape([&batch, &1.into(), count]))
+        }
+    };
+    let limit = limit.ceil().clamp(0, i32::MAX).cast(DType::I64);
+    let settings =
+        [&[limit, overlap.clamp(0, 1)], threshold].concat().into_iter().map(|own| own.reshape([1]));
+    let rows = Type::new(DType::I64, [&total, &3.into()]);
+    // These two have fewer or more rows than their types say, and only the slice reads them.
+    let kept = operator("NonMaxSuppression")
+        .giving(vec![rows.clone()], &Vec::from_iter([boxes, scores].into_iter().chain(settings)))
+        [0];
+    let spare = list(boxes, [0, 0, -1]).broadcast_to(&rows.shape);
+    let longer = operator("Concat").with("axis", 0usize).of(&[kept, spare]);
+    let filled = operator("Slice").of(&[longer, list(boxes, [0]), list(boxes, [total])]);
+    let parts = filled.split(1, [1; 3]);
+    Some(((parts[0] * g.size(scores.dim(1)) + parts[1]) * g.size(count) + parts[2]).squeeze(1))
 }
 
 fn activation(function: Activation) -> Option<Operator> {
