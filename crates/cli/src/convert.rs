@@ -26,6 +26,9 @@ impl Convert {
         paths::protect(&self.destination.output, &model, [&*self.model])?;
         let g = Graph::new();
         let built = model.build(&g);
-        self.destination.save(&model, built.inputs(), built.outputs())
+        match self.destination.nodes_to_keep(&model, &built)? {
+            Some(nodes) => Ok(nodes.save(&self.destination.output)?),
+            None => self.destination.save(&model, built.inputs(), built.outputs()),
+        }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use seafan::graph::Shape;
 use seafan::{Var, onnx, tflite};
 
-use crate::model::Model;
+use crate::model::{Imported, Model};
 use crate::parse;
 use crate::paths::is_tflite;
 use crate::terminal::say;
@@ -37,6 +37,25 @@ impl Destination {
             "--channels-last and --integer-ports are for .tflite files"
         );
         Ok(())
+    }
+
+    /// The nodes to keep, if `built` can't stand for the model. Only an ONNX file can have them.
+    pub fn nodes_to_keep<'m>(
+        &self,
+        source: &'m Model,
+        built: &Imported<'_>,
+    ) -> Result<Option<&'m onnx::Model>> {
+        let nodes = source.own_nodes(built);
+        if nodes.is_some() && is_tflite(&self.output) {
+            built
+                .inputs()
+                .into_iter()
+                .chain(built.outputs())
+                .try_for_each(|var| var.check().map(drop))
+                .context("TFLite can't express this model")?;
+            bail!("TFLite can't express this model: one of its branches is invalid at its sizes");
+        }
+        Ok(nodes)
     }
 
     /// Writes the graph in the format that the extension names, with the names that `source` has.

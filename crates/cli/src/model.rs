@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use seafan::graph::quantized::Rounding;
 use seafan::onnx::{self, FileNode, Port, Role, Weight};
-use seafan::prelude::{Graph, Var, Weights};
+use seafan::prelude::{Cpu, Graph, Var, Weights};
 use seafan::{nn, tflite};
 
 use crate::inputs::Tensors;
@@ -88,6 +88,14 @@ impl Model {
             Format::Tflite(model) => Format::Tflite(model.with_narrow_weights()),
         };
         Model { format, ..self }
+    }
+
+    /// Its file's nodes, if `built` can't stand for them on all inputs. A new file then keeps those.
+    pub fn own_nodes(&self, built: &Imported<'_>) -> Option<&onnx::Model> {
+        match (&self.format, built) {
+            (Format::Onnx(model), Imported::Onnx(built)) if built.needs_inputs() => Some(model),
+            _ => None,
+        }
     }
 
     pub fn inputs(&self) -> &[Port] {
@@ -234,7 +242,7 @@ impl Model {
 
     pub fn build_for<'g>(&self, g: &'g Graph, inputs: &Tensors) -> Result<Imported<'g>> {
         Ok(match &self.format {
-            Format::Onnx(model) => Imported::Onnx(model.build_for(g, inputs)?),
+            Format::Onnx(model) => Imported::Onnx(model.build_on(g, inputs, &Cpu::default())?),
             Format::Tflite(model) => Imported::Tflite(model.build_for(g, inputs)?),
         })
     }

@@ -1,18 +1,19 @@
 //! `seafan quantize`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use seafan::Graph;
-use seafan::quantize::{Calibration, Quantized, Quantizer};
+use seafan::quantize::{Calibration, Quantized, Quantizer, Report, weight_codes};
+use seafan::{Graph, onnx};
 
 use crate::device::DeviceOptions;
 use crate::export::Destination;
-use crate::inputs::{InputFile, Reader};
+use crate::inputs::{InputFile, Inputs, Reader};
 use crate::model::Model;
 use crate::table::TableOptions;
-use crate::{paths, terminal};
+use crate::{paths, run, terminal};
 
 /// Turns a float model into an 8-bit one, and reports each layer's error
 #[derive(Args)]
@@ -60,10 +61,13 @@ impl Quantize {
         let model = Model::load(&self.model)?.for_evaluation();
         let sources = self.data.iter().map(|file| &*file.path).chain([&*self.model]);
         paths::protect(&self.destination.output, &model, sources)?;
-        let sample = Reader::new(&model, &self.tables, None, &self.data)?.read(&self.data)?.tensors;
+        let sample = Reader::new(&model, &self.tables, None, &self.data)?.read(&self.data)?;
 
         let g = Graph::new();
         let float = model.build(&g);
+        if let Some(nodes) = self.destination.nodes_to_keep(&model, &float)? {
+            return self.round_weights(&model, nodes, sample);
+        }
         let calibration = match self.calibration {
             Method::LeastError => Calibration::LeastError,
             Method::MinMax => Calibration::MinMax,
@@ -76,15 +80,54 @@ impl Quantize {
             quantizer = quantizer.tolerance(tolerance);
         }
         let Quantized { outputs, mut report } =
-            quantizer.calibrate(&sample, &*self.device.open()?)?;
+            quantizer.calibrate(&sample.tensors, &*self.device.open()?)?;
 
         let names = model.outputs().iter().map(|port| &port.name);
         report.outputs.iter_mut().zip(names).for_each(|(own, name)| own.name.clone_from(name));
         terminal::print(&format!("{report:#}"))?;
         self.destination.save(&model, float.inputs(), outputs)?;
-        for warning in report.warnings() {
-            terminal::say(&format!("warning: {}", terminal::printable(&warning)));
-        }
+        warn(&report);
         Ok(())
+    }
+
+    /// For a model that no one graph stands for. Its arithmetic stays in floats.
+    fn round_weights(&self, model: &Model, nodes: &onnx::Model, mut sample: Inputs) -> Result<()> {
+        let (mut unmet, mut count) =
+            (BTreeSet::from_iter(self.exclude.iter().map(String::as_str)), 0);
+        let small = nodes.with_coded_weights(&mut |name, weights| {
+            unmet.remove(name);
+            let codes =
+                weight_codes(weights)?.filter(|_| self.exclude.iter().all(|own| own != name));
+            count += usize::from(codes.is_some());
+            Ok(codes)
+        })?;
+        if let Some(name) = unmet.first() {
+            bail!("only this model's weights can be quantized, and it has none called `{name}`");
+        }
+        sample.tensors.retain(|name, _| model.inputs().iter().any(|port| port.name == *name));
+        let device = self.device.open()?;
+        let (before, after) = (
+            run::outputs(model, &sample, &*device)?,
+            run::outputs(&small.clone().into(), &sample, &*device)?,
+        );
+        let pairs = model
+            .outputs()
+            .iter()
+            .map(|port| (&*port.name, [&before[&port.name], &after[&port.name]]));
+        let report = Report::of_outputs(pairs)?;
+        terminal::print(&format!("{report:#}"))?;
+        small.save(&self.destination.output)?;
+        terminal::say(&format!(
+            "warning: the model's form depends on its inputs, so it still computes in floats. \
+             {count} of its weights are stored in 8 bits"
+        ));
+        warn(&report);
+        Ok(())
+    }
+}
+
+fn warn(report: &Report) {
+    for warning in report.warnings() {
+        terminal::say(&format!("warning: {}", terminal::printable(&warning)));
     }
 }

@@ -52,13 +52,21 @@ impl Run {
     }
 }
 
-fn outputs(model: &Model, inputs: &Inputs, device: &dyn Device) -> Result<Tensors> {
+pub fn outputs(model: &Model, inputs: &Inputs, device: &dyn Device) -> Result<Tensors> {
     let fixed = Batches::of(inputs, model);
     let first = fixed.as_ref().map_or(Ok(inputs.tensors.clone()), |own| own.starting_at(0))?;
     let mut program = compile(model, &first, device)?;
     let batches = fixed.or_else(|| Batches::free(inputs, program.function()));
-    let mut run = |batch: &Tensors| Ok(program.run_named(batch)?.to_vec());
-    let outputs = match batches {
+    // Another batch may decide a rank otherwise, and need a program of its own.
+    let mut run = |batch: &Tensors| match program.run_named(batch) {
+        Ok(outputs) => Ok(outputs.to_vec()),
+        Err(error) if batches.is_none() => Err(error.into()),
+        Err(_) => {
+            program = compile(model, batch, device)?;
+            Ok(program.run_named(batch)?.to_vec())
+        }
+    };
+    let outputs = match &batches {
         Some(batches) => batches.map(model, run),
         None => run(&first),
     };

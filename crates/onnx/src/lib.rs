@@ -2,6 +2,7 @@
 //! over the primitives: this crate does no arithmetic of its own.
 #![deny(unsafe_code)]
 
+mod coded;
 mod evaluation;
 mod export;
 mod file;

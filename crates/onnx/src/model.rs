@@ -76,7 +76,7 @@ impl fmt::Display for Port {
 }
 
 impl Loaded {
-    fn new(mut proto: proto::Model, storage: Storage) -> Check<Loaded> {
+    pub fn new(mut proto: proto::Model, storage: Storage) -> Check<Loaded> {
         let Some(graph) = &proto.graph else { refuse!("it has no graph") };
         support::check(&proto, graph)?;
         let initializers = Initializers::read(&mut proto, &storage)?;

@@ -26,11 +26,16 @@ impl Model {
         path: impl AsRef<Path>,
         metadata: &[(&str, &str)],
     ) -> Result<()> {
-        let states: Vec<State> = self.weights().iter().map(|own| own.state.clone()).collect();
-        let values = states.iter().map(State::name).zip(State::get_all(&states)?).collect();
-        let mut model = self.for_inference(&values).map_err(|problem| Error::Invalid(problem.0))?;
+        let mut model = self.as_saved()?;
         model.set_metadata(metadata);
         write(path.as_ref(), model, MOST_BYTES)
+    }
+
+    /// Its messages, which hold all their tensors' elements.
+    pub(crate) fn as_saved(&self) -> Result<proto::Model> {
+        let states: Vec<State> = self.weights().iter().map(|own| own.state.clone()).collect();
+        let values = states.iter().map(State::name).zip(State::get_all(&states)?).collect();
+        self.for_inference(&values).map_err(|problem| Error::Invalid(problem.0))
     }
 
     fn for_inference(&self, values: &FxHashMap<&str, Tensor>) -> Check<proto::Model> {

@@ -20,6 +20,7 @@
 //! They differ in where the ranges come from.
 #![forbid(unsafe_code)]
 
+mod alone;
 mod calibrate;
 mod convert;
 mod draws;
@@ -44,6 +45,7 @@ mod weights;
 
 use std::collections::BTreeMap;
 
+pub use alone::weight_codes;
 pub use range::Calibration;
 pub use report::{LayerReport, OutputReport, Reason, Report};
 use seafan_graph::{Device, Error, Graph, Result, Var};

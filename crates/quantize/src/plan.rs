@@ -15,7 +15,7 @@ use crate::report::Reason;
 use crate::walk::{fixed_nodes, readers};
 
 /// Weights that stay under float arithmetic are stored as codes from this many elements.
-const LEAST_STORED: usize = 1024;
+pub(crate) const LEAST_STORED: usize = 1024;
 
 /// How a node computes.
 #[derive(Clone, Copy, Debug, PartialEq)]

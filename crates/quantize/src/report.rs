@@ -3,10 +3,12 @@
 use std::fmt;
 
 use seafan_graph::{Device, Function, Result, Value};
+use seafan_tensor::{DType, Tensor};
 
 use crate::calibrate::not_finite;
 use crate::plan::{Mode, Plan};
 use crate::probe::Probe;
+use crate::range::Range;
 use crate::sample::Sample;
 use crate::tally::Tally;
 
@@ -158,6 +160,32 @@ impl Report {
         })
     }
 
+    /// For a model that got [`weight_codes`](crate::weight_codes) and nothing else: the name of each
+    /// output, with its value on the sample before and after.
+    pub fn of_outputs<'a>(
+        outputs: impl IntoIterator<Item = (&'a str, [&'a Tensor; 2])>,
+    ) -> Result<Report> {
+        let compared = |(name, pair): (&str, [&Tensor; 2])| {
+            let (mut tally, [exact, rounded]) =
+                (Tally::default(), pair.map(|own| own.cast(DType::F32)));
+            let (exact, rounded) = (exact?, rounded?);
+            tally.add(&exact, &rounded, Range::new(f32::NEG_INFINITY, f32::INFINITY))?;
+            tally.add_choices(&exact, &rounded)?;
+            Ok(OutputReport {
+                name: name.into(),
+                error: tally.error(),
+                agreement: tally.agreement(),
+            })
+        };
+        let outputs = outputs.into_iter().map(compared).collect::<Result<_>>()?;
+        Ok(Report {
+            layers: Vec::new(),
+            outputs,
+            sample_warnings: Vec::new(),
+            stores_weights: true,
+        })
+    }
+
     /// The greatest error of any output.
     pub fn worst_error(&self) -> f64 {
         self.outputs.iter().map(|output| output.error).fold(0.0, f64::max)
@@ -170,9 +198,14 @@ impl Report {
             self.outputs.iter().filter(|own| own.error > LARGE_ERROR)
         {
             let (percent, culprits) = (100.0 * error, self.culprits());
+            let place = if culprits.is_empty() {
+                culprits
+            } else {
+                format!(" The error grows most at {culprits}.")
+            };
             warnings.push(format!(
-                "the 8-bit model is poor: output `{name}` is off by {percent:.0}%. The error grows most \
-                 at {culprits}. Exclude layers, calibrate otherwise, or train with quantization"
+                "the 8-bit model is poor: output `{name}` is off by {percent:.0}%.{place} Exclude layers, \
+                 calibrate otherwise, or train with quantization"
             ));
         }
         if !self.stores_weights && self.layers.iter().all(|layer| layer.in_float.is_some()) {
@@ -200,7 +233,9 @@ impl fmt::Display for Report {
             self.layers.iter().map(|layer| text(layer).chars().count()).fold(9, usize::max).min(60)
         };
         let (names, operations) = (widest(|layer| &layer.name), widest(|layer| &layer.operation));
-        writeln!(f, "{:names$}  {:operations$}    error  arithmetic", "layer", "operation")?;
+        if !self.layers.is_empty() {
+            writeln!(f, "{:names$}  {:operations$}    error  arithmetic", "layer", "operation")?;
+        }
         for LayerReport { name, operation, error, in_float } in &self.layers {
             let arithmetic = in_float.map_or("int8".into(), |reason| format!("float: {reason}"));
             writeln!(
@@ -210,7 +245,10 @@ impl fmt::Display for Report {
             )?;
         }
         let integer = self.layers.iter().filter(|layer| layer.in_float.is_none()).count();
-        write!(f, "{integer} of {} layers are int8", self.layers.len())?;
+        match self.layers.len() {
+            0 if self.stores_weights => write!(f, "only the weights are int8")?,
+            count => write!(f, "{integer} of {count} layers are int8")?,
+        }
         for OutputReport { name, error, agreement } in &self.outputs {
             write!(f, "\noutput `{name}`: error {:.2}%", 100.0 * error)?;
             if let Some(share) = agreement {

@@ -7,6 +7,7 @@ mod encode;
 mod halves;
 mod inspect;
 mod layouts;
+mod open_ranks;
 mod quantize;
 mod ranks;
 mod run;

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 
-use seafan_graph::{Axes, Check, Dim, Var, ensure, refuse};
+use seafan_graph::{Axes, Check, Dim, Problem, Var, ensure, refuse};
 use seafan_tensor::DType;
 
 use crate::import::{Item, Node};
@@ -79,8 +79,9 @@ fn branch<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
         [None, None] => refuse!("its branches differ in rank or type, so {problem}"),
         _ => return Ok(items(&both)),
     };
+    // An empty result would need nothing computed, and so could not fail.
     let failing = |var: &Var<'g>| {
-        n.deferred(&error, &var.ty().map_sizes(|size| size.number().unwrap_or(1).into()))
+        n.deferred(&error, &var.ty().map_sizes(|size| size.number().unwrap_or(1).max(1).into()))
     };
     let [chosen, other] = [0, 1].map(|at| {
         let valid = &built[1 - invalid];
@@ -96,7 +97,8 @@ fn branch<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
 struct Loop<'a, 'n, 'g> {
     n: &'a Node<'n, 'g>,
     limit: Option<Var<'g>>,
-    condition: Option<Var<'g>>,
+    /// If the file gives none, the body's condition still ends the loop, as in ONNX Runtime.
+    condition: Var<'g>,
     /// The number of the body's outputs.
     outputs: usize,
 }
@@ -107,13 +109,9 @@ fn repeat<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
     let this = Loop {
         n,
         limit: n.optional(0)?.map(scalar),
-        condition: n.optional(1)?.map(scalar),
+        condition: n.optional(1)?.map_or(n.g.scalar(DType::Bool, true), scalar),
         outputs,
     };
-    ensure!(
-        this.limit.or(this.condition).is_some(),
-        "it has neither a limit nor a condition, and would never end"
-    );
     let tensors: Check<Vec<_>> = first.iter().map(Item::tensor).collect();
     match tensors.and_then(|first| this.compiled(&first)) {
         Ok(results) if are_sound(&results) => Ok(items(&results)),
@@ -131,10 +129,10 @@ impl<'g> Loop<'_, '_, 'g> {
 
     /// A scan, which has a derivative, if the number of rounds can be known first.
     fn compiled(&self, first: &[Var<'g>]) -> Check<Vec<Var<'g>>> {
-        if let Some(limit) = self.limit.filter(|_| self.condition.is_none_or(is_true)) {
+        if let Some(limit) = self.limit.filter(|_| is_true(self.condition)) {
             let rounds = self.n.sizes(limit)?[0].greatest(0);
             let (results, never_stops) = self.scanned(&rounds, first);
-            if never_stops || self.condition.is_none() {
+            if never_stops {
                 let resizes =
                     first.iter().zip(&results).any(|(old, new)| old.shape() != new.shape());
                 let unrolls = resizes && rounds.number().is_some_and(|own| own <= FEW_ROUNDS);
@@ -148,12 +146,18 @@ impl<'g> Loop<'_, '_, 'g> {
         // This loop carries the round's number, the condition, and then the node's own values.
         let goes_on =
             |all: &[Var<'g>]| self.limit.map_or(all[1], |limit| all[1] & all[0].less(limit));
+        let is_endless = Cell::new(false);
         let round = |all: &[Var<'g>]| {
             let next = self.body(all[0], &all[2..]);
+            is_endless.set(self.limit.is_none() && is_true(self.condition) && is_true(next[0]));
             [&[all[0] + 1, scalar(next[0])], &next[1..=first.len()]].concat()
         };
-        let start = [g.size(0), self.condition.unwrap_or(g.scalar(DType::Bool, true))];
+        let start = [g.size(0), self.condition];
         let last = g.resizing_while_loop(&[&start, first].concat(), goes_on, round);
+        if is_endless.get() {
+            let problem = "it has no limit, and its condition always holds, so it would never end";
+            return Ok(vec![g.refuse(Problem(problem.into())); self.outputs - 1]);
+        }
         // Stacked outputs need their length, so that first run only counted the rounds.
         let stacks = self.outputs > first.len() + 1;
         Ok(if stacks { self.scanned(&last[0].to_size()?, first).0 } else { last[2..].to_vec() })
@@ -179,9 +183,7 @@ impl<'g> Loop<'_, '_, 'g> {
         let mut condition = self.condition;
         let mut stacked = vec![Vec::new(); self.outputs - 1 - carried.len()];
         for round in 0..limit {
-            if let Some(condition) = condition
-                && !n.value(condition)?.item::<bool>()?
-            {
+            if !n.value(condition)?.item::<bool>()? {
                 break;
             }
             ensure!(
@@ -194,7 +196,7 @@ impl<'g> Loop<'_, '_, 'g> {
                 all.push(element.tensor()?);
             }
             carried = next.split_off(1);
-            condition = condition.and(Some(scalar(next[0].tensor()?)));
+            condition = scalar(next[0].tensor()?);
         }
         // With no round, only the file can tell the type of an element.
         let stack = |(all, declared): (&Vec<Var<'g>>, Port)| match (&all[..], declared.dtype) {

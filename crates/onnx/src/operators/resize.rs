@@ -79,7 +79,7 @@ type Target<'g> = (Dim, [Var<'g>; 2], Option<i64>);
 
 fn by_scales<'g>(n: &Node<'_, 'g>, inputs: &[Dim], scales: Var<'g>) -> Check<Vec<Target<'g>>> {
     // Known scales tell which axes change at all.
-    if let Ok(known) = n.value(scales) {
+    if let Some(known) = n.setting(scales) {
         let target = |(input, scale): (&Dim, f32)| {
             let [up, down] = fraction(scale)?;
             let scale = [up, down].map(|part| real(scales, part));

@@ -81,7 +81,11 @@ fn a_loop_stops_at_its_condition_or_its_limit() {
     both.gives(&[Tensor::scalar(i64::MAX), x.clone()], &to_the_end);
     both.gives(&[Tensor::scalar(1i64), x], &[Tensor::scalar(4f32), floats(&[4.])]);
 
-    let endless = graph("x:f32[] -> last", powers("last all = Loop _ _ x", stop)).model();
+    // As in ONNX Runtime, the body's condition counts even if the node has none.
+    Compiled::of(graph("x:f32[] -> last all", powers("last all = Loop _ _ x", stop)))
+        .gives(&[Tensor::scalar(2f32)], &to_the_end);
+    let endless =
+        graph("x:f32[] -> last", powers("last all = Loop _ _ x", "again = Identity go")).model();
     assert_says(Compiled::new(&endless), &["would never end"]);
 }
 

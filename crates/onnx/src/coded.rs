@@ -1,0 +1,80 @@
+//! Stores a file's weights as codes, and leaves its nodes as they are.
+
+use std::sync::Arc;
+
+use seafan_graph::{Check, Error, Result};
+use seafan_tensor::{DType, Tensor};
+
+use crate::file::Storage;
+use crate::model::Loaded;
+use crate::proto::{self, kind};
+use crate::{Model, tensors};
+
+/// Takes a weight's name and value, and may give integer codes and the scales that broadcast to them.
+type Round<'a> = dyn FnMut(&str, &Tensor) -> Result<Option<[Tensor; 2]>> + 'a;
+
+/// The first version of the format in which an initializer need not be an input.
+const FREE_INITIALIZERS: i64 = 4;
+
+impl Model {
+    /// The model with each float tensor for which `round` gives codes and scales replaced by their
+    /// product. It sees initializers and constants, in subgraphs too. This needs no graph, so it
+    /// serves a model that [can't be one](crate::Imported::needs_inputs).
+    pub fn with_coded_weights(&self, round: &mut Round<'_>) -> Result<Model> {
+        let mut model = self.as_saved()?;
+        model.ir_version = model.ir_version.max(FREE_INITIALIZERS);
+        let coded = model.graph.iter_mut().try_for_each(|graph| code_graph(graph, round));
+        let loaded = coded.and_then(|()| Loaded::new(model, Storage::default()));
+        Ok(Model(Arc::new(loaded.map_err(|problem| Error::Invalid(problem.0))?)))
+    }
+}
+
+fn code_graph(graph: &mut proto::Graph, round: &mut Round<'_>) -> Check<()> {
+    let (initializers, nodes) =
+        (std::mem::take(&mut graph.initializers), std::mem::take(&mut graph.nodes));
+    for tensor in initializers {
+        if !add_coded(graph, &tensor.name, &tensor, round)? {
+            graph.initializers.push(tensor);
+        }
+    }
+    for mut node in nodes {
+        let mut subgraphs = node.attributes.iter_mut().flat_map(|attribute| &mut attribute.graph);
+        subgraphs.try_for_each(|subgraph| code_graph(subgraph, round))?;
+        let value = node.attribute("value").and_then(|own| own.tensor.as_ref());
+        match (&*node.operator, &node.outputs[..], value) {
+            ("Constant", [name], Some(value)) if add_coded(graph, name, value, round)? => {}
+            _ => graph.nodes.push(node),
+        }
+    }
+    Ok(())
+}
+
+/// Defines `name` by the tensor's codes, if it gets any. A cast and a product are in every opset.
+fn add_coded(
+    graph: &mut proto::Graph,
+    name: &str,
+    tensor: &proto::Tensor,
+    round: &mut Round<'_>,
+) -> Check<bool> {
+    if !tensors::dtype(tensor.element.into()).is_ok_and(DType::is_float) {
+        return Ok(false);
+    }
+    let Some([codes, scales]) = round(name, &Storage::default().tensor(tensor)?)? else {
+        return Ok(false);
+    };
+    let [coded, scaled, cast] =
+        ["codes", "scales", "floats"].map(|part| format!("{name}/seafan_{part}"));
+    graph.initializers.extend([tensors::encode(&coded, &codes), tensors::encode(&scaled, &scales)]);
+    graph.inputs.retain(|input| input.name != name);
+    let node = |operator: &str, inputs, output: &str| proto::Node {
+        operator: operator.into(),
+        inputs,
+        outputs: vec![output.into()],
+        ..Default::default()
+    };
+    let int = Some(tensor.element.into());
+    let to = proto::Attribute { name: "to".into(), kind: kind::INT, int, ..Default::default() };
+    graph.nodes.push(proto::Node { attributes: vec![to], ..node("Cast", vec![coded], &cast) });
+    graph.nodes.push(node("Mul", vec![cast, scaled], name));
+    Ok(true)
+}
