@@ -1,7 +1,7 @@
 //! Recognises an output that holds probabilities, so that cross-entropy takes no second softmax.
 
 use seafan_graph::Var;
-use seafan_graph::composites::{Clamp, LogSoftmax, Softmax};
+use seafan_graph::composites::{Clamp, LogSoftmax, Retype, Softmax};
 use seafan_graph::primitives::{Cast, Concat, Elementwise, Gather, Reduce};
 
 /// How many operations may lie between a softmax and the output.
@@ -20,7 +20,7 @@ fn within(x: Var<'_>, depth: usize) -> Option<Var<'_>> {
     if let Some(Softmax(axis)) = op.get() {
         return Some(operands[0].widened().ok()?.log_softmax(*axis as isize));
     }
-    if op.is::<Cast>() {
+    if is_cast(x) {
         return log(0);
     }
     if op.is_view() || op.is::<Gather>() {
@@ -70,10 +70,14 @@ fn within(x: Var<'_>, depth: usize) -> Option<Var<'_>> {
 
 /// The value before it was cast, reshaped or broadcast.
 fn source(mut x: Var<'_>) -> Var<'_> {
-    while x.node().op.is_view() || x.node().op.is::<Cast>() {
+    while x.node().op.is_view() || is_cast(x) {
         x = x.operands()[0];
     }
     x
+}
+
+fn is_cast(x: Var<'_>) -> bool {
+    x.node().op.is::<Cast>() || x.node().op.is::<Retype>()
 }
 
 fn number(x: Var<'_>) -> Option<f64> {

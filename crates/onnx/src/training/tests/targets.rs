@@ -71,6 +71,7 @@ fn probabilities_get_no_second_softmax_whatever_follows_the_first() {
         "s = Add p p; y = Div s two",
         "h = Mul p half; y = Add h h",
         "c = Concat p p axis=1; y = ReduceMean c middle",
+        "h = Cast p to=10; c = Concat h h axis=1; y = ReduceMean c middle",
         "e = Exp x; s = ReduceSum e last; y = Div e s",
     ];
     for nodes in moved.into_iter().chain(mixed) {
