@@ -141,7 +141,8 @@ impl Column {
             return refuse(format!("lacks the input `{name}` ({ty}): it {held}"));
         };
         let (shape, dtype) = (tensor.shape(), tensor.dtype());
-        if tensor.is_empty() {
+        // An example may have an empty part, such as a decoder's past at its first step.
+        if shape.first() == Some(&0) || arrays.values().all(Tensor::is_empty) {
             return refuse(format!("is empty: `{name}` has the shape {shape:?}"));
         }
         let fits = |sizes: &[usize], from: usize| {
@@ -152,9 +153,9 @@ impl Column {
         let cut = match ty.shape.first().map(|rows| rows.size()) {
             None if shape.is_empty() => Some(Cut::Whole),
             Some(Some(rows @ 1..)) if fits(shape, 1) => Some(Cut::Exactly(rows)),
-            Some(None) if fits(shape, 1) => {
-                Some(Cut::AtMost((MOST_ELEMENTS / (tensor.len() / shape[0])).clamp(1, MOST_ROWS)))
-            }
+            Some(None) if fits(shape, 1) => Some(Cut::AtMost(
+                (MOST_ELEMENTS / (tensor.len() / shape[0]).max(1)).clamp(1, MOST_ROWS),
+            )),
             _ => shape.get(1..).filter(|rest| fits(rest, 0)).map(|_| Cut::Stacked),
         };
         let is_alike = dtype.is_float() == ty.dtype.is_float();
@@ -194,6 +195,9 @@ impl Column {
         let (bytes, width) = (self.tensor.bytes(), self.tensor.bytes().len() / self.rows());
         let shape = [&[count], &self.tensor.shape()[1..]].concat();
         let mut taken = Tensor::zeros(self.tensor.dtype(), shape)?;
+        if width == 0 {
+            return Ok(taken);
+        }
         let rows = bytes[start * width..].chunks(width).chain(bytes.chunks(width).cycle());
         for (target, row) in taken.bytes_mut().chunks_mut(width).zip(rows) {
             target.copy_from_slice(row);

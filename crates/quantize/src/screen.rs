@@ -14,7 +14,7 @@ const WILD: f32 = 16.0;
 /// The rows that hold a wild value, as a marker for a missing one is.
 pub(crate) fn wild_rows(tensor: &Tensor) -> Result<Vec<usize>> {
     let rows = tensor.shape().first().copied().unwrap_or(1);
-    if !tensor.dtype().is_float() {
+    if !tensor.dtype().is_float() || tensor.is_empty() {
         return Ok(Vec::new());
     }
     let peak = |row: &[f32]| row.iter().fold(0f32, |peak, value| peak.max(value.abs()));
@@ -28,9 +28,12 @@ pub(crate) fn wild_rows(tensor: &Tensor) -> Result<Vec<usize>> {
         .collect())
 }
 
-/// A warning if an input is one number throughout. Wider integers and booleans may be masks.
+/// A warning if an input is empty, or one number throughout. Wider integers and booleans may be masks.
 pub(crate) fn if_constant(name: &str, tensor: &Tensor) -> Option<String> {
     let (dtype, first) = (tensor.dtype(), tensor.get(0));
+    if tensor.is_empty() {
+        return Some(format!("the sample's `{name}` is empty, so the ranges leave it out"));
+    }
     let is_signal = dtype.is_float() || matches!(dtype, DType::I8 | DType::U8);
     (is_signal && tensor.len() > 1 && tensor.scalars().all(|own| Some(own) == first)).then(|| {
         format!(
@@ -43,7 +46,7 @@ pub(crate) fn if_constant(name: &str, tensor: &Tensor) -> Option<String> {
 pub(crate) fn if_too_few<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Option<String> {
     let different = |tensor: &Tensor| {
         let (bytes, rows) = (tensor.bytes(), tensor.shape().first().copied().unwrap_or(1));
-        bytes.chunks(bytes.len() / rows).collect::<HashSet<_>>().len()
+        bytes.chunks((bytes.len() / rows).max(1)).collect::<HashSet<_>>().len()
     };
     let count = tensors.map(different).max().filter(|&count| count < FEWEST)?;
     Some(format!(

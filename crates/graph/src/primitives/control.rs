@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use seafan_tensor::{DType, Tensor};
 
-use super::{Hoists, OpenBody, OpenSize};
+use super::{Constant, Hoists, OpenBody, OpenSize};
 use crate::{
-    Backward, Check, Dim, Error, Function, Graph, Op, Operation, Problem, Result, Results, Shape,
-    Type, Var,
+    Backward, Check, Dim, Error, Function, Graph, Node, Op, Operation, Problem, Result, Results,
+    Shape, Type, Var,
 };
 
 /// Which kind of [`Control`], and what its own operands are.
@@ -128,6 +128,11 @@ impl Control {
             }
         }
     }
+}
+
+/// A large constant stays outside a body, where passes look for weights.
+fn is_weight(node: &Node) -> bool {
+    node.op.get().is_some_and(|Constant(tensor)| tensor.len() >= 1024)
 }
 
 fn unify_all(what: &str, these: &[Type], those: &[Type]) -> Check<Vec<Type>> {
@@ -310,7 +315,7 @@ impl Graph {
     ) -> Vec<Var<'g>> {
         let bodies =
             [OpenBody::build(self, &[], |_| chosen()), OpenBody::build(self, &[], |_| other())];
-        self.control(Flow::Cond, &[condition], &bodies, &[], &|_| false)
+        self.control(Flow::Cond, &[condition], &bodies, &[], &is_weight)
             .take(bodies[0].outputs.len())
     }
 
@@ -344,7 +349,7 @@ impl Graph {
         let next = OpenBody::build(self, &types, |all| {
             [self.iterating(all[count], || next(&all[..count])), vec![all[count] + 1]].concat()
         });
-        self.control(Flow::While, &own, &[condition, next], resized, &|_| false).take(count)
+        self.control(Flow::While, &own, &[condition, next], resized, &is_weight).take(count)
     }
 
     /// Builds a loop's body, in which `iteration` numbers the rounds.

@@ -2,6 +2,7 @@
 
 mod aware;
 mod bad_input;
+mod branches;
 mod masks;
 mod mixing;
 mod networks;
