@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_tensor::Tensor;
 
 use super::programs::{Key, Programs};
+use crate::composites::is_half;
 use crate::primitives::{Constant, Read, Stream};
 use crate::ranks::SumOverRanks;
 use crate::{Error, Function, Graph, LockedStates, Node, Result, State, Updates, Value, Var};
@@ -45,8 +46,11 @@ impl Values {
         let Part { inputs, nodes } = self.part(vars, true)?;
         let is_old = |var: &Var<'g>| self.computed.contains(&var.value().node());
         let reused = nodes.iter().filter(|var| !is_old(var)).flat_map(|var| var.operands());
-        let worth_keeping =
-            |var: &Var<'g>| is_old(var) && var.ty().count().is_some() && !var.operands().is_empty();
+        // Keeping a 16-bit float would round it.
+        let worth_keeping = |var: &Var<'g>| {
+            let can_be_kept = var.ty().count().is_some() && !is_half(var.dtype());
+            is_old(var) && can_be_kept && !var.operands().is_empty()
+        };
         let mut seen = FxHashSet::default();
         let outputs: Vec<_> =
             (vars.iter().copied().chain(reused.map(|var| self.viewed(var)).filter(worth_keeping)))

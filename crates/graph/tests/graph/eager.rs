@@ -1,7 +1,7 @@
-//! What define-by-run does to a random source.
+//! What define-by-run does to a random source, and to 16-bit floats.
 
 use seafan_graph::{Eager, Interpreter, Random, Updates};
-use seafan_tensor::DType::F64;
+use seafan_tensor::DType::{F16, F64};
 
 use crate::support::*;
 
@@ -21,5 +21,14 @@ fn only_a_graph_that_draws_takes_a_random_step() {
     for _ in 0..2 {
         (kept * random.uniform(&g, F64, [4])).eval().unwrap();
         assert_eq!(held(random.state()), [3.0, 2.0]);
+    }
+}
+
+#[test]
+fn reading_one_result_does_not_round_what_another_shares() {
+    let g = Eager::new(Interpreter).graph();
+    let square = g.scalar(F16, 1024).square();
+    for divisor in [1024, 2048, 4096] {
+        assert_is(square / divisor, &[], &[(1 << 20) / divisor]);
     }
 }
