@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use seafan_graph::primitives::Read;
 use seafan_graph::{Check, Random, Shape, Statistics, Var};
+use seafan_nn::Weights;
 use seafan_tensor::Tensor;
 
 use super::batch::{Place, free_size};
@@ -14,6 +15,7 @@ use crate::proto;
 #[derive(Clone)]
 pub(crate) struct Adaptation {
     pub random: Random,
+    pub(super) weights: Weights,
     /// By each node's [`identity`].
     pub(super) changes: FxHashMap<usize, Vec<Change>>,
 }
@@ -75,7 +77,7 @@ impl Adaptation {
         }
         let mut results = (operator.import)(&n)?;
         if operator.name == "BatchNormalization"
-            && let Some(y) = batch_norm(&n)?
+            && let Some(y) = batch_norm(&n, &self.weights)?
         {
             results.0[0] = Item::Tensor(y);
         }
@@ -84,7 +86,7 @@ impl Adaptation {
 }
 
 /// The result of a batch norm in training mode that keeps running statistics.
-fn batch_norm<'g>(n: &Node<'_, 'g>) -> Check<Option<Var<'g>>> {
+fn batch_norm<'g>(n: &Node<'_, 'g>, weights: &Weights) -> Check<Option<Var<'g>>> {
     let state = |slot| Check::Ok(n.input(slot)?.producer().map(|(Read(state), _)| state));
     let trains = n.flag("training_mode", n.opset < 14 && n.output_count() > 1)?;
     let (true, Some(mean), Some(variance)) = (trains, state(3)?, state(4)?) else {
@@ -93,8 +95,9 @@ fn batch_norm<'g>(n: &Node<'_, 'g>) -> Check<Option<Var<'g>>> {
     let [x, scale, bias] = [n.input(0)?, n.input(1)?, n.input(2)?];
     let [own, scale, bias] = [x, scale, bias].map(|var| var.retyped(mean.dtype()));
     let own = if own.rank() == 1 { own.unsqueeze(1) } else { own };
+    let copies = [weights.wide_copy(&mean)?, weights.wide_copy(&variance)?];
     // ONNX's momentum is the weight of the old value, and ours that of the new.
     let statistics = Statistics { mean, variance, momentum: 1.0 - n.float_or("momentum", 0.9)? };
-    let y = own.batch_norm(scale, bias, &statistics, n.float_or("epsilon", 1e-5)?);
+    let y = own.batch_norm_keeping(scale, bias, &statistics, copies, n.float_or("epsilon", 1e-5)?);
     Ok(Some(y.reshape(x.shape()).retyped(x.dtype())))
 }

@@ -105,6 +105,7 @@ impl Trainer {
     }
 
     fn adaptation(&self) -> Adaptation {
-        Adaptation { random: self.weights.random().clone(), changes: Default::default() }
+        let (random, weights) = (self.weights.random().clone(), self.weights.clone());
+        Adaptation { random, weights, changes: Default::default() }
     }
 }

@@ -2,6 +2,8 @@
 
 use seafan_cpu::Cpu;
 use seafan_graph::{Device, Graph, Interpreter};
+use seafan_nn::Weights;
+use seafan_tensor::DType::F16;
 
 use crate::proto;
 use crate::support::*;
@@ -55,6 +57,25 @@ fn a_mask_that_overflows_its_cast_gives_no_nan() {
         &[tensor(&[2, 2], &[0.0, f32::MIN, f32::MIN, f32::MIN])],
         &[tensor(&[2, 2], &[1f32, 0.0, 0.5, 0.5])],
     );
+}
+
+#[test]
+fn running_statistics_move_by_less_than_their_rounding() {
+    let halves = |shape: &[usize], elements: &[f32]| tensor(shape, elements).cast(F16).unwrap();
+    let norm = node("y = BatchNormalization x scale bias mean variance")
+        .with("training_mode", 1)
+        .with("momentum", 0.99f32);
+    let stored = [("scale", 1.0), ("bias", 0.0), ("mean", 100.0), ("variance", 1.0)];
+    let file = graph("x:f16[2,1] -> y", [norm]);
+    let file = stored.iter().fold(file, |file, &(name, x)| file.weight(name, halves(&[1], &[x])));
+    let (weights, g) = (Weights::seeded(0), Graph::new());
+    let built = file.model().trainer(&weights).unwrap().build(&g);
+    let step = g.compile(built.inputs(), built.outputs()).training(true);
+    let mut step = step.on(Interpreter).unwrap();
+    for _ in 0..500 {
+        let [_] = step.run([&halves(&[2, 1], &[100.0, 102.0])]).unwrap();
+    }
+    assert_eq!(weights.get("mean").unwrap().get().unwrap(), halves(&[1], &[101.0]));
 }
 
 #[test]

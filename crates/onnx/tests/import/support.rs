@@ -28,8 +28,16 @@ pub fn counting(shape: &[usize]) -> Tensor {
 }
 
 fn element(name: &str) -> i32 {
-    let known =
-        [("f32", 1), ("u8", 2), ("i8", 3), ("i32", 6), ("i64", 7), ("string", 8), ("bool", 9)];
+    let known = [
+        ("f32", 1),
+        ("u8", 2),
+        ("i8", 3),
+        ("i32", 6),
+        ("i64", 7),
+        ("string", 8),
+        ("bool", 9),
+        ("f16", 10),
+    ];
     known.into_iter().find(|(own, _)| *own == name).unwrap().1
 }
 
