@@ -5,14 +5,15 @@
 //! Weights do too: without VNNI, its sums of `u8` by `i8` saturate in 16 bits.
 
 use seafan_export::{list, result_type};
-use seafan_graph::primitives::{Broadcast, Concat, Place, Reshape, Slice, Transpose};
+use seafan_graph::primitives::{Broadcast, Concat, MatMul, Place, Reshape, Slice, Transpose};
 use seafan_graph::quantized::{Dequantize, Encoding, Kind, Output, Quantize, Quantized};
 use seafan_graph::{Check, Function, Graph, Op, Operation, Result, Type, Var};
 use seafan_tensor::DType::{self, *};
 use seafan_tensor::{Quantization, Tensor};
 
-use super::operator::{Operator, is_empty, operator};
+use super::operator::{Attribute, Operator, is_empty, operator};
 use super::{only, windows};
+use crate::views::along;
 
 /// The function with ONNX's forms in place of its quantized operations.
 pub(super) fn lower(function: Function) -> Result<Function> {
@@ -34,6 +35,7 @@ fn replace<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Check<Option<Var<
         }
         (.., Some(op)) if op.gives_sums() => sums(op, operands),
         (.., Some(op)) => Some(quantize(on_floats(op, operands)?, &op.output)?),
+        _ if op.is::<MatMul>() => product(operands[0], operands[1]),
         _ => moved(g, op, operands),
     })
 }
@@ -99,6 +101,26 @@ fn moved<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
         || op.is::<Concat>();
     let operands = operands.iter().map(|&operand| unsigned(operand));
     is_movement.then(|| g.apply(op.clone(), &Vec::from_iter(operands)).get(0).apply(Signed))
+}
+
+/// ONNX Runtime fuses a product of dequantized operands, and takes a list of scales for those of a
+/// matrix's columns, whatever its axis. So any other list goes out as arithmetic.
+fn product<'g>(a: Var<'g>, b: Var<'g>) -> Option<Var<'g>> {
+    let (left, right) = (spelled_out(a, None), spelled_out(b, (b.rank() == 2).then_some(1)));
+    left.or(right).map(|_| a.graph().apply(MatMul, &[left.unwrap_or(a), right.unwrap_or(b)]).get(0))
+}
+
+/// `x` without `DequantizeLinear`, if that has scales along another axis than the `allowed` one.
+fn spelled_out(x: Var<'_>, allowed: Option<usize>) -> Option<Var<'_>> {
+    let (op, operands) = (x.node().op.clone(), x.operands());
+    if op.is_view() {
+        let allowed = allowed.and_then(|axis| op.get().map(|Transpose(order)| order[axis]));
+        return Some(spelled_out(operands[0], allowed)?.apply(op));
+    }
+    let own = op.get().filter(|own: &&Operator| own.name == "DequantizeLinear")?;
+    let [("axis", Attribute::Int(axis))] = own.attributes[..] else { return None };
+    let [scales, zeros] = [1, 2].map(|at| along(operands[at].cast(F32), axis as usize, x.rank()));
+    (Some(axis as usize) != allowed).then(|| (operands[0].cast(F32) - zeros) * scales)
 }
 
 fn has_operator(encoding: &Encoding) -> bool {

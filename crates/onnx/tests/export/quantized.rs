@@ -2,7 +2,8 @@
 
 use seafan_graph::composites::{Bilinear, Sampling};
 use seafan_graph::quantized::{Activation, Curve, Encoding, Kind, Output, Rounding};
-use seafan_graph::{Convolution, Graph, Pooling, Var};
+use seafan_graph::{Convolution, Graph, Interpreter, Pooling, Var};
+use seafan_onnx::{Model, to_bytes};
 use seafan_tensor::DType::{self, F32, I8, I32, U8};
 use seafan_tensor::{Quantization, Tensor};
 
@@ -93,5 +94,27 @@ fn weights_are_stored_unsigned() {
     for y in [scaled, codes.quantized_linear(filter, None, Output::sums()).codes()] {
         let file = seafan_onnx::to_bytes([x], [("y", y)]).unwrap();
         assert!(file.windows(stored.len()).any(|bytes| bytes == stored));
+    }
+}
+
+/// ONNX Runtime fuses such a product into a kernel that knows no other axis.
+#[test]
+fn a_product_reads_dequantized_weights_only_if_their_scales_are_for_its_columns() {
+    let g = Graph::new();
+    let x = g.input("x", F32, [2, 16, 16]);
+    let rounded = x.quantize(output(U8, 0.5, 120)).dequantize();
+    let floats = |shape: &[usize], axis| weights(&g, shape, axis).dequantize();
+    for (y, dequantized) in [
+        (rounded.matmul(floats(&[16, 16], 1)), 2),
+        (rounded.matmul(floats(&[16, 16], 0).t()), 2),
+        (rounded.matmul(floats(&[16, 16], 0)), 1),
+        (rounded.matmul(floats(&[2, 16, 16], 2)), 1),
+        (floats(&[2, 16, 16], 1).matmul(rounded), 1),
+    ] {
+        let model = Model::from_bytes(to_bytes([x], [("y", y)]).unwrap()).unwrap();
+        assert_eq!(model.operator_counts()["DequantizeLinear"], dequantized);
+        let given = spread(F32, &[2, 16, 16]);
+        let [wanted] = g.compile([x], [y]).on(Interpreter).unwrap().run([&given]).unwrap();
+        assert_eq!(model.on(Interpreter).run(&[("x".into(), given)].into()).unwrap()["y"], wanted);
     }
 }
