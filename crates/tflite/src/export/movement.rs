@@ -3,7 +3,7 @@
 use seafan_export::{result_type, source, vector_along};
 use seafan_graph::primitives::{Combine, Concat, Cumulative, Gather, Place, Reduce, Slice};
 use seafan_graph::primitives::{Reshape, Span, Transpose};
-use seafan_graph::{Dim, Op, Shape, Var};
+use seafan_graph::{Dim, Keep, Op, Shape, Var};
 use seafan_tensor::DType::{Bool, F32, I8, I32, I64, U8};
 
 use super::operator::{Operator, list, operator};
@@ -13,6 +13,8 @@ use crate::schema::{Code, concatenation, gather, reducer, resize_nearest, stride
 const MOST_AXES: usize = 5;
 /// The most that `TRANSPOSE` takes.
 const MOST_TRANSPOSED_AXES: usize = 6;
+/// The most terms of a sum in one operator. LiteRT adds them one by one, in `f32`.
+const MOST_TERMS: usize = 1 << 14;
 
 pub(super) fn simplify<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
     let x = operands[0];
@@ -77,10 +79,30 @@ pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
             Combine::Max => Code::REDUCE_MAX,
             Combine::Min => Code::REDUCE_MIN,
         };
-        Some(reducer(code).shaped(shape()?, &[x, list(x, axes.clone())]))
+        let staged = (code == Code::SUM && x.dtype() == F32).then(|| sum_in_stages(x, axes));
+        staged.flatten().or(Some(reducer(code).shaped(shape()?, &[x, list(x, axes.clone())])))
     } else {
         let &Cumulative { combine: Combine::Sum, axis } = op.get()? else { return None };
         Some(operator(Code::CUMSUM).of(&[x, x.graph().size(axis).cast(I32)]))
+    }
+}
+
+/// A long sum as one of partial sums, so that its error grows only with the root of its length.
+fn sum_in_stages<'g>(x: Var<'g>, axes: &[usize]) -> Option<Var<'g>> {
+    let shape = x.shape();
+    let long = Vec::from_iter(axes.iter().copied().filter(|&axis| !shape[axis].is(1)));
+    let terms: Dim = long.iter().map(|&axis| &shape[axis]).product();
+    match long[..] {
+        _ if terms.size().is_some_and(|terms| terms <= MOST_TERMS) => None,
+        [axis] => {
+            let len = terms.size()?;
+            let run = (2..=len.isqrt()).rfind(|run| len % run == 0)?;
+            let [before, after] =
+                [&shape[..axis], &shape[axis + 1..]].map(|own| own.iter().product::<Dim>());
+            let runs = x.reshape([before, (len / run).into(), run.into(), after]);
+            Some(runs.sum(Keep(2)).sum(Keep(1)).reshape(shape.with(axis, 1)))
+        }
+        _ => Some(x.sum(Keep(&long[1..])).sum(Keep(&long[..1]))),
     }
 }
 

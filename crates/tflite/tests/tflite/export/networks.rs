@@ -164,3 +164,13 @@ fn large_weights_that_are_stored_as_codes_are_only_dequantized() {
     assert_eq!(listed.replace("dequantize ", ""), "transpose conv_2d transpose");
     assert!(listed.contains("dequantize"), "{listed}");
 }
+
+#[test]
+fn a_long_sum_goes_in_stages() {
+    let g = Graph::new();
+    let x = g.input("x", F32, [2, 150, 200]);
+    let sums = |y| operators(&checked(x, y, &[2, 150, 200])).matches("sum").count();
+    assert_eq!(sums(x.abs().sum(2)), 1);
+    assert_eq!(sums(x.abs().mean([1, 2])), 2);
+    assert_eq!(sums(x.abs().flatten(1).sum(1)), 2);
+}
