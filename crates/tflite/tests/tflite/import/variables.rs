@@ -87,30 +87,27 @@ fn only_a_stateless_model_is_exported() {
     }
 }
 
+/// The codes that are wanted are those of LiteRT's reference kernels.
 #[test]
-fn an_lstm_on_codes_gives_the_same_in_parts() {
-    let steps = |count| {
-        let [matrix, other] = [[3, 2], [3, 3]].map(|shape| scattered(I8, &shape).scaled(0.004, 0));
-        let operands = [
-            empty(I8, &[1, count, 2]).scaled(0.03, -5),
-            matrix,
-            other,
-            filled(I32, &[3], &[5000, -900, 0]),
-            variable(empty(I8, &[1, 3]).scaled(0.003, 9)),
-            variable(empty(I16, &[1, 3]).scaled(1.0 / 2048.0, 0)),
-        ];
-        compiled(&lstm(operands, codes(I8, 0.003, 9)).load().unwrap())
+fn an_lstm_on_codes_does_so_too() {
+    let [matrix, other] = [[3, 2], [3, 3]].map(|shape| scattered(I8, &shape).scaled(0.004, 0));
+    let operands = [
+        empty(I8, &[1, 2, 2]).scaled(0.03, -5),
+        matrix,
+        other,
+        filled(I32, &[3], &[5000, -900, 0]),
+        variable(empty(I8, &[1, 3]).scaled(0.003, 9)),
+        variable(empty(I16, &[1, 3]).scaled(1.0 / 2048.0, 0)),
+    ];
+    let (mut stream, variables) = compiled(&lstm(operands, codes(I8, 0.003, 9)).load().unwrap());
+    let mut run = |x: [i8; 4]| {
+        let [y] = stream.run([&Tensor::new([1, 2, 2], x).unwrap()]).unwrap();
+        y.to_vec::<i8>().unwrap()
     };
-    let run = |program: &mut Program, x: &[i8]| {
-        let [y] = program.run([&Tensor::new([1, x.len() / 2, 2], x).unwrap()]).unwrap();
-        y.as_slice::<i8>().unwrap().to_vec()
-    };
-    let (x, (mut half, variables)) = ([90, -20, 3, 77, -100, 15, 40, 41], steps(2));
-    for _ in 0..2 {
-        let parts = [run(&mut half, &x[..4]), run(&mut half, &x[4..])];
-        assert_eq!(parts.concat(), run(&mut steps(4).0, &x));
-        variables.reset().unwrap();
-    }
+    assert_eq!(run([90, -20, 3, 77]), [-12, -13, 67, 73, -20, -1]);
+    assert_eq!(run([-100, 15, 40, 41]), [127, 13, -17, 104, -12, -22]);
+    variables.reset().unwrap();
+    assert_eq!(run([-100, 15, 40, 41]), [127, 46, -13, 88, -6, -21]);
 }
 
 #[test]
