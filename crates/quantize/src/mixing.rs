@@ -23,17 +23,18 @@ pub(crate) fn mixes_rows(
     let summaries = [first, second, both]
         .map(|batch| probe.run(batch)?.iter().map(summary).collect::<Result<Vec<_>>>());
     let [Ok(first), Ok(second), Ok(both)] = summaries else { return Ok(true) };
-    let agree =
-        |a: (usize, f64), b: (usize, f64)| a.0 == b.0 && (a.1 - b.1).abs() <= TOLERANCE * a.1;
+    let agree = |a: Summary, b: Summary| a.0 == b.0 && (a.1 - b.1).abs() <= TOLERANCE * a.1;
     // A tensor that has no rows is the same for any batch.
-    let is_apart = |((a, b), both): (((usize, f64), (usize, f64)), _)| {
+    let is_apart = |((a, b), both): ((Summary, Summary), Summary)| {
         agree(both, (a.0 + b.0, a.1 + b.1)) || agree(both, a) && agree(both, b)
     };
     Ok(!first.into_iter().zip(second).zip(both).all(is_apart))
 }
 
 /// The number of elements and the sum of their squares, neither of which depends on their order.
-fn summary(tensor: &Tensor) -> Result<(usize, f64)> {
+type Summary = (usize, f64);
+
+fn summary(tensor: &Tensor) -> Result<Summary> {
     let finite = tensor.as_slice::<f32>()?.iter().filter(|value| value.is_finite());
     Ok((tensor.len(), finite.map(|&value| f64::from(value).powi(2)).sum()))
 }

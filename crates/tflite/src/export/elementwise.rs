@@ -74,9 +74,10 @@ fn of_float(function: Elementwise, x: Var<'_>) -> Option<Var<'_>> {
 pub(super) fn lower<'g>(op: &Op, operands: &[Var<'g>]) -> Option<Var<'g>> {
     if let Some(&Cast(to)) = op.get() {
         let mut x = operands[0];
-        // The operator doesn't saturate.
-        if x.dtype().is_float() && to.is_integer() && to.size() < 4 {
-            x = x.cast(F32).clamp(to.lowest(), to.highest());
+        // The operator makes NaN an extreme integer, and need not saturate a narrow one.
+        if x.dtype().is_float() && to.is_integer() && (x.dtype() != F64 || to.size() < 4) {
+            x = x.cast(F32).is_nan().select(0, x.cast(F32));
+            x = if to.size() < 4 { x.clamp(to.lowest(), to.highest()) } else { x };
         }
         // Delegates know weights in half precision by this operator.
         let is_weight = (x.dtype(), to) == (F16, F32) && x.as_constant().is_some();

@@ -1,4 +1,4 @@
-//! Weights of 16 bits, and masks of -∞.
+//! Weights of 16 bits, masks of -∞, and NaN.
 
 use seafan_graph::{Attention, Convolution, State};
 use seafan_tensor::DType::{BF16, F16, F32};
@@ -44,4 +44,15 @@ fn a_blind_query_is_found_without_arithmetic_on_its_mask() {
         let mask = Tensor::new([2, 2], [hidden, hidden, hidden, 0.0]).unwrap();
         assert_eq!(compute(built.inputs(), y, &[x, mask]).as_slice::<f32>().unwrap(), [0.0, 3.0]);
     }
+}
+
+#[test]
+fn nan_is_zero_before_it_is_cast_to_an_integer() {
+    let g = Graph::new();
+    let x = g.input("x", F32, [3]);
+    let model = exported(x, x.cast(DType::I32), Options::new());
+    let (cast, built) = (model.operators().next_back().unwrap(), model.build(&g));
+    let given = Tensor::new([3], [f32::NAN, -2.5, 3e9]).unwrap();
+    let seen = compute(built.inputs(), built.tensor(cast.inputs[0]), &[given]);
+    assert_eq!((cast.name, seen.to_vec::<f32>().unwrap()), ("CAST", vec![0.0, -2.5, 3e9]));
 }
