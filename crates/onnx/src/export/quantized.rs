@@ -31,7 +31,10 @@ fn replace<'g>(g: &'g Graph, op: &Op, operands: &[Var<'g>]) -> Check<Option<Var<
             Some(activation(operands[0], encoding)?)
         }
         (_, Some(Dequantize(encoding)), _) if has_operator(encoding) => {
-            Some(dequantize(operands[0], encoding)?)
+            Some(match operands[0].as_constant() {
+                Some(_) => dequantize(unsigned_weights(operands[0])?, &shifted(encoding)?)?,
+                None => dequantize(operands[0], encoding)?,
+            })
         }
         (.., Some(op)) if op.gives_sums() => sums(op, operands),
         (.., Some(op)) => Some(quantize(on_floats(op, operands)?, &op.output)?),

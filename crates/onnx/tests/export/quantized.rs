@@ -97,23 +97,27 @@ fn weights_are_stored_unsigned() {
     }
 }
 
-/// ONNX Runtime fuses such a product into a kernel that knows no other axis.
+/// ONNX Runtime fuses such a product into a kernel that knows no other axis, and whose sums
+/// saturate unless the weights are unsigned.
 #[test]
 fn a_product_reads_dequantized_weights_only_if_their_scales_are_for_its_columns() {
     let g = Graph::new();
-    let x = g.input("x", F32, [2, 16, 16]);
+    let x = g.input("x", F32, [2, 40, 40]);
     let rounded = x.quantize(output(U8, 0.5, 120)).dequantize();
     let floats = |shape: &[usize], axis| weights(&g, shape, axis).dequantize();
     for (y, dequantized) in [
-        (rounded.matmul(floats(&[16, 16], 1)), 2),
-        (rounded.matmul(floats(&[16, 16], 0).t()), 2),
-        (rounded.matmul(floats(&[16, 16], 0)), 1),
-        (rounded.matmul(floats(&[2, 16, 16], 2)), 1),
-        (floats(&[2, 16, 16], 1).matmul(rounded), 1),
+        (rounded.matmul(floats(&[40, 40], 1)), 2),
+        (rounded.matmul(floats(&[40, 40], 0).t()), 2),
+        (rounded.matmul(floats(&[40, 40], 0)), 1),
+        (rounded.matmul(floats(&[2, 40, 40], 2)), 1),
+        (floats(&[2, 40, 40], 1).matmul(rounded), 1),
     ] {
         let model = Model::from_bytes(to_bytes([x], [("y", y)]).unwrap()).unwrap();
         assert_eq!(model.operator_counts()["DequantizeLinear"], dequantized);
-        let given = spread(F32, &[2, 16, 16]);
+        let read = model.build(&g);
+        let read = g.function(&read.inputs(), &read.outputs(), &[]).unwrap();
+        assert!(!read.any_node(&|node| node.types[0].dtype == I8), "{read}");
+        let given = spread(F32, &[2, 40, 40]);
         let [wanted] = g.compile([x], [y]).on(Interpreter).unwrap().run([&given]).unwrap();
         assert_eq!(model.on(Interpreter).run(&[("x".into(), given)].into()).unwrap()["y"], wanted);
     }
