@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use seafan_graph::{Check, Error, Result};
 use seafan_tensor::{DType, Tensor};
 
@@ -17,15 +18,40 @@ type Round<'a> = dyn FnMut(&str, &Tensor) -> Result<Option<[Tensor; 2]>> + 'a;
 const FREE_INITIALIZERS: i64 = 4;
 
 impl Model {
-    /// The model with each float tensor for which `round` gives codes and scales replaced by their
+    /// The model with each float weight for which `round` gives codes and scales replaced by their
     /// product. It sees initializers and constants, in subgraphs too. This needs no graph, so it
     /// serves a model that [can't be one](crate::Imported::needs_inputs).
     pub fn with_coded_weights(&self, round: &mut Round<'_>) -> Result<Model> {
         let mut model = self.as_saved()?;
         model.ir_version = model.ir_version.max(FREE_INITIALIZERS);
+        let mut weights = FxHashSet::default();
+        model.graph.iter().for_each(|graph| find_weights(graph, &mut weights));
+        let round = &mut |name: &str, value: &Tensor| {
+            if weights.contains(name) { round(name, value) } else { Ok(None) }
+        };
         let coded = model.graph.iter_mut().try_for_each(|graph| code_graph(graph, round));
         let loaded = coded.and_then(|()| Loaded::new(model, Storage::default()));
         Ok(Model(Arc::new(loaded.map_err(|problem| Error::Invalid(problem.0))?)))
+    }
+}
+
+/// Adds the names that a product, a convolution or a lookup reads, if only after moving them.
+fn find_weights(graph: &proto::Graph, names: &mut FxHashSet<String>) {
+    for node in graph.nodes.iter().rev() {
+        node.subgraphs().for_each(|subgraph| find_weights(subgraph, names));
+        let read = match &*node.operator {
+            "Gather" => 1,
+            "Conv" | "ConvTranspose" | "Einsum" | "Gemm" | "MatMul" => 2,
+            "GRU" | "LSTM" | "RNN" => 3,
+            "Cast" | "Concat" | "Identity" | "Reshape" | "Slice" | "Split" | "Squeeze"
+            | "Transpose" | "Unsqueeze"
+                if node.outputs.iter().any(|name| names.contains(name)) =>
+            {
+                usize::MAX
+            }
+            _ => 0,
+        };
+        names.extend(node.inputs.iter().take(read).cloned());
     }
 }
 

@@ -52,6 +52,10 @@ impl Port {
             (_, None | Some("" | "?" | "None" | "-1")) => {
                 format!("{}.{axis}", info.name).as_str().into()
             }
+            // The graph makes such names for sizes that come from data.
+            (_, Some(name)) if name.starts_with('?') || name.contains('%') => {
+                format!("{}.{axis}", info.name).as_str().into()
+            }
             (_, Some(name)) => name.into(),
         };
         Port {

@@ -23,6 +23,10 @@ pub fn weight_codes(weights: &Tensor) -> Result<Option<[Tensor; 2]>> {
     {
         return Ok(None);
     }
+    // Whole numbers are more likely a table of indices.
+    if values.iter().all(|own| own.fract() == 0.0) {
+        return Ok(None);
+    }
     let axes = (0..shape.len()).filter(|&axis| values.len() / shape[axis] >= LEAST_SHARED);
     let choices = [None].into_iter().chain(axes.map(Some));
     let choices = choices.map(|axis| Ok((axis, Codes::new(&floats, axis, |_| 0.0)?)));

@@ -6,7 +6,7 @@ use seafan_tensor::{DType, Tensor};
 
 use crate::operation::exactly;
 use crate::primitives::{Elementwise, Stream};
-use crate::{Dim, Graph, Op, Operand, Operation, Ranks, Shape, State, Type, Var};
+use crate::{Dim, Function, Graph, Op, Operand, Operation, Ranks, Shape, State, Type, Var};
 
 /// A source of random numbers: a seed and a step count, kept as state.
 ///
@@ -180,6 +180,23 @@ impl Operation for Uniform {
 
     fn map_sizes(&self, map: &mut dyn FnMut(&Dim) -> Dim) -> Option<Op> {
         Some(Uniform(self.0.map_sizes(map)).into())
+    }
+}
+
+impl Graph {
+    /// Builds nodes whose random draws the next ones repeat, one for one. It is for building the
+    /// same computation twice.
+    pub fn rehearsing<R>(&self, build: impl FnOnce() -> R) -> R {
+        let (before, built) = (self.draws.get(), build());
+        self.draws.set(before);
+        built
+    }
+}
+
+impl Function {
+    /// Whether it has a random draw. It must come straight from a graph, and not from a program.
+    pub fn draws(&self) -> bool {
+        self.nodes().iter().any(|node| node.op.is::<Stream>())
     }
 }
 

@@ -246,8 +246,19 @@ impl Operation for Control {
             Flow::Scan { carried, reverse, .. } => {
                 super::scan_gradient::backward(self, carried, reverse, at)
             }
+            // The last value has counted the rounds, so a scan can go through them again.
             Flow::While => {
-                refuse!("a `while_loop` has no derivative: use `scan`, whose length is known")
+                let rounds = g.arange(at.results[at.results.len() - 1].to_size()?);
+                Ok(g.pullback_through(at.operands, at.wanted, at.gradients, |operands| {
+                    let (first, captured) = self.split(operands);
+                    let step = |now: &[Var<'g>], _: &[Var<'g>]| {
+                        (self.bodies[1].inline(g, &[now, captured].concat()), Vec::new())
+                    };
+                    match self.open.is_empty() {
+                        true => g.scan(first, &[rounds], step).0,
+                        false => g.resizing_scan(first, &[rounds], step).0,
+                    }
+                }))
             }
         }
     }
@@ -320,7 +331,8 @@ impl Graph {
     }
 
     /// Replaces the values that start as `first` with `next` of them, while `condition` of them
-    /// holds. Their types can't change, which is checked when sizes are bound. It has no derivative.
+    /// holds. Their types can't change, which is checked when sizes are bound. Its derivative runs
+    /// it a second time, once the number of rounds is known.
     #[track_caller]
     pub fn while_loop<'g>(
         &'g self,

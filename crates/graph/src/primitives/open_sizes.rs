@@ -95,10 +95,11 @@ impl Control {
 struct Resizing(RefCell<Vec<OpenSize>>);
 
 impl Resizing {
-    fn until_settled<R>(build: impl Fn(&[OpenSize], &Resizing) -> R) -> R {
-        let found = Resizing::default();
+    fn until_settled<R>(g: &Graph, build: impl Fn(&[OpenSize], &Resizing) -> R) -> R {
+        let (found, draws) = (Resizing::default(), g.draws.get());
         loop {
             let resized = found.0.borrow().clone();
+            g.draws.set(draws);
             let built = build(&resized, &found);
             if found.0.borrow().len() == resized.len() {
                 return built;
@@ -132,7 +133,7 @@ impl Graph {
         step: impl Fn(&[Var<'g>], &[Var<'g>]) -> Step<'g>,
     ) -> Step<'g> {
         self.call("scan", first, || {
-            Resizing::until_settled(|resized, found| {
+            Resizing::until_settled(self, |resized, found| {
                 let watched = |now: &[Var<'g>], elements: &[Var<'g>]| {
                     let (next, outputs) = step(now, elements);
                     found.compare(now, &next);
@@ -153,7 +154,7 @@ impl Graph {
         next: impl Fn(&[Var<'g>]) -> Vec<Var<'g>>,
     ) -> Vec<Var<'g>> {
         self.call("while_loop", first, || {
-            Resizing::until_settled(|resized, found| {
+            Resizing::until_settled(self, |resized, found| {
                 self.repeat(resized, first, &condition, |now| {
                     let next = next(now);
                     found.compare(now, &next);

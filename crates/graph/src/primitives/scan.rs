@@ -4,7 +4,9 @@ use rustc_hash::FxHashSet;
 use seafan_tensor::Tensor;
 
 use super::control::RunBody;
-use super::{CheckIndex, Control, Conv, Elementwise, Flow, MatMul, OpenBody, OpenSize, Span};
+use super::{
+    Broadcast, Cast, CheckIndex, Control, Conv, Elementwise, Flow, MatMul, OpenBody, OpenSize, Span,
+};
 use crate::{Error, Function, Graph, Node, Problem, Result, Type, Value, Var};
 
 /// The next carried values, and one element of each output.
@@ -105,16 +107,19 @@ impl Graph {
             Ok(rounds)
         });
         // A loop of no rounds can't fail. Binding drops one with all that was hoisted from it, but an
-        // exported file computes that all the same.
+        // exported file computes that all the same, and a gradient multiplies its slope by zero.
         let has_numbers = |node: &Node| node.types.iter().all(|ty| ty.count().is_some());
-        let hoists = |node: &Node| {
-            let is_proved = || {
-                has_numbers(node)
-                    && node.operands.iter().all(|own| has_numbers(&self.node(own.node())))
-            };
-            length.bounds().0 > 0
-                || !node.any_within(&|own| own.op.is::<CheckIndex>())
-                    && (resized.is_none() || is_proved())
+        let only_moves = |node: &Node| {
+            let mut sources = node.operands.iter().map(|own| self.node(own.node()));
+            (node.operands.is_empty() || node.op.is_view() || node.op.is::<Cast>())
+                && has_numbers(node)
+                && sources.all(|own| has_numbers(&own))
+                && !node.op.is::<Broadcast>()
+        };
+        let hoists = |node: &Node| match resized {
+            _ if length.bounds().0 > 0 => true,
+            Some(_) => only_moves(node),
+            None => !node.any_within(&|own| own.op.is::<CheckIndex>()),
         };
         let own = [&given[..], &[rounds]].concat();
         let results = self.control(flow, &own, &[body], resized.unwrap_or_default(), &hoists);

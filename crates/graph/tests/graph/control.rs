@@ -230,3 +230,15 @@ fn a_define_by_run_graph_computes_no_size_in_a_branch_that_is_not_taken() {
     let [y] = g.cond(x.sum(..).less(0), || [x.filter(x.less(x.take(0, far)))], || [x]);
     assert_eq!(y.eval().unwrap(), x.eval().unwrap());
 }
+
+#[test]
+fn derivatives_of_a_while_loop() {
+    check(&[&[2], &[2]], |x| {
+        let g = x[0].graph();
+        g.while_loop(
+            &[x[0], g.size(0)],
+            |now| now[1].less(3),
+            |now| vec![(now[0] * x[1]).sin(), now[1] + 1],
+        )[0]
+    });
+}

@@ -228,8 +228,6 @@ fn a_missing_rule_is_an_error() {
     let x = vector(&g, &[2.0, 3.0]);
     let product = x.scatter_with(Some(Combine::Product), 0, vector(&g, &[0, 0]), x).sum(..);
     assert_says(product.grad([x])[0].check(), &["the gradient of scatter", "no derivative"]);
-    let looped = g.while_loop(&[x], |x| x[0].sum(..).less(9), |x| vec![x[0] * 2])[0];
-    assert_says(looped.sum(..).grad([x])[0].check(), &["while_loop", "use `scan`"]);
     assert_says(x.grad([x])[0].check(), &["only a scalar"]);
     assert_says(x.sum(..).grad([x.cast(I32)])[0].check(), &["only floats", "i32[2]"]);
 }

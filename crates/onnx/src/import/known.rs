@@ -34,11 +34,19 @@ impl<'g> Importer<'_, 'g> {
         self.inputs.iter().map(|(_, var)| *var).collect()
     }
 
-    /// The inputs whose elements `var` depends on, unless it depends on a loop's variable too.
+    /// The inputs whose elements `var` depends on, unless it depends on a loop's variable or a
+    /// random draw too.
     fn sources(&self, var: Var<'g>) -> Option<Vec<&(String, Var<'g>)>> {
-        let function = self.g.function(&self.input_vars(), &[var], &[]).ok()?;
+        let function =
+            self.g.function(&self.input_vars(), &[var], &[]).ok().filter(|own| !own.draws())?;
         let used: BTreeSet<usize> = function.used_values().iter().map(|own| own.node()).collect();
         Some(used.into_iter().filter_map(|node| self.inputs.get(node)).collect())
+    }
+
+    /// The value of `var`, if no input and no random draw has a part in it.
+    fn constant(&self, var: Var<'g>) -> Option<Tensor> {
+        let is_fixed = || self.g.function(&[], &[var], &[]).is_ok_and(|own| !own.draws());
+        var.as_constant().or_else(|| is_fixed().then(|| var.eval().ok()).flatten())
     }
 
     fn is_data(&self, sources: &[&(String, Var<'g>)]) -> bool {
@@ -64,7 +72,7 @@ impl<'g> Importer<'_, 'g> {
     }
 
     fn evaluate(&self, var: Var<'g>, from_data: bool) -> Check<Tensor> {
-        if let Some(constant) = var.as_constant().or_else(|| var.eval().ok()) {
+        if let Some(constant) = self.constant(var) {
             return Ok(constant);
         }
         let what = format!("a tensor of {} decides an axis, a rank or a mode", var.ty());
@@ -112,7 +120,7 @@ impl<'g> Importer<'_, 'g> {
         };
         let decides = self.known.is_some() && self.adaptation.is_none();
         let decided = decides && self.sources(var).is_some_and(short_lists);
-        if let Some(value) = if decided { self.setting(var) } else { var.eval().ok() } {
+        if let Some(value) = if decided { self.setting(var) } else { self.constant(var) } {
             return Ok(value.cast_to_vec::<i64>().into_iter().map(Dim::from).collect());
         }
 

@@ -8,7 +8,7 @@ mod scope;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use seafan_graph::{Check, Device, Error, Function, Graph, Interpreter, Var};
 use seafan_tensor::Tensor;
 
@@ -88,6 +88,8 @@ pub(crate) struct Importer<'m, 'g> {
     undecided: Cell<usize>,
     /// Whether a branch that couldn't be built was left to fail when it is taken.
     defers: Cell<bool>,
+    /// The addresses of the `If` nodes whose branches could not both be built.
+    unjoined: RefCell<FxHashSet<usize>>,
     adaptation: Option<&'m Adaptation>,
     /// How many nodes of functions and subgraphs have been built, with the cost of sequences.
     built: Cell<usize>,
@@ -146,6 +148,7 @@ pub(crate) fn build_on<'g>(
         decisions: RefCell::default(),
         undecided: unranked.into(),
         defers: false.into(),
+        unjoined: RefCell::default(),
         adaptation,
         built: 0.into(),
         earlier: g.node_count(),

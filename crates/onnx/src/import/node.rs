@@ -214,6 +214,21 @@ impl<'a, 'g> Node<'a, 'g> {
         self.scope.importer.undecided.get()
     }
 
+    /// Whether the model is built to be trained, on batches of any size.
+    pub fn trains(&self) -> bool {
+        self.scope.importer.adaptation.is_some()
+    }
+
+    /// Notes that its branches could not both be built.
+    pub fn note_unjoined(&self) {
+        self.scope.importer.unjoined.borrow_mut().insert(std::ptr::from_ref(self.proto).addr());
+    }
+
+    /// Whether that was so when it was built before.
+    pub fn was_unjoined(&self) -> bool {
+        self.scope.importer.unjoined.borrow().contains(&std::ptr::from_ref(self.proto).addr())
+    }
+
     /// Stands for a result of a branch that couldn't be built, and fails if that is taken.
     pub fn deferred(&self, error: &Error, ty: &Type) -> Var<'g> {
         self.scope.importer.defers.set(true);

@@ -7,7 +7,7 @@ use seafan_tensor::DType;
 
 use crate::import::{Item, Node};
 use crate::model::Port;
-use crate::views::{move_axis, scalar};
+use crate::views::{move_axis, row, scalar};
 
 /// A loop is unrolled if it carries sequences or changes a rank, up to this many rounds.
 const MOST_UNROLLED: usize = 4096;
@@ -55,6 +55,10 @@ fn branch<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
     if condition.as_uniform().is_some() {
         return only(is_true(condition));
     }
+    // Trying both again, at each level of a nest, would take exponential time.
+    if let Some(Ok(known)) = n.was_unjoined().then(|| n.value(condition)) {
+        return only(known.item()?);
+    }
     let build = |graph: &str| tensors_of(n, graph, &[], n.output_count());
     let (undecided, built) = (n.undecided(), [OnceCell::new(), OnceCell::new()]);
     let [chosen, other] = [0, 1].map(|at| {
@@ -66,6 +70,7 @@ fn branch<'g>(n: &Node<'_, 'g>) -> Check<Vec<Item<'g>>> {
         return Ok(items(&both));
     }
     // The branches differ in rank, or one is invalid here. Given the inputs, only one is built.
+    n.note_unjoined();
     let may_be_valid = n.undecided() > undecided;
     let problem = match n.value(condition) {
         Ok(known) => return only(known.item()?),
@@ -135,9 +140,11 @@ impl<'g> Loop<'_, '_, 'g> {
             if never_stops {
                 let resizes =
                     first.iter().zip(&results).any(|(old, new)| old.shape() != new.shape());
-                let unrolls = resizes && rounds.number().is_some_and(|own| own <= FEW_ROUNDS);
+                let unrolls =
+                    resizes && rounds.number().is_some_and(|own| (1..=FEW_ROUNDS).contains(&own));
                 return match unrolls {
                     true => self.unrolled(items(first))?.iter().map(Item::tensor).collect(),
+                    false if rounds.is(0) => Ok([first, &results[first.len()..]].concat()),
                     false => Ok(results),
                 };
             }
@@ -153,13 +160,14 @@ impl<'g> Loop<'_, '_, 'g> {
             [&[all[0] + 1, scalar(next[0])], &next[1..=first.len()]].concat()
         };
         let start = [g.size(0), self.condition];
-        let last = g.resizing_while_loop(&[&start, first].concat(), goes_on, round);
+        // Stacked outputs need their length, so a first run only counts the rounds.
+        let (stacks, all) = (self.outputs > first.len() + 1, [&start, first].concat());
+        let build = || g.resizing_while_loop(&all, goes_on, round);
+        let last = if stacks { g.rehearsing(build) } else { build() };
         if is_endless.get() {
             let problem = "it has no limit, and its condition always holds, so it would never end";
             return Ok(vec![g.refuse(Problem(problem.into())); self.outputs - 1]);
         }
-        // Stacked outputs need their length, so that first run only counted the rounds.
-        let stacks = self.outputs > first.len() + 1;
         Ok(if stacks { self.scanned(&last[0].to_size()?, first).0 } else { last[2..].to_vec() })
     }
 
@@ -198,17 +206,33 @@ impl<'g> Loop<'_, '_, 'g> {
             carried = next.split_off(1);
             condition = scalar(next[0].tensor()?);
         }
-        // With no round, only the file can tell the type of an element.
-        let stack = |(all, declared): (&Vec<Var<'g>>, Port)| match (&all[..], declared.dtype) {
-            ([], Some(dtype)) => {
-                let sizes = declared.shape.unwrap_or_default().to_vec().into_iter();
-                let sizes = sizes.map(|size| size.number().unwrap_or(0));
-                g.full(dtype, Vec::from_iter([0].into_iter().chain(sizes)), 0).into()
-            }
-            _ => g.stack(0, all).into(),
+        if stacked.first().is_some_and(Vec::is_empty) {
+            return Ok([carried.clone(), self.no_elements(carried)?].concat());
+        }
+        Ok(carried.into_iter().chain(stacked.iter().map(|all| g.stack(0, all).into())).collect())
+    }
+
+    /// The stacked outputs of no rounds. If the body is invalid here, only the file tells their types.
+    fn no_elements(&self, first: Vec<Item<'g>>) -> Check<Vec<Item<'g>>> {
+        let (n, g, skipped) = (self.n, self.n.g, 1 + first.len());
+        let leading = items(&[g.size(0), g.scalar(DType::Bool, true)]);
+        let trial = n.subgraph("body", [leading, first].concat()).unwrap_or_default();
+        let empty = |(index, declared): (usize, Port)| {
+            let built = trial.get(index).and_then(|own| own.tensor().ok()?.check().ok());
+            let stated =
+                declared.shape.unwrap_or_default().map(|own| own.number().unwrap_or(0).into());
+            let (dtype, shape) =
+                built.map_or((declared.dtype, stated), |own| (Some(own.dtype()), own.shape()));
+            g.full(dtype.unwrap_or(DType::F32), [&[0.into()], &shape[..]].concat(), 0).into()
         };
-        let declared = n.graph("body")?.outputs[1 + carried.len()..].iter().map(Port::of);
-        Ok(carried.into_iter().chain(stacked.iter().zip(declared).map(stack)).collect())
+        Ok(n.graph("body")?
+            .outputs
+            .iter()
+            .map(Port::of)
+            .enumerate()
+            .skip(skipped)
+            .map(empty)
+            .collect())
     }
 }
 
@@ -255,11 +279,30 @@ fn scan_one<'g>(
     };
     let sequences =
         inputs[carried..].iter().enumerate().map(sequence).collect::<Check<Vec<_>>>()?;
-    let (last, stacked) = n.g.resizing_scan(&inputs[..carried], &sequences, |values, elements| {
+    let step = |values: &[Var<'g>], elements: &[Var<'g>]| {
         let mut next = tensors_of(n, "body", &[values, elements].concat(), n.output_count());
         let outputs = next.split_off(carried);
         (next, outputs)
-    });
+    };
+    let undecided = n.undecided();
+    let (mut last, mut stacked) = n.g.resizing_scan(&inputs[..carried], &sequences, step);
+    // Where each round decides a rank for itself, they are built one by one.
+    if !are_sound(&[&last[..], &stacked].concat()) && n.undecided() > undecided {
+        let rounds = n.number(sequences[0].dim(0))? as usize;
+        ensure!(
+            rounds <= MOST_UNROLLED,
+            "a scan that changes a rank may run {MOST_UNROLLED} rounds at most"
+        );
+        let mut all = vec![Vec::new(); stacked.len()];
+        last = inputs[..carried].to_vec();
+        for round in 0..rounds {
+            let (next, outputs) =
+                step(&last, &Vec::from_iter(sequences.iter().map(|&own| row(own, round))));
+            all.iter_mut().zip(outputs).for_each(|(all, output)| all.push(output));
+            last = next;
+        }
+        stacked = all.iter().map(|all| n.g.stack(0, all)).collect();
+    }
     let output = |(index, var): (usize, Var<'g>)| {
         let rank = var.check()?.rank();
         let axis = Axes::one(entry("scan_output_axes", index)?, rank)?;

@@ -38,12 +38,14 @@ fn windows(n: &Node<'_, '_>) -> Check<Vec<WindowAxis>> {
     pooling(n)?.over(n.input(0)?)
 }
 
-/// With `ceil_mode`, the last window may overhang the padding. ONNX's own tests count the overhang
-/// along a dilated axis, and PyTorch's exports need it left out along a plain one. No axis has any
-/// bearing on another's count.
+/// With `ceil_mode`, the last window may overhang the padding. No axis counts the overhang, as in
+/// PyTorch and ONNX Runtime. ONNX's own tests do count it for a window that is dilated along each of
+/// several axes, which PyTorch lacks.
 pub(super) fn average_pool<'g>(n: &Node<'_, 'g>, x: Var<'g>) -> Check<Var<'g>> {
     let (mut axes, count_padding) = (windows(n)?, n.flag("count_include_pad", false)?);
-    for axis in axes.iter_mut().filter(|axis| count_padding && axis.dilation > 1) {
+    let counts_overhang =
+        count_padding && axes.len() > 1 && axes.iter().all(|axis| axis.dilation > 1);
+    for axis in axes.iter_mut().filter(|_| counts_overhang) {
         axis.pad_after = axis.pad_after.greatest(overhang(axis));
     }
     Ok(x.apply(AveragePool { axes, count_padding }))

@@ -61,6 +61,8 @@ fn squeeze<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let x = n.input(0)?;
     let axes = match n.numbers("axes", 1)? {
         Some(listed) => Axes::from(listed).resolve(x.rank())?,
+        // A batch keeps its axis, even if it has one example.
+        None if n.trains() => (0..x.rank()).filter(|&axis| x.shape()[axis].is(1)).collect(),
         // Which axes go decides the rank, so named sizes must be known.
         None => {
             let sizes = n.value(n.g.sizes(&x.shape()))?.cast_to_vec::<i64>();

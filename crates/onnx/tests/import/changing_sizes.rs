@@ -3,7 +3,7 @@
 use seafan_cpu::Cpu;
 use seafan_graph::Graph;
 use seafan_onnx::Model;
-use seafan_tensor::Tensor;
+use seafan_tensor::{DType, Tensor};
 
 use crate::proto;
 use crate::support::*;
@@ -265,18 +265,87 @@ fn suppression_goes_out_as_its_operator() {
 
 #[test]
 fn weights_in_branches_get_codes() {
-    let rows = |name| node(&format!("b = {name} m"));
-    let nodes =
-        [choice([constant("m", floats(&[2., -4.])), rows("Flatten")], [node("b = Neg outer")])];
-    let model = graph("c:bool[] -> w", nodes).weight("outer", floats(&[6., 8.])).model();
-    let halves = &mut |_: &str, weights: &Tensor| {
-        let codes = Vec::from_iter(weights.to_vec::<f32>()?.iter().map(|own| (own / 2.) as i8));
-        Ok(Some([tensor(&[2], &codes), Tensor::scalar(20f32)]))
+    let product = [constant("m", tensor(&[1, 2], &[2f32, -4.])), node("b = MatMul m x")];
+    let lookup = [node("row = Gather table first"), node("b = Add row term")];
+    let model =
+        graph("c:bool[] x:f32[2] -> w", [constant("first", count(0)), choice(product, lookup)])
+            .weight("table", floats(&[6., 8.]))
+            .weight("term", Tensor::scalar(0.5f32))
+            .model();
+    // Each weight that is coded comes back ten times as large.
+    let tenfold = &mut |_: &str, weights: &Tensor| {
+        Ok(Some([weights.cast(DType::I8)?, Tensor::scalar(10f32)]))
     };
-    let mut runner = model.with_coded_weights(halves).unwrap().on(Cpu::default());
-    for (taken, expected) in
-        [(true, tensor(&[2, 1], &[20f32, -40.])), (false, floats(&[-60., -80.]))]
-    {
-        assert_eq!(runner.run(&named(&[("c", TAKEN(taken))])).unwrap()["w"], expected);
+    let mut runner = model.with_coded_weights(tenfold).unwrap().on(Cpu::default());
+    for (taken, expected) in [(true, floats(&[-20.])), (false, Tensor::scalar(60.5f32))] {
+        let inputs = named(&[("c", TAKEN(taken)), ("x", floats(&[1., 1.]))]);
+        assert_eq!(runner.run(&inputs).unwrap()["w"], expected);
     }
+}
+
+#[test]
+fn unrelated_sizes_go_out_under_different_names() {
+    let nodes = [concat("y = Concat a b"), node("z = Add a c")];
+    let file = exported(&graph("a:f32[len] b:f32[len] c:f32[len] -> y z", nodes).model());
+    let sizes = file.inputs().iter().map(|port| port.shape.as_ref().unwrap().to_string());
+    assert_eq!(Vec::from_iter(sizes), ["[len]", "[len#2]", "[len]"]);
+}
+
+/// A number from 0 to 4 in `at`, which each run draws anew.
+fn drawn() -> [proto::Node; 2] {
+    [
+        node("u = RandomUniform").with("shape", vec![1]).with("high", 5f32),
+        node("at = Cast u").with("to", 7),
+    ]
+}
+
+#[test]
+fn a_random_size_is_drawn_in_each_run() {
+    let crop = [constant("end", ints(&[9])), node("y = Slice x at end")];
+    let mut runner =
+        graph("x:f32[5] -> y at", [&drawn()[..], &crop].concat()).model().on(Cpu::default());
+    let mut start = |_| {
+        let outputs = runner.run(&named(&[("x", counting(&[5]))])).unwrap();
+        let at = outputs["at"].item::<i64>().unwrap();
+        assert_eq!(outputs["y"].shape(), [5 - at as usize]);
+        at
+    };
+    assert!(std::collections::BTreeSet::from_iter((0..20).map(&mut start)).len() > 2);
+}
+
+#[test]
+fn a_loop_stacks_the_draws_that_stopped_it() {
+    let body = graph(
+        "i go v -> again v at",
+        [&drawn()[..], &[node("again = Cast at").with("to", 9)]].concat(),
+    );
+    let nodes = [node("last y = Loop _ _ x").with("body", body)];
+    let mut runner = graph("x:f32[] -> y", nodes).model().on(Cpu::default());
+    for _ in 0..20 {
+        let outputs = runner.run(&named(&[("x", Tensor::scalar(0f32))])).unwrap();
+        let tokens = outputs["y"].to_vec::<i64>().unwrap();
+        assert_eq!(tokens.iter().position(|&token| token == 0), Some(tokens.len() - 1));
+    }
+}
+
+#[test]
+fn no_gradient_comes_from_a_loop_of_no_rounds() {
+    let file = rounds("n:i64[] x:f32[1] -> y", [node("root = Sqrt x"), node("b = Add v root")]);
+    let (model, g) = (file.model(), Graph::new());
+    let built = model.build(&g);
+    let slope = built.outputs()[0].sum(..).grad([built.tensor("x")]);
+    let mut program = g.compile(built.inputs(), slope).on(Cpu::default()).unwrap();
+    assert_eq!(program.run([&count(0), &floats(&[-4.])]).unwrap(), [floats(&[1.])]);
+    assert_eq!(program.run([&count(2), &floats(&[4.])]).unwrap(), [floats(&[1.5])]);
+}
+
+#[test]
+fn a_deep_nest_of_ranks_builds_in_good_time() {
+    let nest = (0..30).fold(graph("-> b", [node("b = Flatten x")]), |inner, _| {
+        let outer = node("b = If c").with("then_branch", graph("-> b", [node("b = Neg x")]));
+        graph("-> b", [outer.with("else_branch", inner)])
+    });
+    let mut runner = graph("c:bool[] x:f32[2] -> b", nest.nodes).model().on(Cpu::default());
+    let outputs = runner.run(&named(&[("c", TAKEN(false)), ("x", counting(&[2]))])).unwrap();
+    assert_eq!(outputs["b"], counting(&[2, 1]));
 }

@@ -101,6 +101,16 @@ fn dilation_on_one_axis_leaves_the_count_along_another_alone() {
     // The first row of windows has half its taps in the padding. The last column overhangs.
     Compiled::of(graph("x:f32[1,1,3,4] -> y", [pool]))
         .gives(&[counting(&[1, 1, 3, 4])], &[tensor(&[1, 1, 2, 2], &[2.5f32, 3.25, 5., 6.5])]);
+
+    // Here the dilated axis overhangs too. A mean of ones is 1 only if neither overhang counts.
+    let pool = node("y = AveragePool x")
+        .with("kernel_shape", vec![3, 3])
+        .with("dilations", vec![2, 1])
+        .with("strides", vec![3, 3])
+        .with("ceil_mode", 1)
+        .with("count_include_pad", 1);
+    Compiled::of(graph("x:f32[1,1,7,7] -> y", [pool]))
+        .gives(&[tensor(&[1, 1, 7, 7], &[1f32; 49])], &[tensor(&[1, 1, 2, 3], &[1f32; 6])]);
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn a_rule_replaces_the_derivative() -> Result<()> {
     assert_is((rounded * 5).sum(..).grad([x])[0], &[5.0, 5.0, 0.0]);
     assert_is(rounded.jvp(&[(x, x)]), &[0.2, 1.7, 0.0]);
 
-    // A loop has no derivative, but the root that it finds has, to any order.
+    // The root that a loop finds has derivatives of its own, to any order.
     let a = constant(&g, &[], &[9.0]);
     let found = g.while_loop(
         &[a],

@@ -85,6 +85,7 @@ impl Replay<'_, '_> {
                     *argument = inner.full(outer.dtype(), outer.shape(), value);
                 }
             }
+            let was_refused = std::mem::take(&mut self.is_refused);
             let mut outputs = self.function(body, &inner, &arguments, &|_, var| var).outputs;
             if let Err(error) = inner.check_all(&outputs)
                 && may_be_skipped
@@ -93,6 +94,7 @@ impl Replay<'_, '_> {
                 outputs = g.lending_origin(&inner, || self.failing(&inner, body, &error));
                 failures += 1;
             }
+            self.is_refused |= was_refused;
             bodies.push(inner.inner_function(&inputs, &outputs)?);
         }
 

@@ -26,6 +26,8 @@ struct Emitter {
     sizes: FxHashMap<Dim, Source>,
     /// The names of the inputs' free sizes.
     free: FxHashSet<String>,
+    /// Those that are further uses of a name in a file, and go out under that name again.
+    rejoined: FxHashSet<String>,
     problems: Problems,
 }
 
@@ -36,6 +38,7 @@ pub(super) fn main_graph(function: &Function, outputs: &[String]) -> Result<prot
     emitter.names.extend(inputs.iter().chain(outputs).map(|name| (name.clone(), 0)));
     emitter.find_sizes(function, &inputs);
     emitter.free.extend(emitter.sizes.keys().filter_map(Dim::name).map(String::from));
+    emitter.rejoined = sizes::rejoined(function);
     let pure = without_updates(function, &mut emitter.problems)?;
     emitter.add_states(&pure)?;
     emitter.function(&pure, &inputs, outputs);
@@ -175,12 +178,12 @@ impl Emitter {
 
     /// A size that is an expression, or that comes from data, is free and has no name.
     fn port(&self, name: &str, ty: &Type) -> proto::ValueInfo {
+        let written = |name: &str| {
+            if self.rejoined.contains(name) { name_in_file(name) } else { name }.into()
+        };
         let dimension = |size: &Dim| proto::Dimension {
             value: size.number(),
-            name: size
-                .name()
-                .filter(|&name| self.free.contains(name))
-                .map(|own| name_in_file(own).into()),
+            name: size.name().filter(|&name| self.free.contains(name)).map(written),
         };
         let shape = Some(proto::Shape { dims: ty.shape.iter().map(dimension).collect() });
         let tensor = Some(proto::TensorType { element: tensors::element(ty.dtype), shape });

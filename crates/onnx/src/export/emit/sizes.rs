@@ -1,11 +1,13 @@
 //! Computes named sizes in the file, from the shapes of tensors.
 
+use rustc_hash::FxHashSet;
 use seafan_graph::primitives::SizeValues;
 use seafan_graph::{Check, Dim, Formula, Function, refuse};
 use seafan_tensor::{DType, Tensor};
 
 use super::Emitter;
 use crate::export::operator::{Operator, operator};
+use crate::import::name_in_file;
 
 /// Where a size can be read.
 #[derive(Clone)]
@@ -16,6 +18,31 @@ pub(super) enum Source {
     Scalar(String),
     /// The vector of one element with this name.
     Vector(String),
+}
+
+/// The uses of a file's name for a size that the function broadcasts against the first, as a mask's
+/// batch is against that of the tokens. Any other may be unrelated, and ONNX Runtime takes sizes of
+/// one name as equal when it shares buffers.
+pub(super) fn rejoined(function: &Function) -> FxHashSet<String> {
+    fn parts(size: &Dim, names: &mut Vec<String>, seen: &mut FxHashSet<Dim>) {
+        match size.formula() {
+            Formula::Name(name) => names.push(name.into()),
+            Formula::Broadcast(a, b) if seen.insert(size.clone()) => {
+                [a, b].iter().for_each(|own| parts(own, names, seen))
+            }
+            _ => {}
+        }
+    }
+    let types = function.nodes().iter().flat_map(|node| &node.types);
+    let sizes: FxHashSet<&Dim> = types.flat_map(|ty| ty.shape.iter()).collect();
+    let with_first = |size: &Dim| {
+        let mut names = Vec::new();
+        parts(size, &mut names, &mut FxHashSet::default());
+        Vec::from_iter(
+            names.iter().filter(|name| names.iter().any(|own| own == name_in_file(name))).cloned(),
+        )
+    };
+    sizes.into_iter().flat_map(with_first).collect()
 }
 
 impl Emitter {
