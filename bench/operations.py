@@ -7,10 +7,31 @@ import torch.nn.functional as F
 import torchvision
 
 Operation = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+HANN = torch.hann_window(400)
 
 
 def filter_from(y: torch.Tensor) -> torch.Tensor:
     return y[0, :, :3, :3].expand(y.shape[1], -1, -1, -1)
+
+
+def noise(x: torch.Tensor) -> torch.Tensor:
+    return (x * x * 99_999).sin()
+
+
+def dominant(x: torch.Tensor) -> torch.Tensor:
+    return x / x.shape[-1] + torch.eye(x.shape[-1])
+
+
+def graded(x: torch.Tensor) -> torch.Tensor:
+    return noise(x) + (torch.arange(x.shape[-1]) + 9.0).diag()
+
+
+def doubled(x: torch.Tensor) -> torch.Tensor:
+    return x + x.mT
+
+
+def spectra(x: torch.Tensor) -> torch.Tensor:
+    return torch.stft(x, 400, 160, window=HANN, return_complex=True)
 
 
 def method(name: str) -> Operation:
@@ -128,10 +149,49 @@ ON_CORNERS: dict[str, Operation] = {
         torch.cat([x * 9, x * 9 + y], 1), x.sum(1), 0.5
     ),
 }
+ON_SQUARES: dict[str, Operation] = {
+    "solve": lambda x, y, at: torch.linalg.solve(dominant(x), y),
+    "solve_vector": lambda x, y, at: torch.linalg.solve(dominant(x), y[..., :1]),
+    "solve_lower": lambda x, y, at: torch.linalg.solve_triangular(dominant(x), y, upper=False),
+    "solve_lower_vector": lambda x, y, at: torch.linalg.solve_triangular(dominant(x), y[..., :1], upper=False),
+    "inverse": lambda x, y, at: dominant(x).inverse(),
+    "determinant": lambda x, y, at: dominant(x).det(),
+    "log_determinant": lambda x, y, at: (dominant(x) * 2).slogdet()[1],
+    "cholesky": lambda x, y, at: torch.linalg.cholesky(doubled(dominant(x))),
+    "cholesky_f64": lambda x, y, at: torch.linalg.cholesky(doubled(dominant(x)).double()),
+    "lu": lambda x, y, at: torch.add(*map(torch.abs, torch.linalg.lu(dominant(x))[1:])),
+    "qr": lambda x, y, at: torch.add(*map(torch.abs, torch.linalg.qr(dominant(x)))),
+    "eigenvalues": lambda x, y, at: torch.linalg.eigvalsh(doubled(graded(x))),
+    "eigh": lambda x, y, at: torch.linalg.eigh(doubled(graded(x)))[1].square() * y,
+    "eigh_f64": lambda x, y, at: torch.linalg.eigh(doubled(graded(x)).double())[1].square() * y,
+    "singular_values": lambda x, y, at: torch.linalg.svdvals(graded(x)),
+    "svd": lambda x, y, at: torch.add(*map(torch.square, torch.linalg.svd(graded(x))[::2])) * y,
+}
+ON_TALL: dict[str, Operation] = {
+    "tall_qr": lambda x, y, at: torch.linalg.qr(noise(x))[0].square() * y,
+    "tall_svd": lambda x, y, at: torch.linalg.svd(noise(x), False)[0].square() * y,
+    "least_squares": lambda x, y, at: torch.linalg.lstsq(noise(x), y[..., :1], driver="gels")[0],
+}
+ON_SIGNALS: dict[str, Operation] = {
+    "fft": lambda x, y, at: torch.view_as_real(torch.fft.fft(torch.complex(x, y))),
+    "ifft": lambda x, y, at: torch.view_as_real(torch.fft.ifft(torch.complex(x, y))),
+    "fft2": lambda x, y, at: torch.view_as_real(torch.fft.fft2(torch.complex(x, y))),
+    "rfft": lambda x, y, at: torch.view_as_real(torch.fft.rfft(x)),
+    "rfft2": lambda x, y, at: torch.view_as_real(torch.fft.rfft2(x)),
+    "irfft": lambda x, y, at: torch.fft.irfft(torch.complex(x, y)),
+}
+ON_SOUNDS: dict[str, Operation] = {
+    "stft": lambda x, y, at: torch.view_as_real(spectra(x)),
+    "istft": lambda x, y, at: torch.istft(spectra(x), 400, 160, window=HANN, length=x.shape[-1]),
+}
 CASES: list[tuple[dict[str, Operation], list[tuple[int, ...]]]] = [
     (ON_MATRICES, [(30, 30), (900, 900)]),
     (ON_IMAGES, [(1, 8, 12, 12), (4, 48, 60, 60)]),
     (ON_STACKS, [(20, 3, 3), (50_000, 3, 3)]),
     (ON_CORNERS, [(50, 2), (4000, 2)]),
+    (ON_SQUARES, [(30, 30), (600, 600), (64, 40, 40), (10_000, 3, 3)]),
+    (ON_TALL, [(60, 7), (8000, 100)]),
+    (ON_SIGNALS, [(30, 30), (900, 900), (512, 1024), (97, 1009), (2, 1 << 18)]),
+    (ON_SOUNDS, [(1, 4000), (8, 160_000)]),
 ]
 DRAWN = {"dropout", "uniform", "normal", "bernoulli", "binomial", "categorical", "categorical_many"}

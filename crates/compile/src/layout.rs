@@ -28,7 +28,12 @@ impl Order {
         match self {
             Order::Any => true,
             Order::Alike => order_of(layout).is_some_and(|order| layout.is_dense_in(&order)),
-            Order::RowMajor | Order::ChannelsLast => layout.is_dense_in(&self.axes(rank)),
+            Order::RowMajor | Order::ColumnMajor | Order::ChannelsLast => {
+                layout.is_dense_in(&self.axes(rank))
+            }
+            Order::EitherMajor => {
+                Order::RowMajor.accepts(layout) || Order::ColumnMajor.accepts(layout)
+            }
             Order::Rows => layout.strides.last() == Some(&1),
             Order::Matrices => {
                 let lines = |inner: usize, outer: usize| {
@@ -56,7 +61,7 @@ pub(crate) fn wishes(function: &Function, demands: &[Option<Demands>]) -> FxHash
                 demands[index].as_ref().filter(|own| own.results != Order::Alike)
             {
                 let order = demands.operand(position);
-                matches!(order, Order::RowMajor | Order::ChannelsLast)
+                matches!(order, Order::RowMajor | Order::ColumnMajor | Order::ChannelsLast)
                     .then(|| Layout::dense(&shape, &order.axes(shape.len())))
             } else if let Some(transpose) = op.get::<Transpose>() {
                 own.as_ref().map(|own| own.permuted(&transpose.inverse().0))

@@ -28,6 +28,10 @@ pub enum Order {
     Any,
     /// Dense, with the last axis innermost.
     RowMajor,
+    /// Dense, with the last two axes the other way round.
+    ColumnMajor,
+    /// Either of those two.
+    EitherMajor,
     /// Dense, with axis 1 innermost.
     ChannelsLast,
     /// One of the last two axes has stride 1, and no stride is negative.
@@ -43,6 +47,7 @@ impl Order {
     pub(crate) fn axes(self, rank: usize) -> Sizes {
         match self {
             Order::ChannelsLast if rank > 2 => [0].into_iter().chain(2..rank).chain([1]).collect(),
+            Order::ColumnMajor if rank > 1 => (0..rank - 2).chain([rank - 1, rank - 2]).collect(),
             _ => (0..rank).collect(),
         }
     }

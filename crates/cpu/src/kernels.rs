@@ -15,7 +15,7 @@ use crate::{
     resample, staging, tied,
 };
 
-const FAMILIES: [Family; 13] = [
+const FAMILIES: &[Family] = &[
     contractions::FAMILY,
     attention::FAMILY,
     extremes::FAMILY,
@@ -29,6 +29,10 @@ const FAMILIES: [Family; 13] = [
     tied::FAMILY,
     forest::FAMILY,
     resample::FAMILY,
+    #[cfg(feature = "fft")]
+    crate::fourier::FAMILY,
+    #[cfg(feature = "linalg")]
+    crate::linalg::FAMILY,
 ];
 
 /// Whether a composite has a kernel, for operands of these types.

@@ -14,7 +14,11 @@ mod extremes;
 mod fallible;
 mod family;
 mod forest;
+#[cfg(feature = "fft")]
+mod fourier;
 mod kernels;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod machine;
 mod movement;
 mod narrow;

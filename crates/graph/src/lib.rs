@@ -27,6 +27,7 @@ mod error;
 mod function;
 mod graph;
 mod interpreter;
+mod linalg;
 mod node;
 mod operation;
 mod operators;

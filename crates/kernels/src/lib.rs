@@ -6,6 +6,8 @@
 
 pub mod contraction;
 pub mod forest;
+#[cfg(feature = "fft")]
+pub mod fourier;
 pub mod fused;
 pub mod integer;
 pub mod movement;
@@ -16,6 +18,7 @@ pub mod pooling;
 mod axes;
 mod block;
 mod buffers;
+mod items;
 mod kernel;
 mod level;
 mod simd;

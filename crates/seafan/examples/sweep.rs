@@ -17,6 +17,9 @@ fn operation<'g>(name: &str, [x, y, at]: [Var<'g>; 3], random: &Random) -> Var<'
     let channels = first.slice(1, ..1).slice(2, ..1).flatten(0);
     let filter = first.slice(1, ..3).slice(2, ..3).broadcast_to([x.dim(1), x.dim(1), 3.into(), 3.into()]);
     let larger = [x.dim(-2) * 3 / 2, x.dim(-1) * 3 / 2];
+    // Matrices that are far from singular, the second with its singular values apart.
+    let (eye, noise) = (g.eye(F32, x.dim(-1)), (x * x * 99_999).sin());
+    let (dominant, graded) = (x / x.dim(-1) + eye, noise + eye * (g.arange(x.dim(-1)) + 9).cast(F32));
     match name {
         "sqrt" => x.sqrt(),
         "rsqrt" => x.rsqrt(),
@@ -145,6 +148,33 @@ fn operation<'g>(name: &str, [x, y, at]: [Var<'g>; 3], random: &Random) -> Var<'
         "batch_norm" => x.batch_norm_by_batch(channels, channels, 1e-5)[0],
         "attention" => x.attention(y, y, Attention::new()),
         "tiny_products" => x.matmul(y),
+        "solve" => dominant.solve(y),
+        "solve_vector" => dominant.solve(y.slice(-1, ..1)),
+        "solve_lower" => dominant.solve_lower(y),
+        "solve_lower_vector" => dominant.solve_lower(y.slice(-1, ..1)),
+        "inverse" => dominant.inverse(),
+        "determinant" => dominant.determinant(),
+        "log_determinant" => (dominant * 2).log_determinant()[1],
+        "cholesky" => (dominant + dominant.t()).cholesky(),
+        "cholesky_f64" => (dominant + dominant.t()).cast(F64).cholesky(),
+        "lu" => dominant.lu()[1].abs() + dominant.lu()[2].abs(),
+        "qr" => dominant.qr()[0].abs() + dominant.qr()[1].abs(),
+        "eigenvalues" => (graded + graded.t()).eigh()[0],
+        "eigh" => (graded + graded.t()).eigh()[1].square() * y,
+        "eigh_f64" => (graded + graded.t()).cast(F64).eigh()[1].square() * y.cast(F64),
+        "singular_values" => graded.singular_values(),
+        "svd" => (graded.svd()[0].square() + graded.svd()[2].square()) * y,
+        "tall_qr" => noise.qr()[0].square() * y,
+        "tall_svd" => noise.svd()[0].square() * y,
+        "least_squares" => noise.least_squares(y.slice(-1, ..1)),
+        "fft" => g.stack(-1, &[x, y]).fft(-1),
+        "ifft" => g.stack(-1, &[x, y]).ifft(-1),
+        "fft2" => g.stack(-1, &[x, y]).fft([0, 1]),
+        "rfft" => x.rfft(-1),
+        "rfft2" => x.rfft([0, 1]),
+        "irfft" => g.stack(-1, &[x, y]).irfft(-1, x.dim(-1) * 2 - 2),
+        "stft" => x.stft(g.hann_window(F32, 400), 160),
+        "istft" => x.stft(g.hann_window(F32, 400), 160).istft(g.hann_window(F32, 400), 160, x.dim(-1)),
         "non_max_suppression" => g.concat(1, &[x * 9, x * 9 + y]).non_max_suppression(x.sum(1), Suppression::new(0.5)),
         _ => panic!("there is no case `{name}`"),
     }

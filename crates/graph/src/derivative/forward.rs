@@ -17,12 +17,15 @@ impl<'g> Var<'g> {
             check_differentiable(self, &sources)?;
             tangents.iter().try_for_each(|(x, tangent)| x.ty().unify(&tangent.ty()).map(drop))?;
             // The pullback is linear in its seed, so its own pullback there is its transpose.
-            // Nothing reads the seed's value, and so the first is never computed.
+            // The first is then dead code, unless a rule asks where its seed is zero. This one
+            // is next to nothing, but nowhere zero.
             let (zero, seeds) = (self.full_like(0), seeds.iter().copied().map(Some));
-            let transposed =
-                g.pullback_through(&[zero], &[true], &seeds.collect::<Vec<_>>(), |seed| {
-                    Var::or_zeros(g.pullback(&[(self, seed[0])], &sources), &sources)
-                });
+            let transposed = g.pullback_through(
+                &[self.full_like(1e-20)],
+                &[true],
+                &seeds.collect::<Vec<_>>(),
+                |seed| Var::or_zeros(g.pullback(&[(self, seed[0])], &sources), &sources),
+            );
             Ok(transposed[0].unwrap_or(zero))
         })
     }

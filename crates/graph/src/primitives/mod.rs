@@ -7,7 +7,6 @@ pub(crate) mod convolution;
 mod elementwise;
 mod failure;
 mod index;
-mod jacobi;
 mod leaf;
 mod marker;
 mod movement;
@@ -20,7 +19,6 @@ mod resizing_gradient;
 mod scan;
 mod scan_gradient;
 mod slicing;
-mod svd;
 mod unfold;
 pub(crate) mod window;
 
@@ -42,7 +40,6 @@ pub use reduce::Reduce;
 use reduce::check_combinable;
 pub use seafan_tensor::fused::{Combine, Elementwise};
 pub use slicing::{Concat, Place, Slice, Span};
-pub use svd::Svd;
 pub use unfold::Windows;
 pub use window::WindowAxis;
 

@@ -1,6 +1,6 @@
 //! Matrix products, and determinants.
 
-use seafan_graph::{Check, Keep, Var, ensure};
+use seafan_graph::{Check, Var, ensure};
 
 use crate::import::Node;
 
@@ -9,7 +9,7 @@ operators! { |n|
     "Gemm" ["alpha", "beta", "transA", "transB"] => gemm(n)?;
     "GroupedMatMul" ["transB"] => grouped(n)?;
     "Einsum" ["equation"] => n.g.einsum(n.required("equation", Node::string)?, &n.inputs()?);
-    "Det" => determinant(n.input(0)?)?;
+    "Det" => n.input(0)?.determinant();
 }
 
 pub(super) fn gemm<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -45,26 +45,4 @@ fn grouped<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         _ => x.matmul(weights).transpose(0, 1).gather(1, selected.unsqueeze(2)),
     };
     Ok(n.optional(3)?.map_or(y, |bias| y + bias.retyped(y.dtype()).take(0, selected)))
-}
-
-/// By Gaussian elimination with partial pivoting, one column in each round of a scan.
-fn determinant(x: Var<'_>) -> Check<Var<'_>> {
-    ensure!(x.rank() >= 2, "it takes square matrices");
-    let (g, wide, shape) = (x.graph(), x.widened()?, x.shape());
-    let (size, batch) =
-        (x.dim(-1).unify(&x.dim(-2), "the two sizes of a matrix")?, &shape[..x.rank() - 2]);
-    let (rows, first) = (g.arange(&size), [wide, g.full(wide.dtype(), batch, 1)]);
-    let (last, _) = g.scan(&first, &[rows], |carried, step| {
-        let (matrix, k) = (carried[0], step[0]);
-        let best = rows.less(k).select(-1, matrix.take(-1, k).abs()).argmax(Keep(-1));
-        let order = rows.equal(k).select(best, rows.equal(best).select(k, rows));
-        let matrix = matrix.gather(-2, order.unsqueeze(-1));
-        let (row, column) = (matrix.take(-2, k), matrix.take(-1, k));
-        let pivot = row.take(-1, k);
-        let factors =
-            rows.greater(k).select(column / pivot.equal(0).select(1, pivot).unsqueeze(-1), 0);
-        let signed = best.squeeze(-1).equal(k).select(pivot, -pivot);
-        (vec![matrix - factors.unsqueeze(-1) * row.unsqueeze(-2), carried[1] * signed], vec![])
-    });
-    Ok(last[1].retyped(x.dtype()))
 }

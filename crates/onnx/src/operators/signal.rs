@@ -10,9 +10,6 @@ use super::slicing::fitted;
 use crate::import::Node;
 use crate::views::scalar;
 
-/// A transform of up to this length is one matrix product, and a longer one is split into factors.
-const LONGEST_DIRECT: usize = 512;
-
 operators! { |n|
     "DFT" ["axis", "inverse", "onesided"] => dft(n)?;
     "STFT" ["onesided"] => stft(n)?;
@@ -25,78 +22,20 @@ operators! { |n|
     "MelWeightMatrix" ["output_datatype"] => mel_weights(n)?;
 }
 
-/// A complex tensor, which is real if it has no imaginary part.
-#[derive(Clone, Copy)]
-struct Complex<'g> {
-    real: Var<'g>,
-    imaginary: Option<Var<'g>>,
+/// The transform along the axis before the last, which holds one part of each number or two.
+fn spectrum<'g>(n: &Node<'_, 'g>, x: Var<'g>, one_sided: bool) -> Check<Var<'g>> {
+    if !one_sided {
+        return Ok(complex(n, x)?.fft(-1));
+    }
+    ensure!(n.number(x.dim(-1))? == 1, "a one-sided transform takes real numbers");
+    Ok(x.squeeze(-1).rfft(-1))
 }
 
-impl<'g> Complex<'g> {
-    /// From a last axis of one or two parts.
-    fn of(n: &Node<'_, 'g>, x: Var<'g>) -> Check<Self> {
-        let count @ (1 | 2) = n.number(x.dim(-1))? else {
-            refuse!("the last size must be 1, for real numbers, or 2, for complex ones")
-        };
-        let parts = x.widened()?.split(-1, vec![1; count as usize]);
-        Ok(Complex {
-            real: parts[0].squeeze(-1),
-            imaginary: parts.get(1).map(|part| part.squeeze(-1)),
-        })
-    }
-
-    fn stacked(self) -> Var<'g> {
-        let parts: Vec<_> = [self.real].into_iter().chain(self.imaginary).collect();
-        self.real.graph().stack(-1, &parts)
-    }
-
-    fn map(self, map: impl Fn(Var<'g>) -> Var<'g>) -> Self {
-        Complex { real: map(self.real), imaginary: self.imaginary.map(map) }
-    }
-
-    /// The `product` with the matrix `exp(sign * 2πi * row * column / period)` of this shape.
-    fn turned(
-        self,
-        shape: [&Dim; 2],
-        period: &Dim,
-        sign: f64,
-        product: fn(Var<'g>, Var<'g>) -> Var<'g>,
-    ) -> Self {
-        let g = self.real.graph();
-        let steps = g.arange(shape[0]).unsqueeze(1) * g.arange(shape[1]) % period.clone();
-        let angles = steps.cast(DType::F64) * (sign * TAU) / period.clone();
-        let [cos, sin] = [angles.cos(), angles.sin()].map(|part| part.cast(self.real.dtype()));
-        let (real, imaginary) = (product(self.real, cos), product(self.real, sin));
-        Complex {
-            real: self.imaginary.map_or(real, |own| real - product(own, sin)),
-            imaginary: Some(self.imaginary.map_or(imaginary, |own| imaginary + product(own, cos))),
-        }
-    }
-
-    /// The first `bins` of the unscaled transform along the last axis, by Cooley and Tukey's method.
-    fn transform(self, bins: &Dim, sign: f64) -> Self {
-        let (len, shape) = (self.real.dim(-1), self.real.shape());
-        let factor = len.size().filter(|&len| len > LONGEST_DIRECT).and_then(|len| {
-            (2..=len.isqrt().min(LONGEST_DIRECT)).rev().find(|factor| len % factor == 0)
-        });
-        let Some(rows) = factor.map(Dim::from) else {
-            return self.turned([&len, bins], &len, sign, Var::matmul);
-        };
-        let columns = &len / &rows;
-        let folded = [&shape[..shape.len() - 1], &[rows.clone(), columns.clone()]].concat();
-        self.map(|part| part.reshape(folded.clone()).t())
-            .transform(&rows, sign)
-            .turned([&columns, &rows], &len, sign, |a, b| a * b)
-            .map(Var::t)
-            .transform(&columns, sign)
-            .map(|part| part.t().flatten(-2).slice_span(-1, Span::new(0, bins)))
-    }
-
-    fn spectrum(self, one_sided: bool) -> Check<Self> {
-        ensure!(!one_sided || self.imaginary.is_none(), "a one-sided transform takes real numbers");
-        let len = self.real.check()?.dim(-1);
-        Ok(self.transform(&if one_sided { len / 2 + 1 } else { len }, -1.0))
-    }
+fn complex<'g>(n: &Node<'_, 'g>, x: Var<'g>) -> Check<Var<'g>> {
+    let parts @ (1 | 2) = n.number(x.dim(-1))? else {
+        refuse!("the last size must be 1, for real numbers, or 2, for complex ones")
+    };
+    Ok(fitted(x.reshape(x.shape().with(x.rank() - 1, parts)), &2.into()))
 }
 
 fn optional_size(n: &Node<'_, '_>, input: usize) -> Check<Option<Dim>> {
@@ -111,24 +50,17 @@ fn dft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
         None => n.axis("axis", if n.opset < 20 { 1 } else { -2 })?,
     })? as isize;
     ensure!(axis + 1 < x.rank() as isize, "the last axis holds the parts of complex numbers");
-    let signal = Complex::of(n, x)?.map(|part| part.transpose(axis, -1));
     let given = x.dim(axis);
     let len =
         optional_size(n, 1)?.unwrap_or(if inverse && one_sided { (given - 1) * 2 } else { given });
-    let back = |spectrum: Complex<'g>| spectrum.transform(&len, 1.0).map(|part| part / len.clone());
+    let count = if inverse && one_sided { &len / 2 + 1 } else { len.clone() };
+    let signal = fitted(x.widened()?.transpose(axis, -2).t(), &count).t();
     let result = match (inverse, one_sided) {
-        (false, _) => signal.map(|part| fitted(part, &len)).spectrum(one_sided)?,
-        (true, false) => back(signal.map(|part| fitted(part, &len))),
-        // The missing half is the conjugate of the given one, backwards.
-        (true, true) => {
-            let (bins, mirrored) = (n.g.arange(&len), n.g.size(&len) - n.g.arange(&len));
-            let mut whole =
-                signal.map(|part| fitted(part, &(&len / 2 + 1)).take(-1, bins.minimum(mirrored)));
-            whole.imaginary = whole.imaginary.map(|part| mirrored.less(bins).select(-part, part));
-            Complex { imaginary: None, ..back(whole) }
-        }
+        (false, _) => spectrum(n, signal, one_sided)?,
+        (true, false) => complex(n, signal)?.ifft(-1),
+        (true, true) => complex(n, signal)?.irfft(-1, len).unsqueeze(-1),
     };
-    Ok(result.map(|part| part.transpose(axis, -1)).stacked().retyped(x.dtype()))
+    Ok(result.transpose(axis, -2).retyped(x.dtype()))
 }
 
 fn stft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
@@ -140,10 +72,9 @@ fn stft<'g>(n: &Node<'_, 'g>) -> Check<Var<'g>> {
     let len = optional_size(n, 3)?.or(window.map(|window| window.dim(0))).unwrap_or(x.dim(1));
     let starts = n.g.arange((x.dim(1) - &len) / &step + 1) * step;
     let window = window.map(|window| window.reshape([&len]).widened()).transpose()?;
-    let frames = Complex::of(n, x)?
-        .map(|part| part.take(1, starts.unsqueeze(1) + n.g.arange(&len)))
-        .map(|part| window.map_or(part, |window| part * window));
-    Ok(frames.spectrum(n.flag("onesided", true)?)?.stacked().retyped(x.dtype()))
+    let frames = x.widened()?.take(1, starts.unsqueeze(1) + n.g.arange(&len));
+    let frames = window.map_or(frames, |window| frames * window.unsqueeze(1));
+    Ok(spectrum(n, frames, n.flag("onesided", true)?)?.retyped(x.dtype()))
 }
 
 fn output_type(n: &Node<'_, '_>) -> Check<DType> {

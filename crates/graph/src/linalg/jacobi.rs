@@ -1,4 +1,4 @@
-//! The singular value decomposition of one matrix, by one-sided Jacobi rotations.
+//! The spectral decompositions of one matrix, by one-sided Jacobi rotations.
 //!
 //! Rotating pairs of columns until all are orthogonal leaves `u diag(s)`, and the same rotations
 //! turn the identity into `v`.
@@ -12,11 +12,11 @@ const NEGLIGIBLE: f64 = 1e-280;
 
 type Vectors = Vec<Vec<f64>>;
 
-/// The row-major `u`, `s` and `vᵀ` of a row-major matrix that has elements.
-pub(super) fn decompose(matrix: &[f64], rows: usize, columns: usize) -> [Vec<f64>; 3] {
+/// The row-major `s`, `u` and `v` of a row-major matrix that has elements.
+pub(super) fn singular(matrix: &[f64], rows: usize, columns: usize) -> [Vec<f64>; 3] {
     let count = rows.min(columns);
     if !matrix.iter().all(|element| element.is_finite()) {
-        return [rows, 1, columns].map(|len| vec![f64::NAN; len * count]);
+        return [1, rows, columns].map(|len| vec![f64::NAN; len * count]);
     }
     // A power of two scales exactly, and keeps the squares in range.
     let exponent = libm::frexp(largest(matrix)).1;
@@ -28,12 +28,20 @@ pub(super) fn decompose(matrix: &[f64], rows: usize, columns: usize) -> [Vec<f64
         let (v, values, u) = factor(transposed.collect());
         (u, values, v)
     };
-    let signs: Vec<f64> = v.iter().map(|vector| largest(vector).signum()).collect();
-    [
-        (0..rows * count).map(|at| u[at % count][at / count] * signs[at % count]).collect(),
-        values.into_iter().map(|value| libm::ldexp(value, exponent)).collect(),
-        v.iter().zip(&signs).flat_map(|(own, sign)| own.iter().map(move |x| x * sign)).collect(),
-    ]
+    let joined =
+        |all: &Vectors, len| (0..len * count).map(|at| all[at % count][at / count]).collect();
+    let values = values.into_iter().map(|value| libm::ldexp(value, exponent)).collect();
+    [values, joined(&u, rows), joined(&v, columns)]
+}
+
+/// The rising values and the vectors of a symmetric matrix. Taken from a large enough multiple of
+/// the identity it is positive definite, and then its singular vectors are those.
+pub(super) fn eigen(matrix: &[f64], side: usize) -> [Vec<f64>; 2] {
+    let shift = 2.0 * side as f64 * largest(matrix).abs();
+    let on_diagonal = |at: usize| if at.is_multiple_of(side + 1) { shift } else { 0.0 };
+    let shifted = Vec::from_iter(matrix.iter().enumerate().map(|(at, own)| on_diagonal(at) - own));
+    let [values, _, vectors] = singular(&shifted, side, side);
+    [values.into_iter().map(|value| shift - value).collect(), vectors]
 }
 
 /// The left vectors, the values and the right vectors of a tall matrix, in falling order.
