@@ -19,6 +19,9 @@ pub struct DeviceOptions {
     /// Lets the GPU round operands of large products and convolutions to 10 bits, which is faster
     #[arg(long, conflicts_with = "precision")]
     tf32: bool,
+    /// The most memory for the values within a step, such as 150MB or 2GiB. Some are then computed twice
+    #[arg(long, value_name = "SIZE", value_parser = crate::parse::bytes)]
+    memory: Option<usize>,
     /// Stops at the first NaN or infinity, and names the operation that made it
     #[arg(long)]
     watch_nan: bool,
@@ -64,6 +67,9 @@ impl DeviceOptions {
             Some(Bits::Bf16) => Box::new(device.precision(Precision::Bf16)),
             None => device,
         };
+        if let Some(bytes) = self.memory {
+            device = Box::new(device.memory(bytes));
+        }
         if self.watch_nan {
             device = Box::new(NanWatch::new(device));
         }

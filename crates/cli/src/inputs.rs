@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use seafan::data::{DataFile, Inputs, Reader, Target};
+use seafan::data::{DataFile, Inputs, PictureOptions, ReadOptions, Reader, Target};
 use seafan::graph::quantized::Rounding;
 use seafan::model::{Format, Model};
 
@@ -18,7 +18,7 @@ use crate::terminal::say;
 pub struct ModelAndInputs {
     /// An ONNX or TFLite file, or a language model as `generate` takes it
     pub model: PathBuf,
-    /// A .npz, .safetensors or .npy file of inputs, or a .csv table of them. May be repeated
+    /// A .npz, .safetensors or .npy file of inputs, a .csv table, or a picture or folder of them. May be repeated
     ///
     /// Tensors keep the names that they have in the file. NAME=FILE gives the only tensor of a
     /// file to the input NAME. A lone .npy file goes to a model's only input.
@@ -58,7 +58,7 @@ impl ModelAndInputs {
 
     /// With a loss, a table gives its target too.
     pub fn reader(&self, model: &Model, loss: Option<LossKind>) -> Result<Reader> {
-        reader(model, &self.tables, loss, &self.inputs)
+        reader(model, self.tables.parsed(), loss, &self.inputs)
     }
 
     /// The files that the command line names for reading.
@@ -80,24 +80,46 @@ pub fn data_file(text: &str) -> Result<DataFile> {
 /// `files` are all that it will read. Options that none of them could obey are an error.
 pub fn reader<'f>(
     model: &Model,
-    options: &TableOptions,
+    options: ReadOptions,
     loss: Option<LossKind>,
     files: impl IntoIterator<Item = &'f DataFile>,
 ) -> Result<Reader> {
-    let has_table = files.into_iter().any(DataFile::is_table);
-    ensure!(has_table || !options.need_a_table(), "the options for tables need a .csv file");
+    let files = Vec::from_iter(files);
+    let has_table = files.iter().any(|own| own.is_table());
+    let has_pictures = files.iter().any(|own| own.is_pictures());
+    let is_plain = options.target.is_none()
+        && options.columns.is_empty()
+        && options.table == Default::default();
+    ensure!(has_table || is_plain, "the options for tables need a .csv file");
+    let is_plain =
+        options.pictures == PictureOptions { most: options.pictures.most, ..Default::default() };
     ensure!(
-        options.classes.is_empty() || loss.is_none_or(|loss| has_table && loss.is_for_classes()),
-        "--classes is for cross-entropy, on a .csv file"
+        has_pictures || is_plain,
+        "the options for pictures need a picture, or a folder of them"
+    );
+    ensure!(
+        options.classes.is_empty()
+            || loss.is_none_or(|loss| (has_table || has_pictures) && loss.is_for_classes()),
+        "--classes is for cross-entropy, on a .csv file or on pictures"
     );
     let target =
         loss.map(|own| if own.is_for_classes() { Target::Classes } else { Target::Values });
-    Ok(model.reader(options.parsed(), target)?)
+    Ok(model.reader(options, target)?)
 }
 
 /// Says on standard error what it left out, and which columns became what.
 pub fn read(reader: &mut Reader, files: &[DataFile]) -> Result<Inputs> {
     let inputs = reader.read(files.to_vec());
+    noted(reader, inputs)
+}
+
+/// Like [`read`], but leaves pictures and large arrays in their files.
+pub fn open(reader: &mut Reader, files: &[DataFile]) -> Result<Inputs> {
+    let inputs = reader.open(files.to_vec());
+    noted(reader, inputs)
+}
+
+fn noted(reader: &mut Reader, inputs: seafan::Result<Inputs>) -> Result<Inputs> {
     reader.take_notes().iter().for_each(|note| say(note));
     Ok(inputs?)
 }

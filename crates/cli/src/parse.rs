@@ -40,6 +40,10 @@ pub fn not_negative(text: &str) -> Result<f64> {
     Ok(number)
 }
 
+pub fn bytes(text: &str) -> Result<usize> {
+    Ok(parse_size::parse_size(text)?.try_into()?)
+}
+
 pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
@@ -48,6 +52,11 @@ pub fn seconds(text: &str) -> Result<Duration> {
 pub fn tensor_file(text: &str) -> Result<PathBuf> {
     let known = has_extension(text.as_ref(), &["npz", "safetensors", "npy", "csv"]);
     ensure!(known, "its name should end in .npz, .safetensors, .npy or .csv");
+    Ok(text.into())
+}
+
+pub fn svg_file(text: &str) -> Result<PathBuf> {
+    ensure!(has_extension(text.as_ref(), &["svg"]), "its name should end in .svg");
     Ok(text.into())
 }
 

@@ -26,7 +26,8 @@ use crate::{paths, terminal};
 pub struct Quantize {
     /// A float model, or a language model as `generate` takes it
     model: PathBuf,
-    /// A .npz, .safetensors, .npy or .csv file of typical inputs, with a row for each example
+    /// A .npz, .safetensors, .npy or .csv file of typical inputs, with a row for each example, or a
+    /// folder of pictures
     ///
     /// A few hundred examples are enough. Arrays that are no inputs are ignored. May be repeated.
     /// Without it, linear layers find their scales at run time, other layers compute in float on 8-bit
@@ -67,6 +68,9 @@ pub struct Quantize {
     #[command(flatten)]
     device: DeviceOptions,
 }
+
+/// The most pictures of a sample.
+const PICTURES: usize = 512;
 
 const METHODS: Choices<Calibration> = &[
     (
@@ -160,7 +164,10 @@ impl Quantize {
         let sources = self.data.iter().map(|file| &*file.path).chain([&*self.model]);
         paths::protect(&self.destination.output, &model, sources)?;
         let read = || {
-            inputs::read(&mut inputs::reader(&model, &self.tables, None, &self.data)?, &self.data)
+            inputs::read(
+                &mut inputs::reader(&model, self.tables.sampling(PICTURES), None, &self.data)?,
+                &self.data,
+            )
         };
         let sample = (!self.data.is_empty()).then(read).transpose()?.map(|own| own.tensors);
         let small = model.quantize_with(sample.as_ref(), self.device.open()?, |own| {

@@ -14,6 +14,9 @@ use crate::inputs::{self, ModelAndInputs};
 use crate::loss::LossKind;
 use crate::terminal::say;
 
+/// The most pictures of a folder that are one batch.
+const PICTURES: usize = 32;
+
 #[derive(Args)]
 pub struct Sample {
     #[command(flatten)]
@@ -48,7 +51,11 @@ impl Sample {
 
     /// The tensors in the user's files, or else random ones. With a loss, a table gives its target.
     pub fn inputs(&self, model: &Model, loss: Option<LossKind>) -> Result<Tensors> {
-        let given = inputs::read(&mut self.source.reader(model, loss)?, &self.source.inputs)?;
+        let ModelAndInputs { tables, inputs: files, .. } = &self.source;
+        let given = inputs::read(
+            &mut inputs::reader(model, tables.sampling(PICTURES), loss, files)?,
+            files,
+        )?;
         if let Some((size, batch)) = model.first_batch(&given.tensors, &given.from_tables)? {
             say(&format!("  using the first batch, of the model's fixed size {size}"));
             return Ok(batch);

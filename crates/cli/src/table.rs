@@ -1,8 +1,9 @@
-//! The options that say how a table is read, and which of its columns are what.
+//! The options that say how a table is read, which of its columns are what, and how pictures
+//! become an input.
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use seafan::data::{self, Decimal, ReadOptions};
+use seafan::data::{self, Decimal, Normalize, PictureOptions, ReadOptions};
 
 use crate::parse::{Choices, one_of};
 
@@ -11,7 +12,7 @@ const ANSWERS: Choices<bool> = &[("yes", None, true), ("no", None, false)];
 const MARKS: Choices<Decimal> = &[("point", None, Decimal::Point), ("comma", None, Decimal::Comma)];
 
 // No doc comment: it would replace that of each subcommand.
-#[derive(Args, Default, PartialEq)]
+#[derive(Args)]
 pub struct TableOptions {
     /// The columns that are the target, and so no inputs [default: as in training, or `target`]
     #[arg(long, value_name = "NAMES", help_heading = HEADING)]
@@ -39,6 +40,13 @@ pub struct TableOptions {
     /// The character between cells, or `tab` [default: whichever of , ; | and tab fits]
     #[arg(long, value_name = "CHARACTER", value_parser = separator, help_heading = HEADING)]
     separator: Option<char>,
+    /// How the model wants its pixels: imagenet, clip, unit (0 to 1), signed (-1 to 1), raw (0 to 255),
+    /// or MEAN/DEVIATION, as in 0.5,0.5,0.5/0.25,0.25,0.25 [default: as in training]
+    #[arg(long, value_name = "SCALE", help_heading = "Pictures")]
+    normalize: Option<Normalize>,
+    /// The size that pictures get, if the model leaves it open, as in 224 or 240x320 [default: as in training]
+    #[arg(long, value_name = "HEIGHT[xWIDTH]", value_parser = picture_size, help_heading = "Pictures")]
+    picture_size: Option<[usize; 2]>,
 }
 
 fn separator(text: &str) -> Result<char> {
@@ -48,7 +56,19 @@ fn separator(text: &str) -> Result<char> {
     }
 }
 
+fn picture_size(text: &str) -> Result<[usize; 2]> {
+    let (height, width) = text.split_once(['x', 'X', '×']).unwrap_or((text, text));
+    Ok([crate::parse::positive(height)?, crate::parse::positive(width)?])
+}
+
 impl TableOptions {
+    /// The options for a sample, which takes at most so many pictures.
+    pub fn sampling(&self, pictures: usize) -> ReadOptions {
+        let mut options = self.parsed();
+        options.pictures.most = Some(pictures);
+        options
+    }
+
     pub fn parsed(&self) -> ReadOptions {
         let TableOptions { separator, decimal, header, .. } = *self;
         ReadOptions {
@@ -56,11 +76,11 @@ impl TableOptions {
             columns: self.columns.clone(),
             classes: self.classes.clone(),
             table: data::TableOptions { separator, decimal, header },
+            pictures: PictureOptions {
+                normalize: self.normalize,
+                size: self.picture_size,
+                ..Default::default()
+            },
         }
-    }
-
-    /// Whether any is given that only a table's reader obeys.
-    pub fn need_a_table(&self) -> bool {
-        *self != TableOptions { classes: self.classes.clone(), ..TableOptions::default() }
     }
 }

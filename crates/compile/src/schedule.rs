@@ -45,6 +45,7 @@ pub enum Home {
 }
 
 /// One thing to do.
+#[derive(Clone)]
 pub struct Step {
     /// What.
     pub work: Work,
@@ -55,6 +56,7 @@ pub struct Step {
 }
 
 /// The kinds of step.
+#[derive(Clone)]
 pub enum Work {
     /// Elementwise operations and reductions, in one loop.
     Group(Group),
@@ -65,6 +67,7 @@ pub enum Work {
 }
 
 /// An operation with a kernel of its own.
+#[derive(Clone)]
 pub struct Call {
     /// The node. Its own list of operands means nothing here.
     pub node: Node,

@@ -14,6 +14,9 @@ pub trait Target {
     /// its result's buffer.
     fn epilogue_columns(&self, call: &Call) -> Option<usize>;
 
+    /// The floating-point operations of a call that can't fail, by which its time is judged.
+    fn flops(&self, call: &Call) -> u64;
+
     /// Whether `call`, whose one operand is a dense matrix, can be the [sequel](crate::Step::sequel) of
     /// the step that writes that. The step is a group if it has no call of its own.
     fn takes_sequel(&self, _before: Option<&Call>, _call: &Call) -> bool {

@@ -18,7 +18,7 @@ pub(crate) struct Nested {
 impl Nested {
     pub fn compile(control: &Control, call: &Call, machine: &Machine) -> Result<Nested> {
         let (nesting, bodies) = Nesting::new(control, call, ALIGNMENT);
-        let tapes = bodies.iter().map(|body| Tape::compile(body, machine));
+        let tapes = bodies.iter().map(|body| Tape::compile(body, machine, None));
         Ok(Nested { nesting, tapes: tapes.collect::<Result<_>>()? })
     }
 

@@ -3,7 +3,7 @@
 use seafan_compile::{Call, Demands, Order, Step, Target, Work};
 use seafan_graph::primitives::Control;
 use seafan_graph::{Node, Op, Result, Type};
-use seafan_kernels::fused;
+use seafan_kernels::{Level, fused};
 
 use crate::control::Nested;
 use crate::fallible::{interpreted, routine};
@@ -40,7 +40,7 @@ pub(crate) fn keeps(op: &Op, operands: &[Type]) -> bool {
     FAMILIES.iter().any(|family| (family.keeps)(op, operands))
 }
 
-pub(crate) struct CpuTarget;
+pub(crate) struct CpuTarget(pub Level);
 
 impl Target for CpuTarget {
     fn demands(&self, node: &Node) -> Demands {
@@ -50,6 +50,11 @@ impl Target for CpuTarget {
 
     fn epilogue_columns(&self, call: &Call) -> Option<usize> {
         contractions::epilogue_columns(call)
+    }
+
+    fn flops(&self, call: &Call) -> u64 {
+        let chosen = FAMILIES.iter().find_map(|family| (family.choose)(call, self.0));
+        chosen.map_or(0, |own| own.action.report()[0].flops)
     }
 
     fn takes_sequel(&self, before: Option<&Call>, call: &Call) -> bool {

@@ -31,6 +31,7 @@ pub(crate) struct CpuCompiler {
     may_round: bool,
     /// The tables that are both looked up and multiplied by.
     tied: Arc<[State]>,
+    budget: Option<usize>,
 }
 
 struct Shared {
@@ -75,7 +76,7 @@ impl CpuCompiler {
             store,
             pending: Mutex::default(),
         });
-        CpuCompiler { shared, may_round: false, tied: Arc::default() }
+        CpuCompiler { shared, may_round: false, tied: Arc::default(), budget: None }
     }
 }
 
@@ -97,17 +98,27 @@ impl Compiler for CpuCompiler {
         let plain = join_checks(pad_wide_windows(narrow.expand(&keeps)?)?)?;
         let Hoisted { prologues, main } =
             hoist(&pack_weights(&plain, machine.level, self.may_round)?);
-        let tape = Arc::new(Tape::compile(&main, machine)?);
+        let tape = Arc::new(Tape::compile(&main, machine, self.budget)?);
         let recipe = |function: &Function| {
             let recipe = self.shared.store.lock().recipe(function, machine)?;
             Ok((recipe, function.states().cloned().collect()))
         };
         let recipes = prologues.iter().map(recipe).collect::<Result<Vec<_>>>()?;
-        CpuPlan::of(&self.shared, &tape, tape.states.clone(), recipes)
+        CpuPlan::of(
+            &self.shared,
+            &tape,
+            tape.states.clone(),
+            recipes,
+            self.budget.unwrap_or(usize::MAX),
+        )
     }
 
     fn set_precision(&mut self, precision: Precision) {
         self.may_round = precision == Precision::Bf16;
+    }
+
+    fn set_memory(&mut self, bytes: usize) {
+        self.budget = Some(bytes);
     }
 
     fn set_tied_tables(&mut self, tables: &[State]) {
@@ -127,6 +138,8 @@ struct CpuPlan {
     tape: Arc<Tape>,
     states: States,
     arena_bytes: usize,
+    /// What the arena may grow to.
+    budget: usize,
     /// It comes last, so that the prologues are gone when it is dropped.
     shared: Arc<Shared>,
 }
@@ -137,6 +150,7 @@ impl CpuPlan {
         tape: &Arc<Tape>,
         states: States,
         recipes: Vec<(Arc<Recipe>, Vec<State>)>,
+        budget: usize,
     ) -> Result<Box<dyn Plan>> {
         let (mut prologues, mut shelves, mut derived) = (Vec::new(), Vec::new(), Vec::new());
         let mut arena_bytes = tape.arena_bytes;
@@ -147,13 +161,24 @@ impl CpuPlan {
             shelves.extend(known.is_none().then(|| prologue.shelf.clone()));
             derived.extend(prologue.results.iter().map(|bytes| (shelf, bytes.clone())));
             match recipe.tape.arena_bytes {
-                bytes @ ..=LARGE_PROLOGUE => arena_bytes = arena_bytes.max(bytes),
+                bytes if bytes <= LARGE_PROLOGUE.min(budget) => {
+                    arena_bytes = arena_bytes.max(bytes)
+                }
                 _ => shared.pending.lock().push(Arc::downgrade(&prologue)),
             }
             prologues.push(prologue);
         }
         let (tape, shared) = (tape.clone(), shared.clone());
-        Ok(Box::new(CpuPlan { prologues, shelves, derived, tape, states, arena_bytes, shared }))
+        Ok(Box::new(CpuPlan {
+            prologues,
+            shelves,
+            derived,
+            tape,
+            states,
+            arena_bytes,
+            budget,
+            shared,
+        }))
     }
 }
 
@@ -167,7 +192,10 @@ impl Plan for CpuPlan {
         let old = arena.take_if(|arena| arena.len() < self.arena_bytes).map_or(0, |old| old.len());
         let arena = match arena {
             Some(arena) => arena,
-            none => none.insert(Tensor::zeros(DType::U8, [self.arena_bytes.max(old + old / 2)])?),
+            none => none.insert(Tensor::zeros(
+                DType::U8,
+                [self.arena_bytes.max(old + old / 2).min(self.budget)],
+            )?),
         };
         let mut step = || {
             for prologue in &self.prologues {
@@ -192,7 +220,7 @@ impl Plan for CpuPlan {
             .prologues
             .iter()
             .map(|prologue| (prologue.recipe.clone(), prologue.weights.iter().map(own).collect()));
-        CpuPlan::of(&self.shared, &self.tape, states, recipes.collect())
+        CpuPlan::of(&self.shared, &self.tape, states, recipes.collect(), self.budget)
     }
 
     fn time_steps(&self, on: bool) {

@@ -66,7 +66,7 @@ impl Store {
         self.recipes.share(function.cut(&reads, function.outputs(), Vec::new()), |function| {
             let bytes = |&output: &Value| function.ty(output).bytes().unwrap_or(0);
             let result_bytes = function.outputs().iter().map(bytes).collect();
-            Ok(Recipe { tape: Tape::compile(function, machine)?, result_bytes })
+            Ok(Recipe { tape: Tape::compile(function, machine, None)?, result_bytes })
         })
     }
 

@@ -45,16 +45,23 @@ pub(crate) struct Tape {
 }
 
 impl Tape {
-    /// Compiles a function that is bound, expanded and widened.
-    pub fn compile(function: &Function, machine: &Machine) -> Result<Tape> {
-        let schedule = Schedule::new(function, &CpuTarget)?;
+    /// Compiles a function that is bound, expanded and widened, for an arena within any `budget`.
+    pub fn compile(function: &Function, machine: &Machine, budget: Option<usize>) -> Result<Tape> {
+        Schedule::build(function, &CpuTarget(machine.level), budget, |schedule| {
+            let tape = Tape::of(schedule, function, machine)?;
+            let bytes = tape.arena_bytes;
+            Ok((tape, bytes))
+        })
+    }
+
+    fn of(schedule: &Schedule, function: &Function, machine: &Machine) -> Result<Tape> {
         let choose = |step| kernels::choose(step, machine);
         let actions = schedule.steps.iter().map(choose).collect::<Result<Vec<_>>>()?;
         // All steps share the start of the arena as scratch, which keeps it in the cache.
         let scratch = |chosen: &Chosen| chosen.action.scratch_bytes(machine.threads.count());
         let reserved = actions.iter().map(scratch).max().unwrap_or(0).next_multiple_of(ALIGNMENT);
         let memory =
-            MemoryPlan::new(&schedule, Arena { alignment: ALIGNMENT, scratch: &[], linger: 0 })?;
+            MemoryPlan::new(schedule, Arena { alignment: ALIGNMENT, scratch: &[], linger: 0 })?;
 
         let (mut states, mut constants) = (States::new(), Vec::new());
         let first_output = 1 + function.inputs().len();

@@ -1,8 +1,7 @@
 //! Which operations have kernels.
 
 use seafan_cpu::Cpu;
-use seafan_graph::{Compiler, Device, Function, Graph, Interpreter, Plan, Result, shape};
-use seafan_tensor::{DType, Tensor};
+use seafan_graph::{Compiler, Device, Function, Plan, Result};
 
 /// The CPU, which may leave no step to the interpreter.
 struct Strict<T>(T);
@@ -36,22 +35,4 @@ fn codes_and_narrow_weights_need_no_interpreter() {
     let chosen = seafan_suite::CASES.iter().filter(|case| names.contains(&case.name));
     let outcomes = chosen.map(|case| case.run(&Strict(Cpu::default())));
     assert_eq!(Vec::from_iter(outcomes), vec![Ok(()); 3]);
-}
-
-#[test]
-fn a_decomposition_is_one_interpreted_step() {
-    let g = Graph::new();
-    let x = g.input("x", DType::F64, shape!["batch", 4, 3]);
-    let [u, s, vt] = x.svd();
-    let matrices = Tensor::from_fn([2, 4, 3], |at| (at as f64).powi(2).sin()).unwrap();
-    for y in [s, u.matmul(vt).exp().sum(..).grad([x])[0]] {
-        let mut program = g.compile([x], [y]).on(Cpu::default()).unwrap();
-        let [actual] = program.run([&matrices]).unwrap();
-        let [expected] = g.compile([x], [y]).on(Interpreter).unwrap().run([&matrices]).unwrap();
-        assert_eq!(actual.shape(), expected.shape());
-        for (a, b) in actual.cast_to_vec::<f64>().into_iter().zip(expected.cast_to_vec::<f64>()) {
-            assert!((a - b).abs() < 1e-12, "{actual} should be {expected}");
-        }
-        assert_eq!(program.report().unwrap().interpreted_steps(), 1, "{program}");
-    }
 }

@@ -37,6 +37,16 @@ impl Target for CudaTarget {
         }
     }
 
+    fn flops(&self, call: &Call) -> u64 {
+        let ([a, b], [Some(c)]) = (&call.operands[..], &call.results[..]) else { return 0 };
+        if let Some(conv) = call.node.op.get::<Conv>() {
+            let [x, _, y] = conv.arrange([a, b], c).map(|view| &view.layout.shape);
+            return Convolution::of(conv, c.dtype, x, y, false).flops();
+        }
+        let terms = a.layout.shape.last().filter(|_| call.node.op.is::<MatMul>());
+        2 * (c.layout.len() * terms.unwrap_or(&0)) as u64
+    }
+
     fn epilogue_columns(&self, call: &Call) -> Option<usize> {
         let result = &call.results[0].as_ref()?.layout;
         let is_plain = call.node.op.is::<MatMul>() && result.is_contiguous();
@@ -138,7 +148,7 @@ fn convolution(
     let [first, second, result] = views;
     let [x, _, y] = conv.arrange([first, second], result).map(|view| &view.layout.shape);
     // For `f32` tensors, cuDNN's only other way to the tensor cores is `f16`, which can overflow.
-    let tf32 = context.rounding != Rounding::None;
+    let tf32 = context.options.rounding != Rounding::None;
     let convolution = Convolution::of(conv, result.dtype, x, y, tf32);
     let [a, b, c] = views.map(|view| context.alignment(schedule, view));
     let routine = convolution
@@ -167,7 +177,7 @@ fn product(call: &Call, c: &View, schedule: &Schedule, context: &Context<'_>) ->
     let multiplications = c.layout.len() * terms;
     let alignment = |view: &View| context.alignment(schedule, view);
     let tiled = || vec![Launch::Generated(generate::tiled_product(views, epilogue))];
-    let (kind, launches) = match Product::of(views, &alignment, context.rounding) {
+    let (kind, launches) = match Product::of(views, &alignment, context.options.rounding) {
         _ if multiplications <= SMALL_PRODUCT => (
             "small".into(),
             generate::small_product(views, epilogue).into_iter().map(Launch::Generated).collect(),

@@ -8,9 +8,17 @@ use seafan_graph::{Node, StepReport, Type};
 use crate::backend::{ALIGNMENT, Backend};
 use crate::product::Rounding;
 
+/// What the user has chosen for a program.
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    pub rounding: Rounding,
+    /// The most bytes of an arena.
+    pub budget: Option<usize>,
+}
+
 pub(crate) struct Context<'a> {
     pub backend: &'a Arc<dyn Backend>,
-    pub rounding: Rounding,
+    pub options: Options,
     /// The checks of indices so far, each with its operand's type.
     pub checks: Vec<(Node, Type)>,
     /// The printed tape so far.
@@ -28,9 +36,9 @@ pub(crate) struct Scope {
 }
 
 impl Context<'_> {
-    pub fn new(backend: &Arc<dyn Backend>, rounding: Rounding) -> Context<'_> {
+    pub fn new(backend: &Arc<dyn Backend>, options: Options) -> Context<'_> {
         let scope = Scope { repeats: 1, depth: 0, input_alignments: Vec::new() };
-        Context { backend, rounding, checks: Vec::new(), lines: Vec::new(), scope }
+        Context { backend, options, checks: Vec::new(), lines: Vec::new(), scope }
     }
 
     /// A power of two that divides the address of a view's first byte, in every run.

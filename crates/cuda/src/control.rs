@@ -11,6 +11,7 @@ use seafan_graph::Result;
 use seafan_graph::primitives::Control;
 
 use crate::backend::{ALIGNMENT, Address};
+use crate::choose::CudaTarget;
 use crate::context::{Context, Scope};
 use crate::emitter::Emitter;
 use crate::tape::{Places, Tape};
@@ -45,7 +46,10 @@ impl Nested {
             input_alignments,
         };
         let outer = std::mem::replace(&mut context.scope, inner);
-        let tapes: Result<_> = bodies.iter().map(|body| Tape::compile(body, context)).collect();
+        let compile = |body| {
+            Schedule::build(body, &CudaTarget, None, |own| Ok((Tape::compile(own, context)?, 0)))
+        };
+        let tapes: Result<_> = bodies.iter().map(compile).collect();
         context.scope = outer;
         Ok(Nested { nesting, tapes: tapes? })
     }

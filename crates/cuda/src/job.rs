@@ -4,14 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use seafan_compile::Schedule;
 use seafan_graph::primitives::CheckIndex;
 use seafan_graph::{Function, LockedStates, Node, Result, StepReport, Type};
 use seafan_tensor::{TensorView, TensorViewMut};
 
 use crate::backend::{ALIGNMENT, Action, Address, Allocation, Backend, Command, Queue, Recording};
-use crate::context::Context;
+use crate::choose::CudaTarget;
+use crate::context::{Context, Options};
 use crate::emitter::{Emitter, MOST_COMMANDS};
-use crate::product::Rounding;
 use crate::resident::Resident;
 use crate::tape::{FAILURE_BYTES, Places, Tape};
 
@@ -61,10 +62,23 @@ impl Job {
         inputs: usize,
         outputs: usize,
         backend: &Arc<dyn Backend>,
-        rounding: Rounding,
+        options: Options,
     ) -> Result<Job> {
-        let mut context = Context::new(backend, rounding);
-        let tape = Tape::compile(function, &mut context)?;
+        Schedule::build(function, &CudaTarget, options.budget, |schedule| {
+            let mut context = Context::new(backend, options);
+            let tape = Tape::compile(schedule, &mut context)?;
+            let job = Job::new(tape, context, function, [inputs, outputs]);
+            let bytes = job.arena_bytes();
+            Ok((job, bytes))
+        })
+    }
+
+    fn new(
+        tape: Tape,
+        context: Context<'_>,
+        function: &Function,
+        [inputs, outputs]: [usize; 2],
+    ) -> Job {
         let mut end = 0usize;
         let mut stage = |len: usize| {
             let start = end;
@@ -79,7 +93,7 @@ impl Job {
             .collect();
         let (residents, Context { checks, lines, .. }) =
             (tape.states.iter().map(Resident::new).collect(), context);
-        Ok(Job {
+        Job {
             tape,
             inputs,
             failure,
@@ -92,7 +106,7 @@ impl Job {
             addresses: Vec::new(),
             recording: None,
             has_run: false,
-        })
+        }
     }
 
     pub fn arena_bytes(&self) -> usize {

@@ -7,13 +7,14 @@ use seafan_compile::{Hoisted, Prologues, Sources, hoist};
 use seafan_graph::{Arguments, Compiler, Function, Plan, Precision, Report, Result};
 
 use crate::backend::{Address, Allocation, Backend};
+use crate::context::Options;
 use crate::convolution::make_regular;
 use crate::job::{Job, Shared, bytes};
 use crate::product::Rounding;
 
 pub(crate) struct CudaCompiler {
     backend: Arc<dyn Backend>,
-    rounding: Rounding,
+    options: Options,
     shared: Arc<Mutex<Shared>>,
     prologues: Prologues<Function, Mutex<Prologue>>,
 }
@@ -21,7 +22,8 @@ pub(crate) struct CudaCompiler {
 impl CudaCompiler {
     pub fn new(backend: Arc<dyn Backend>, rounding: Rounding) -> Result<CudaCompiler> {
         let shared = Arc::new(Mutex::new(Shared::new(&backend)?));
-        Ok(CudaCompiler { backend, rounding, shared, prologues: Prologues::default() })
+        let options = Options { rounding, budget: None };
+        Ok(CudaCompiler { backend, options, shared, prologues: Prologues::default() })
     }
 }
 
@@ -29,26 +31,31 @@ impl Compiler for CudaCompiler {
     fn plan(&mut self, function: &Function) -> Result<Box<dyn Plan>> {
         let wide = function.expand(&|_, _| false)?.widen_halves()?;
         let plain = make_regular(&wide.decode_rows_taken()?.compute_parts_read()?)?;
-        let (Hoisted { prologues, main }, backend, rounding) =
-            (hoist(&plain), &self.backend, self.rounding);
+        let (Hoisted { prologues, main }, backend, options) =
+            (hoist(&plain), &self.backend, self.options);
         let compile = |function: &Function| {
             let allocate = |&output| Allocation::new(backend, bytes(function.ty(output)));
             Ok(Mutex::new(Prologue {
                 results: function.outputs().iter().map(allocate).collect::<Result<_>>()?,
-                job: Job::compile(function, 0, 0, backend, rounding)?,
+                job: Job::compile(function, 0, 0, backend, options)?,
                 sources: Sources::of(function.states()),
             }))
         };
         let prologues = prologues.into_iter().map(|own| self.prologues.share(own, compile));
         let prologues = prologues.collect::<Result<_>>()?;
         let job =
-            Job::compile(&main, function.inputs().len(), main.outputs().len(), backend, rounding)?;
+            Job::compile(&main, function.inputs().len(), main.outputs().len(), backend, options)?;
         let (job, shared) = (Mutex::new(job), self.shared.clone());
         Ok(Box::new(CudaPlan { job, prologues, derived: Mutex::default(), shared }))
     }
 
     fn set_precision(&mut self, precision: Precision) {
-        self.rounding = if precision == Precision::Bf16 { Rounding::Bf16 } else { Rounding::None };
+        self.options.rounding =
+            if precision == Precision::Bf16 { Rounding::Bf16 } else { Rounding::None };
+    }
+
+    fn set_memory(&mut self, bytes: usize) {
+        self.options.budget = Some(bytes);
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use seafan_compile::{Arena, Home, MemoryPlan, Schedule};
-use seafan_graph::{Function, Result, State};
+use seafan_graph::{Result, State};
 
 use crate::backend::{ALIGNMENT, Action, Address, Allocation, Command, Routine};
-use crate::choose::{Argument, CudaTarget};
+use crate::choose::Argument;
 use crate::context::Context;
 use crate::control::Nested;
 use crate::draft::{Draft, Pending, draft};
@@ -69,16 +69,13 @@ pub(crate) struct Tape {
 }
 
 impl Tape {
-    /// Compiles a function that is bound, expanded and widened.
-    pub fn compile(function: &Function, context: &mut Context<'_>) -> Result<Tape> {
-        let schedule = Schedule::new(function, &CudaTarget)?;
-        let (drafts, scratch) = draft(&schedule, context)?;
+    pub fn compile(schedule: &Schedule, context: &mut Context<'_>) -> Result<Tape> {
+        let (drafts, scratch) = draft(schedule, context)?;
         let sources: Vec<_> = drafts.iter().filter_map(Draft::source).collect();
         let mut kernels = context.backend.kernels(&sources)?.into_iter();
-        let memory = MemoryPlan::new(
-            &schedule,
-            Arena { alignment: ALIGNMENT, scratch: &scratch, linger: LINGER },
-        )?;
+        let linger = if context.options.budget.is_some() { 0 } else { LINGER };
+        let memory =
+            MemoryPlan::new(schedule, Arena { alignment: ALIGNMENT, scratch: &scratch, linger })?;
 
         let (mut states, mut state_numbers) = (Vec::<(State, bool)>::new(), FxHashMap::default());
         let (mut constants, mut constant_offsets) = (Vec::<u8>::new(), FxHashMap::default());

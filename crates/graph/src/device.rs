@@ -27,6 +27,17 @@ pub trait Device: Send + Sync {
         WithPrecision { device: self, precision }
     }
 
+    /// The same device, on which each program keeps its arena within so many bytes, by computing
+    /// values again. Results keep their bits. Where that can't be done, planning fails, and says
+    /// the least that can. The interpreter has no arena, and ignores it.
+    #[must_use]
+    fn memory(self, bytes: usize) -> WithMemory<Self>
+    where
+        Self: Sized,
+    {
+        WithMemory { device: self, bytes }
+    }
+
     /// What [`Device::precision`] was last given. A device that wraps another passes this on.
     fn chosen_precision(&self) -> Option<Precision> {
         None
@@ -53,6 +64,25 @@ impl<D: Device + ?Sized> Device for Box<D> {
     }
 }
 
+/// A device with a budget. See [`Device::memory`].
+#[derive(Clone, Copy, Debug)]
+pub struct WithMemory<D> {
+    device: D,
+    bytes: usize,
+}
+
+impl<D: Device> Device for WithMemory<D> {
+    fn compiler(&self) -> Result<Box<dyn Compiler>> {
+        let mut compiler = self.device.compiler()?;
+        compiler.set_memory(self.bytes);
+        Ok(compiler)
+    }
+
+    fn chosen_precision(&self) -> Option<Precision> {
+        self.device.chosen_precision()
+    }
+}
+
 /// Makes the plans of one program.
 pub trait Compiler: Send {
     /// Compiles a function whose sizes are all numbers. It reads no state.
@@ -60,6 +90,9 @@ pub trait Compiler: Send {
 
     /// Comes before any plan. A compiler with no faster way to multiply may ignore it.
     fn set_precision(&mut self, _precision: Precision) {}
+
+    /// Comes before any plan, and gives the most bytes of its arena, if it has one.
+    fn set_memory(&mut self, _bytes: usize) {}
 
     /// Names the large tables that what it plans next both looks up and multiplies by, perhaps in
     /// different layers. That only lets it save memory.

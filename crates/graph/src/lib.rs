@@ -55,7 +55,7 @@ pub use composites::{resize::Sampling, suppression::Suppression};
 pub use custom::CustomOp;
 pub use debug::{Dot, NanWatch, Trace, printable};
 pub use derivative::GradientCheck;
-pub use device::{Arguments, Compiler, Device, Plan, Report, StepReport};
+pub use device::{Arguments, Compiler, Device, Plan, Report, StepReport, WithMemory};
 pub use eager::Eager;
 pub use function::Function;
 pub use graph::{Graph, Results};

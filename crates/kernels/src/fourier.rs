@@ -111,7 +111,9 @@ impl Transform {
             });
         }
         let (width, strips) = (NEIGHBOURS.min(inner), inner.div_ceil(NEIGHBOURS));
-        let bytes = ((width * len + plan.get_inplace_scratch_len()) * size).next_multiple_of(64);
+        // Lines that lay a power of two apart would share their places in the cache.
+        let pitch = len.next_multiple_of(16) + 8;
+        let bytes = ((width * pitch + plan.get_inplace_scratch_len()) * size).next_multiple_of(64);
         let flops = outer * inner * self.flops_each();
         let run = move |Operands { reads, writes, scratch }: Operands<'_, '_>,
                         threads: &Threads| {
@@ -123,7 +125,7 @@ impl Transform {
                 let scratch = unsafe { scratch.get(thread * bytes..(thread + 1) * bytes) };
                 for unit in units {
                     let strip = nth_block(unit % strips, NEIGHBOURS, inner);
-                    let (lines, rest) = scratch.split_at_mut(strip.len() * len * size);
+                    let (lines, rest) = scratch.split_at_mut(strip.len() * pitch * size);
                     let row = |sample: usize| {
                         let start = (unit / strips * len + sample) * inner;
                         start + strip.start..start + strip.end
@@ -131,14 +133,16 @@ impl Transform {
                     let numbers: &mut [[T; 2]] = cast_slice_mut(lines);
                     for sample in 0..len {
                         let each = given[row(sample)].iter().enumerate();
-                        each.for_each(|(line, own)| numbers[line * len + sample] = *own);
+                        each.for_each(|(line, own)| numbers[line * pitch + sample] = *own);
                     }
-                    plan.process_with_scratch(complex(cast_slice_mut(numbers)), complex(rest));
-                    self.scale(numbers.as_flattened_mut());
+                    for line in numbers.chunks_mut(pitch).map(|own| &mut own[..len]) {
+                        plan.process_with_scratch(complex(cast_slice_mut(line)), complex(rest));
+                        self.scale(line.as_flattened_mut());
+                    }
                     for sample in 0..len {
                         // SAFETY: no other task has this strip.
                         let each = unsafe { result.get(row(sample)) }.iter_mut().enumerate();
-                        each.for_each(|(line, own)| *own = numbers[line * len + sample]);
+                        each.for_each(|(line, own)| *own = numbers[line * pitch + sample]);
                     }
                 }
             });

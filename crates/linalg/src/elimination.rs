@@ -75,6 +75,14 @@ pub(crate) fn cholesky_scratch<T: Float>(side: usize) -> usize {
 
 pub(crate) fn cholesky<T: Float>(side: usize, mut operands: Operands<'_, '_>, threads: &Threads) {
     copy_operand(&mut operands);
+    let (given, half) = (cast_slice::<_, T>(operands.reads[0]), T::of(0.5));
+    for (index, column) in cast_slice_mut::<_, T>(operands.writes[0]).chunks_mut(side).enumerate() {
+        let mirrored = given[index * side + index..].iter().step_by(side);
+        column[index..]
+            .iter_mut()
+            .zip(mirrored)
+            .for_each(|(own, &other)| *own = *own * half + other * half);
+    }
     let (a, stack) = (matrix::<T>(operands.writes[0], side, side), crate::stack(operands.scratch));
     let is_definite = factor_definite(a, stack, threads);
     for (index, column) in cast_slice_mut::<_, T>(operands.writes[0]).chunks_mut(side).enumerate() {

@@ -6,6 +6,7 @@
 
 mod elimination;
 mod reflection;
+mod small;
 mod spectral;
 
 use bytemuck::{Pod, cast_slice_mut};
@@ -15,6 +16,8 @@ use faer::traits::RealField;
 use parking_lot::Mutex;
 use seafan_kernels::{Kernel, Operands, Threads};
 use seafan_tensor::DType;
+
+pub use self::small::SMALL;
 
 /// The most columns that one task takes.
 const WIDEST_STRIP: usize = 256;
@@ -34,6 +37,12 @@ pub enum Method {
     Qr,
     Svd,
     Eigh,
+    /// This and the next two are only for [small](Matrices::small) matrices.
+    Solve {
+        transposed: bool,
+    },
+    Determinant,
+    LogDeterminant,
 }
 
 /// A batch of column-major matrices, or of right sides.
@@ -65,9 +74,27 @@ impl Matrices {
         if dtype == DType::F64 { self.of::<f64>(method) } else { self.of::<f32>(method) }
     }
 
+    /// The same for row-major squares of up to [`SMALL`] rows, by any method but the spectral ones.
+    pub fn small(self, method: Method, dtype: DType) -> Kernel {
+        fn run<T: Float>(side: usize) -> fn(Method, Matrices, Operands<'_, '_>, usize) {
+            [small::run::<T, 1>, small::run::<T, 2>, small::run::<T, 3>, small::run::<T, SMALL>]
+                [side - 1]
+        }
+        let run = if dtype == DType::F64 { run::<f64>(self.rows) } else { run::<f32>(self.rows) };
+        let sizes = [self.count, 32 * self.rows * self.columns, 0];
+        Kernel::for_runs(self.describe(method), sizes, move |operands, count, _| {
+            run(method, self, operands, count)
+        })
+    }
+
+    fn describe(&self, method: Method) -> String {
+        let name = String::from_iter(format!("{method:?}").chars().take_while(|&own| own != ' '));
+        format!("{name} of {}×{}×{}", self.count, self.rows, self.columns)
+    }
+
     fn of<T: Float>(self, method: Method) -> Kernel {
         let Matrices { count, rows, columns, .. } = self;
-        let (least, name) = (rows.min(columns), format!("{method:?}").to_lowercase());
+        let least = rows.min(columns);
         // A rough count of the work for each element, and the scratch.
         let (work, scratch) = match method {
             Method::Substitute { .. } => (rows, 0),
@@ -76,13 +103,14 @@ impl Matrices {
             Method::Qr => (least * 3, reflection::scratch::<T>(rows, columns)),
             Method::Svd => (least * 20, spectral::singular_scratch::<T>(self)),
             Method::Eigh => (least * 9, spectral::eigen_scratch::<T>(self)),
+            _ => panic!("{method:?} is only for small matrices"),
         };
-        let description =
-            format!("{} of {count}×{rows}×{columns}", name.split(' ').next().unwrap_or(""));
         // A call into the library costs as much as this many operations.
         let flops = (rows * columns).saturating_mul(work).saturating_add(500);
-        Kernel::for_each_item(description, [count, flops, scratch], move |operands, threads| {
-            match method {
+        Kernel::for_each_item(
+            self.describe(method),
+            [count, flops, scratch],
+            move |operands, threads| match method {
                 Method::Substitute { lower, unit, by_rows } => {
                     elimination::substitute::<T>(self, [lower, unit, by_rows], operands, threads)
                 }
@@ -90,9 +118,9 @@ impl Matrices {
                 Method::Lu => elimination::lu::<T>(self, operands, threads),
                 Method::Qr => reflection::qr::<T>(self, operands, threads),
                 Method::Svd => spectral::singular::<T>(self, operands, threads),
-                Method::Eigh => spectral::eigen::<T>(self, operands),
-            }
-        })
+                _ => spectral::eigen::<T>(self, operands),
+            },
+        )
     }
 
     /// The three results' buffers, of which the first is always there.

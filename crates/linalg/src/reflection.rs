@@ -123,10 +123,15 @@ pub(crate) fn qr<T: Float>(shape: Matrices, operands: Operands<'_, '_>, threads:
     let a = MatRef::<T>::from_column_major_slice(cast_slice(operands.reads[0]), rows, columns);
     let (reflections, count) = (Reflections::new(a, &mut scratch, threads), rows.min(columns));
     let (r, [q, _]) = shape.results(operands.writes);
-    reflections.write_r(matrix(r, count, columns));
+    let (mut r, sign) = (matrix(r, count, columns), |k: usize| {
+        T::of(if reflections.both[(k, k)] < T::of(0.0) { -1.0 } else { 1.0 })
+    });
+    reflections.write_r(r.rb_mut());
+    r.col_iter_mut()
+        .for_each(|own| elements(own).iter_mut().enumerate().for_each(|(k, x)| *x *= sign(k)));
     if let Some(mut q) = q.map(|own| matrix::<T>(own, rows, count)) {
         q.fill(T::of(0.0));
-        q.rb_mut().diagonal_mut().fill(T::of(1.0));
+        (0..count).for_each(|k| q[(k, k)] = sign(k));
         reflections.multiply(q, true, threads);
     }
 }

@@ -7,6 +7,7 @@ mod check;
 mod difference;
 mod files;
 mod gradients;
+mod head;
 mod model;
 #[cfg(feature = "quantize")]
 mod quantize;

@@ -23,7 +23,7 @@ impl Generator {
         generator
     }
 
-    fn bits(&mut self) -> u64 {
+    pub fn bits(&mut self) -> u64 {
         self.state = self.state.wrapping_add(0x9E37_79B9_7F4A_7C15);
         let rounds = [(30, 0xBF58_476D_1CE4_E5B9), (27, 0x94D0_49BB_1331_11EB), (31, 1)];
         rounds.iter().fold(self.state, |z, &(shift, factor)| (z ^ z >> shift).wrapping_mul(factor))
@@ -51,7 +51,7 @@ impl Generator {
     }
 
     /// The Fisher–Yates shuffle.
-    pub fn shuffle(&mut self, items: &mut [usize]) {
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
         for count in (2..=items.len()).rev() {
             let chosen = (u128::from(self.bits()) * count as u128) >> 64;
             items.swap(count - 1, chosen as usize);

@@ -19,7 +19,7 @@ mod optimizers;
 mod parameter;
 mod weights;
 
-pub use data::{Batches, Columns, Dataset, Epochs, Shuffled};
+pub use data::{Batches, Columns, Dataset, Epochs, Form, Shuffled, Source, Streamed};
 pub use fit::*;
 pub use init::Init;
 pub use layers::*;

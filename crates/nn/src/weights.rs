@@ -189,7 +189,11 @@ impl Weights {
         let entry = match store.entries.entry(name.clone()) {
             Occupied(found) => found.into_mut(),
             Vacant(place) => {
-                let state = State::new(&name, Tensor::from_scalars(dtype, shape, |_| initial)?);
+                let value = match initial {
+                    Scalar::Int(0) => Tensor::zeros(dtype, shape),
+                    _ => Tensor::from_scalars(dtype, shape, |_| initial),
+                };
+                let state = State::new(&name, value?);
                 place.insert(Entry::new(&name, state, Role::Training))
             }
         };

@@ -36,8 +36,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let g = Graph::new();
     let [text, following] = ["text", "following"].map(|name| g.input(name, U8, ["batch", "steps"]));
     let loss = cross_entropy(head.forward(lstm.forward(embed.forward(text))), following);
-    let updates = Adam::new(0.01).minimize(loss, &weights);
-    let mut step = g.compile([text, following], [loss]).with(updates).on(Cpu::default())?;
 
     // Each window of the text is an example, and its labels are the window after it.
     let windows = |shift: usize| {
@@ -45,16 +43,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Tensor::from_fn([TEXT.len() - WINDOW, WINDOW], character)
     };
     let data = Dataset::new([windows(0)?, windows(1)?])?;
-    for batches in data.shuffled(32).epochs(20, &weights)? {
-        let (epoch, count, mut total) = (batches.epoch() + 1, batches.len(), 0.0);
-        for [text, following] in batches {
-            let [loss] = step.run([&text, &following])?;
-            total += loss.item::<f32>()?;
-        }
-        if epoch % 4 == 0 {
-            println!("epoch {epoch:2}: loss {:.3}", total / count as f32);
-        }
-    }
+    let objective = Objective::new([text, following], loss);
+    Fit::new(&data).epochs(20).run(&objective, &Adam::new(0.01), &weights, &Cpu::default())?;
 
     // To write, the state goes out of each step and into the next. The greatest logit, once Gumbel
     // noise is added, is a draw from the softmax.

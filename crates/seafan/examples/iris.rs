@@ -28,15 +28,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let x = g.input("x", F32, shape!["batch", 4]);
     let label = g.input("label", I64, shape!["batch"]);
     let logits = head.forward(hidden.forward(x).tanh());
-    let loss = cross_entropy(logits, label);
-
-    let updates = Adam::new(0.005).minimize(loss, &weights);
-    let mut step = g.compile([x, label], [loss]).with(updates).on(Cpu::default())?;
-    for batches in train.shuffled(20).epochs(200, &weights)? {
-        for [x, label] in batches {
-            let [_loss] = step.run([&x, &label])?;
-        }
-    }
+    let objective = Objective::new([x, label], cross_entropy(logits, label));
+    let fit = Fit::new(&train).batch_size(20).epochs(200).quiet();
+    fit.run(&objective, &Adam::new(0.005), &weights, &Cpu::default())?;
 
     let mut predict = g.compile([x], [logits.argmax(-1)]).on(Cpu::default())?;
     let [guesses] = predict.run([&sizes.rows(&held)?])?;

@@ -1,6 +1,6 @@
 //! A network that solves a differential equation with no data: `u'' + π² u = 0` on `[0, 1]`, from
 //! `u(0) = 0` and `u'(0) = π`. The loss holds the network's second derivative, and training
-//! differentiates that again. The result is within 0.01 of `sin πt` everywhere.
+//! differentiates that again. The result is within 0.001 of `sin πt` everywhere.
 
 use std::f64::consts::PI;
 
@@ -23,20 +23,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let curvature = u.jvp(&along).jvp(&along);
     let loss = (curvature + PI * PI * u).square().mean(..);
 
-    let updates = Adam::new(3e-3).minimize(loss, &weights);
-    let mut step = g.compile([t], [loss]).with(updates).on(Cpu::default())?;
     let grid = |count: usize| Tensor::from_fn([count, 1], |at| at as f32 / (count - 1) as f32);
-    let points = grid(64)?;
-    for round in 0..=3000 {
-        let [loss] = step.run([&points])?;
-        if round % 500 == 0 {
-            println!("step {round:4}  residual {:.6}", loss.item::<f32>()?);
-        }
-    }
+    let found =
+        Lbfgs::new().iterations(300).minimize(loss, [(t, &grid(64)?)], &weights, Cpu::default())?;
+    println!("after {} steps of L-BFGS, the residual is {:.2e}", found.iterations, found.loss);
 
     let error = (u - (PI * t).sin()).abs().max(..);
     let [error] = g.compile([t], [error]).on(Cpu::default())?.run([&grid(1000)?])?;
     let error = error.item::<f32>()?;
     println!("the greatest error is {error:.5}");
-    if error < 0.01 { Ok(()) } else { Err("it should be below 0.01".into()) }
+    if error < 0.001 { Ok(()) } else { Err("it should be below 0.001".into()) }
 }

@@ -44,6 +44,9 @@
 //! | `language` | Language models, in the module of that name |
 //! | `hub` | Fetching those from Hugging Face by name |
 //! | `csv` | Tables, in the module `data` |
+//! | `pictures` | Folders of pictures, in the module `data` |
+//! | `curves` | `Fit::curves`, which draws a run |
+//! | `linalg`, `fft` | Fast kernels for decompositions of matrices, and for Fourier transforms |
 //! | `npy` | NumPy's formats, in [`tensor::files`] |
 //! | `ndarray` | Conversions to and from its arrays |
 //! | `cuda` | NVIDIA GPUs |
@@ -106,16 +109,18 @@ pub mod prelude {
     pub use crate::cuda::Cuda;
     #[cfg(feature = "csv")]
     pub use crate::data::Table;
+    #[cfg(feature = "pictures")]
+    pub use crate::data::{Pictures, Preparation};
     pub use crate::graph::{Attention, Convolution, Keep, Padding, Pooling, Sampling, Suppression};
     pub use crate::graph::{Cancel, Graph, Precision, Program, Random, State, Updates, Var, shape};
     pub use crate::graph::{Device, Eager, GradientCheck, Interpreter, NanWatch, Ranks, Trace};
     #[cfg(feature = "language")]
     pub use crate::language::{LanguageModel, Message};
-    pub use crate::nn::{AdaGrad, Adam, AdamW, BarzilaiBorwein, Optimizer, RmsProp, Sgd};
+    pub use crate::nn::{AdaGrad, Adam, AdamW, BarzilaiBorwein, Lbfgs, Optimizer, RmsProp, Sgd};
     pub use crate::nn::{BatchNorm, GroupNorm, LayerNorm, RmsNorm, Standardize};
     pub use crate::nn::{Conv, ConvTranspose, Dropout, Embedding, Layer, Linear, Sequential};
     pub use crate::nn::{Ctc, ctc, ctc_each};
-    pub use crate::nn::{Dataset, Init, Loading, Lora, Parameter, Weights};
+    pub use crate::nn::{Dataset, Init, Loading, Lora, Parameter, Source, Weights};
     pub use crate::nn::{EarlyStopping, Fit, Objective, Plateau, Schedule, Selection};
     pub use crate::nn::{Gru, KvCache, Lstm, MultiHeadAttention, Recurrence, Rnn};
     pub use crate::nn::{absolute_error, huber, huber_each, mae, mse, squared_error};
@@ -143,8 +148,10 @@ manual! {
     FineTuning "docs/fine-tuning.md",
     Graphs "docs/graphs.md",
     Language "docs/language.md",
+    Mathematics "docs/mathematics.md",
     Models "docs/models.md",
     Quantization "docs/quantization.md",
+    Recipes "docs/recipes.md",
     Tflite "docs/tflite.md",
     Training "docs/training.md",
     Contributing "CONTRIBUTING.md",

@@ -13,6 +13,7 @@ mod debugging;
 mod derived;
 mod elementwise;
 mod graphs;
+mod mathematics;
 mod mistakes;
 mod mixed;
 mod movement;
@@ -156,6 +157,9 @@ cases! { $
         discrete_draws = trials(4),
         box_suppression = trials(12),
         decision_trees = trials(12);
+    mathematics:
+        solves_and_factors = trials(60),
+        fourier_transforms = trials(40);
     movement:
         views_and_joins = trials(300),
         joins_of_computed_parts = trials(60),
@@ -171,7 +175,8 @@ cases! { $
     neighbours:
         whole_numbers_convolve_exactly = trials(3),
         windows_of_zeros_give_the_bias = trials(2),
-        huge_neighbours_do_not_leak = trials(4);
+        huge_neighbours_do_not_leak = trials(4),
+        a_few_silent_channels_stay_exact = trials(2);
     attention:
         attention = trials(150),
         attention_within_bounds = trials(120),
@@ -193,6 +198,7 @@ cases! { $
     state:
         random_updates = trials(200),
         programs_share_weights,
+        a_budget_changes_no_bit,
         a_small_network_trains = trials(6);
     debugging:
         the_watch_names_the_first_fault,

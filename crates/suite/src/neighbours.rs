@@ -64,3 +64,14 @@ pub fn huge_neighbours_do_not_leak(trial: &mut Trial<'_>) -> Tolerance {
     trial.outputs.extend([y.slice(3, ..5), dx.slice(3, ..5), dw]);
     Tolerance::Terms(3 * SIDE * SIDE)
 }
+
+/// Some input channels are zeros but for one column, as after a ReLU, and meet only zeros there.
+pub fn a_few_silent_channels_stay_exact(trial: &mut Trial<'_>) -> Tolerance {
+    let (x, dy) =
+        (image(trial, Values::UNIT, |_| 1.0), image(trial, Values::UNIT, within(5..7, 0.0)));
+    let is_silent = (x.positions(1) % 5).equal(0) & x.positions(3).not_equal(6);
+    let [.., dw] = roles(trial, [is_silent.select(0, x), dy], Values::UNIT);
+    // A sum that isn't exactly zero counts for far more than the tolerance.
+    trial.outputs.extend([dw, dw.equal(0).select(0, dw.full_like(1))]);
+    Tolerance::Terms(3 * SIDE * SIDE)
+}

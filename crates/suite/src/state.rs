@@ -118,3 +118,40 @@ pub fn a_small_network_trains(trial: &mut Trial<'_>) -> Tolerance {
     trial.outputs.push(loss);
     Tolerance::Chained
 }
+
+/// A deep network with dropout, in less and less memory.
+pub fn a_budget_changes_no_bit(device: &dyn Device) -> Outcome {
+    let step = |budget: usize| -> seafan_graph::Result<_> {
+        let (g, random) = (Graph::new(), seafan_graph::Random::seeded("random", 1));
+        let wave = |shape: [usize; 2]| Tensor::from_fn(shape, |at| (at as f32 * 0.7).sin() / 4.0);
+        let (first, given) = (wave([8, 8])?, wave([256, 8])?);
+        let weights =
+            Vec::from_iter((0..16).map(|layer| State::new(format!("w{layer}"), first.clone())));
+        let (x, values) = (
+            g.input("x", DType::F32, [256, 8]),
+            Vec::from_iter(weights.iter().map(|own| g.state(own))),
+        );
+        let layer = |x, &weight| x + Var::matmul(x, weight).tanh().dropout(0.1, &random);
+        let loss = values.iter().fold(x, layer).square().mean(..);
+        let descents = weights.iter().zip(loss.grads(&values));
+        let updates = descents
+            .fold(Updates::new(), |all, (own, slope)| all.set(own, g.state(own) - slope * 0.01));
+        let mut program = g.compile([x], [loss]).with(updates).memory(budget).on(device)?;
+        let losses: [[Tensor; 1]; 2] = [program.run([&given])?, program.run([&given])?];
+        Ok((program.report().unwrap_or_default().arena_bytes, losses, State::get_all(&weights)?))
+    };
+    let (full, losses, weights) = step(usize::MAX)?;
+    // A device without an arena has nothing to limit.
+    if full == 0 {
+        return Ok(());
+    }
+    let refusal = step(1).expect_err("no step fits in one byte").to_string();
+    let least: usize = refusal.rsplit(' ').nth(3).unwrap_or_default().parse()?;
+    assert!(least < full * 6 / 10 && step(least - 1).is_err(), "{refusal}, of {full}");
+    for budget in [least, (least + full) / 2] {
+        let (used, own_losses, own_weights) = step(budget)?;
+        assert!(used <= budget, "it takes {used} bytes of {budget}");
+        assert_eq!((&own_losses, &own_weights), (&losses, &weights));
+    }
+    Ok(())
+}

@@ -160,7 +160,8 @@ impl Bench {
         }
         let read = |path: &PathBuf| {
             let file = [path.into()];
-            let mut reader = inputs::reader(model, &self.sample.source.tables, None, &file)?;
+            let mut reader =
+                inputs::reader(model, self.sample.source.tables.parsed(), None, &file)?;
             Ok(inputs::read(&mut reader, &file)?.tensors)
         };
         let all = files.iter().map(read).collect::<Result<Vec<_>>>()?;

@@ -31,12 +31,7 @@ pub fn identify<'a>(
             .with_context(|| format!("cannot read {}", path.display()))?;
     }
     for data in data {
-        for (column, ty) in data.types().iter().enumerate() {
-            of_data.update(
-                format!("{}{:?}", ty.dtype, &ty.shape.sizes().unwrap_or_default()[..]).as_bytes(),
-            );
-            (0..data.len()).for_each(|example| of_data.update(data.bytes(column, example)));
-        }
+        data.fingerprint(&mut |bytes| of_data.update(bytes))?;
     }
     Ok([of_model.finalize(), of_data.finalize(), crc32fast::hash(settings.as_bytes())])
 }

@@ -17,8 +17,12 @@ impl Train {
     pub(super) fn train_adapters(&self, ranks: &Ranks, cpu: Cpu) -> Result<()> {
         let Train { recipe, output, .. } = self;
         let is_plain = recipe.loss_kind().ok().is_none_or(|own| own.is_for_classes())
-            && self.freeze.is_empty();
-        ensure!(is_plain, "adapters train with cross-entropy, and --freeze is not for them");
+            && self.freeze.is_empty()
+            && !recipe.new_head;
+        ensure!(
+            is_plain,
+            "adapters train with cross-entropy, and --freeze and --new-head are not for them"
+        );
         ensure!(
             output.is_dir() || !output.exists(),
             "the adapters go into a folder, but {} is a file",
@@ -90,6 +94,6 @@ impl Train {
                 "warning: {count} of the examples had no token to learn, and were left out"
             ));
         }
-        Ok(examples.dataset()?)
+        Ok(examples.dataset()?.streamed())
     }
 }

@@ -16,10 +16,10 @@ use anyhow::{Context, Result, ensure};
 use checkpoint::Beginning;
 use clap::{Args, ValueEnum};
 use options::Recipe;
-use seafan::data::{DataFile, Reader};
-use seafan::model::{Format, Loss, Model, Steps, Task, Trainer};
-use seafan::nn::{History, Role};
-use seafan::prelude::{Cpu, Dataset, LanguageModel, Ranks, Tensor, Weights};
+use seafan::data::{DataFile, Inputs, Reader};
+use seafan::model::{Format, Loss, Model, Steps, TARGET, Trainer};
+use seafan::nn::{History, Role, Streamed};
+use seafan::prelude::{Cpu, Dataset, LanguageModel, Ranks, Weights};
 use seafan::tensor::files::{WriteLock, write_atomically};
 use serde_json::Value;
 
@@ -33,7 +33,8 @@ const ENOUGH_TO_HOLD_OUT: usize = 1000;
 const USUAL_HOLDOUT: f64 = 0.05;
 
 /// The columns of some examples.
-type Data = Dataset<Vec<Tensor>>;
+type Data = Dataset<Streamed>;
+type Task = seafan::model::Task<Streamed>;
 
 /// Trains a model's weights, and writes the model with the new ones
 ///
@@ -51,7 +52,8 @@ pub struct Train {
     /// An ONNX file, or a TFLite file with float weights, or a language model as `generate` takes it
     model: PathBuf,
     /// The model's inputs and `target`, with a row for each example: a .npz or .safetensors file,
-    /// a .csv table, or NAME=FILE for one array. May be repeated
+    /// a .csv table, NAME=FILE for one array, or a folder with a folder of pictures for each class.
+    /// May be repeated
     ///
     /// For a language model's adapters: a .jsonl file whose lines have `messages` or `text`, or plain
     /// text.
@@ -84,6 +86,18 @@ pub struct Train {
     /// The most seconds between checkpoints
     #[arg(long, value_name = "S", default_value = "60", value_parser = parse::seconds)]
     checkpoint_every: Duration,
+    /// Write losses, metrics and rates into this folder as it goes, for TensorBoard
+    #[arg(long, value_name = "FOLDER")]
+    record: Option<PathBuf>,
+    /// Draw those in this .svg file
+    #[arg(long, value_name = "FILE", value_parser = parse::svg_file)]
+    curves: Option<PathBuf>,
+    /// Train on a random part of each picture, which has at least this share of its area
+    #[arg(long, value_name = "SHARE", num_args = 0..=1, default_missing_value = "0.35", value_parser = parse::share, help_heading = "Pictures")]
+    random_crop: Option<f64>,
+    /// Mirror half of the pictures from left to right in training
+    #[arg(long, help_heading = "Pictures")]
+    random_flip: bool,
     /// Start from the beginning, and replace any checkpoint
     #[arg(long)]
     restart: bool,
@@ -137,9 +151,19 @@ impl Train {
         let writes = ranks.is_first() && !self.dry_run;
         let _lock = writes.then(|| WriteLock::take(&self.output)).transpose()?;
         let beginning = Beginning::read(self);
-        let model = beginning.model(&source, &self.model);
+        let mut model = beginning.model(&source, &self.model);
+        let mut options = self.tables.parsed();
+        (options.pictures.random_crop, options.pictures.random_flip) =
+            (self.random_crop, self.random_flip);
+        let mut reader = inputs::reader(&source, options, Some(self.recipe.loss_kind()?), files())?;
+        let mut examples = None;
+        if self.recipe.new_head {
+            reader = reader.for_new_head();
+            let examples = examples.insert(inputs::open(&mut reader, &self.data)?);
+            model = model.with_new_head(outputs_for(&reader, examples, loss)?, self.recipe.seed)?;
+        }
         let format = Format::of(&self.output).unwrap_or(Format::Onnx);
-        if [format, model.format()] != [Format::Onnx; 2] {
+        if [format, model.format()] != [Format::Onnx; 2] || self.recipe.new_head {
             // What the format can't express should be refused before the training.
             model.to_bytes(format)?;
         }
@@ -150,19 +174,24 @@ impl Train {
         for pattern in &self.freeze {
             frozen.extend(trainer.freeze(pattern).context("cannot freeze")?);
         }
+        // A new head has nothing to adapt, and trains whole.
+        let head = model.weights().iter().rev().take(if self.recipe.new_head { 2 } else { 0 });
+        let head =
+            Vec::from_iter(head.map(|own| own.state.name()).filter(|own| !frozen.contains(*own)));
+        head.iter().try_for_each(|name| weights.at(name).set_trainable(false))?;
         let lora =
             self.recipe.lora().map(|(rank, alpha)| trainer.add_lora(rank, alpha)).transpose()?;
-        let mut reader =
-            inputs::reader(&source, &self.tables, Some(self.recipe.loss_kind()?), files())?;
+        head.iter().try_for_each(|name| weights.at(name).set_trainable(true))?;
         let settings = |batch| self.recipe.settled(batch, &frozen);
         let batch = self.recipe.batch.or_else(|| beginning.batch(&model, ranks.count(), settings));
-        let mut training = task(&mut reader, &trainer, &self.data, loss, batch)?;
+        let examples = examples.map_or_else(|| inputs::open(&mut reader, &self.data), Ok)?;
+        let mut training = task(examples, &trainer, &self.data, loss, batch)?;
         let validation = match &self.validation[..] {
             [] => {
                 let count = self.held_out(training.data().len());
                 count.map(|count| training.hold_out(count, self.recipe.seed)).transpose()?
             }
-            files => Some(task(&mut reader, &trainer, files, loss, batch)?),
+            files => Some(task(inputs::open(&mut reader, files)?, &trainer, files, loss, batch)?),
         };
 
         let device = self.device.open_with(cpu)?;
@@ -226,14 +255,33 @@ impl Train {
 }
 
 fn task(
-    reader: &mut Reader,
+    inputs: Inputs,
     trainer: &Trainer,
     files: &[DataFile],
     loss: Loss,
     batch: Option<usize>,
 ) -> Result<Task> {
-    let task = trainer.task(&inputs::read(reader, files)?.tensors, loss, batch);
+    let task = trainer.examples(&inputs).and_then(|data| trainer.task_on(&data, loss, batch));
     task.with_context(|| format!("cannot use {} with this model", files[0].path.display()))
+}
+
+/// The outputs of a new head: one for each class, or for each value of an example's target.
+fn outputs_for(reader: &Reader, inputs: &Inputs, loss: Loss) -> Result<usize> {
+    let target = match inputs.tensors.get(TARGET) {
+        Some(own) => Dataset::new([own.clone()])?.streamed(),
+        None => inputs.streams.get(TARGET).cloned().context("--new-head needs a `target`")?,
+    };
+    if loss == Loss::Mse {
+        return Ok(target.types()[0].shape[1..].last().and_then(|own| own.size()).unwrap_or(1));
+    }
+    let mut count = reader.schema().classes.len();
+    for batch in target.batches(1 << 12)? {
+        count = batch?[0]
+            .cast_to_vec::<i64>()
+            .into_iter()
+            .fold(count, |most, own| most.max(own.saturating_add(1).max(0) as usize));
+    }
+    Ok(count)
 }
 
 pub fn check_trainable(model: &Model) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
 use seafan::model::Loss;
+use seafan::nn::Configured;
 use seafan::prelude::{Adam, AdamW, Optimizer, Sgd};
 
 use crate::language::Adapter;
@@ -26,6 +27,13 @@ pub struct Recipe {
     lora_alpha: Option<f64>,
     #[command(flatten)]
     pub adapter: Adapter,
+    /// Replace the last layer by a new one, with an output for each class, or each value of `target`
+    #[arg(long)]
+    pub new_head: bool,
+    /// Update only the rows of these tables that a batch looked up, as PyTorch's SparseAdam does.
+    /// Patterns are as for --freeze. May be repeated
+    #[arg(long, value_name = "PATTERN")]
+    sparse: Vec<String>,
     /// The axis of the output that has the classes, if its shape leaves that open
     #[arg(long, value_name = "AXIS", allow_negative_numbers = true)]
     class_axis: Option<isize>,
@@ -79,14 +87,17 @@ impl Recipe {
     pub fn optimizer(&self) -> Result<Box<dyn Optimizer>> {
         let (rate, decay) = (self.lr, self.weight_decay);
         let (momentum, coupled) = (self.momentum.unwrap_or(0.0), decay.unwrap_or(0.0));
-        Ok(match self.optimizer {
-            OptimizerKind::Sgd => Box::new(Sgd::new(rate).momentum(momentum).weight_decay(coupled)),
-            _ if self.momentum.is_some() => bail!("--momentum is for sgd"),
-            OptimizerKind::Adam => Box::new(Adam::new(rate).weight_decay(coupled)),
-            OptimizerKind::Adamw => {
-                Box::new(decay.into_iter().fold(AdamW::new(rate), AdamW::weight_decay))
+        let plain = match self.optimizer {
+            OptimizerKind::Sgd => {
+                Configured::new(Sgd::new(rate).momentum(momentum).weight_decay(coupled))
             }
-        })
+            _ if self.momentum.is_some() => bail!("--momentum is for sgd"),
+            OptimizerKind::Adam => Configured::new(Adam::new(rate).weight_decay(coupled)),
+            OptimizerKind::Adamw => {
+                Configured::new(decay.into_iter().fold(AdamW::new(rate), AdamW::weight_decay))
+            }
+        };
+        Ok(Box::new(self.sparse.iter().fold(plain, |own, pattern| own.sparse(&**pattern))))
     }
 
     /// The options, with the batch size that they came to. A checkpoint knows its run by this text,
@@ -104,6 +115,8 @@ impl Recipe {
             ("batch", Some(batch.to_string())),
             ("seed", Some(seed.to_string())),
             ("lora", self.lora().map(|(rank, alpha)| format!("{rank} {alpha}"))),
+            ("new-head", self.new_head.then(String::new)),
+            ("sparse", (!self.sparse.is_empty()).then(|| self.sparse.join(" "))),
         ];
         let frozen = frozen.iter().map(|name| ("freeze", Some(name.clone())));
         let line = |(option, value): (&str, Option<String>)| Some(format!("{option} {}\n", value?));

@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use seafan::data::Table;
-use seafan::model::{Model, Step, Task, Weight};
+use seafan::model::{Model, Step, Weight};
 use seafan::nn::{Epoch, History, Lora, Progress, Role, Scores};
 use seafan::prelude::State;
 use serde_json::{Value, json};
 
-use super::Data;
+use super::{Data, Task};
 use crate::terminal::{self, say};
 
 /// Lists what will become of each weight, and how the data is used.

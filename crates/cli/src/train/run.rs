@@ -39,6 +39,7 @@ impl Train {
             .on_progress(|progress| report.show(progress))
             .stop_when(|_| INTERRUPTED.load(Ordering::Relaxed));
         let fit = validation.iter().fold(fit, |fit, data| fit.validation(data));
+        let fit = self.curves.iter().fold(self.record.iter().fold(fit, Fit::record), Fit::curves);
         // With endless patience it never stops early, but ends with the best epoch's weights.
         let keeps_best = self.keep == Keep::Best && validation.is_some() && self.epochs > 1;
         let fit =

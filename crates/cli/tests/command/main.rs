@@ -10,6 +10,7 @@ mod inspect;
 mod language;
 mod layouts;
 mod open_ranks;
+mod pictures;
 mod quantize;
 mod ranks;
 mod run;

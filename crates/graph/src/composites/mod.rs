@@ -39,4 +39,6 @@ pub use selection::{Foremost, TruePositions};
 pub use softmax::{LogSoftmax, LogSumExp, Softmax};
 pub use suppression::{Setting, Suppress};
 
-pub use crate::linalg::{Cholesky, Eigh, Lu, Qr, Substitute, Svd};
+pub use crate::linalg::{
+    Cholesky, Determinant, Eigh, LogDeterminant, Lu, Qr, Solve, Substitute, Svd,
+};

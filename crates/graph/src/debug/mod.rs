@@ -60,6 +60,10 @@ impl<F: FnMut(&Function) -> Instrumentation + Send> Compiler for Instrumenting<F
     fn set_precision(&mut self, precision: Precision) {
         self.compiler.lock().set_precision(precision);
     }
+
+    fn set_memory(&mut self, bytes: usize) {
+        self.compiler.lock().set_memory(bytes);
+    }
 }
 
 /// Room for the output that was added to a function.

@@ -7,7 +7,7 @@ use super::{line, matrices, row_numbers, square_side, symmetric};
 use crate::operation::exactly;
 use crate::{Axis, Backward, Check, Keep, Operation, Passage, Type, Var};
 
-/// The lower `l` for which `l lᵀ` is a symmetric matrix, or NaN throughout if there is none.
+/// The lower `l` for which `l lᵀ` is the mean of a matrix and its transpose, or NaN throughout if there is none.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Cholesky;
 
@@ -19,7 +19,7 @@ impl Operation for Cholesky {
 
     /// Each round finds one column, and takes its outer product out of the rest.
     fn body<'g>(&self, operands: &[Var<'g>]) -> Option<Vec<Var<'g>>> {
-        let a = operands.first()?.cast(DType::F64);
+        let a = symmetric(operands.first()?.cast(DType::F64)).ok()?;
         let (g, rows) = (a.graph(), row_numbers(a));
         let (_, columns) = g.scan(&[a], &[g.arange(a.dim(-1))], |carried, step| {
             let (column, k) = (line(carried[0], -1, step[0]), step[0]);
@@ -36,7 +36,7 @@ impl Operation for Cholesky {
         let factor = at.results[0];
         let inner = factor.t().matmul(at.gradient(0).tril(0));
         let halved = (inner.tril(0) + inner.tril(-1)) * 0.5;
-        Ok(vec![Some(LOWER.transposed(factor, LOWER.transposed(factor, halved).t()))])
+        Ok(vec![Some(symmetric(LOWER.transposed(factor, LOWER.transposed(factor, halved).t()))?)])
     }
 
     fn pass_axis(&self, axis: &Axis<'_>) -> Option<Passage> {
@@ -49,6 +49,6 @@ impl<'g> Var<'g> {
     /// transpose. One that isn't positive definite gives NaN throughout.
     #[track_caller]
     pub fn cholesky(self) -> Var<'g> {
-        self.on_matrices("cholesky", |a| Ok([symmetric(a)?.apply(Cholesky)]))[0]
+        self.on_matrices("cholesky", |a| Ok([a.apply(Cholesky)]))[0]
     }
 }

@@ -23,8 +23,9 @@ fn signed_product(factors: Factored<'_>) -> Var<'_> {
     pivots(factors).cast(DType::F64).product(Keep(-1)).cast(factors.sign.dtype()) * factors.sign
 }
 
+/// The determinant of each matrix.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Determinant;
+pub struct Determinant;
 
 impl Operation for Determinant {
     fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {
@@ -72,7 +73,7 @@ impl Operation for Cofactors {
 
 /// Gives the sign of the determinant, and the logarithm of its magnitude.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct LogDeterminant;
+pub struct LogDeterminant;
 
 impl Operation for LogDeterminant {
     fn types(&self, operands: &[&Type]) -> Check<Vec<Type>> {

@@ -15,6 +15,8 @@ mod triangular;
 
 use seafan_tensor::DType;
 
+pub use self::determinant::{Determinant, LogDeterminant};
+pub use self::solve::Solve;
 pub use self::spectral::{Eigh, Svd};
 pub use self::{cholesky::Cholesky, lu::Lu, qr::Qr, triangular::Substitute};
 use crate::primitives::Span;

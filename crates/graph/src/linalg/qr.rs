@@ -7,7 +7,7 @@ use super::{line, matrices, part, row_numbers, sides, signs};
 use crate::operation::exactly;
 use crate::{Axis, Backward, Check, Keep, Operation, Passage, Type, Var};
 
-/// The thin decomposition, as `r` and then `q`. The signs of `r`'s rows are the device's choice.
+/// The thin decomposition, as `r` and then `q`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Qr;
 
@@ -35,7 +35,10 @@ impl Operation for Qr {
         let first = eye.broadcast_to(matrices(&a.ty(), a.dim(-2), &count).shape);
         let (q, _) =
             g.scan_reversed(&[first], &mirrors, |q, v| (vec![reflected(q[0], v[0])], vec![]));
-        Some([part(r[0], -2, 0, &count).triu(0), q[0]].map(|x| x.cast(operands[0].dtype())).into())
+        let signs = signs(r[0].diagonal());
+        let factors =
+            [part(r[0], -2, 0, &count).triu(0) * signs.unsqueeze(-1), q[0] * signs.unsqueeze(-2)];
+        Some(factors.map(|x| x.cast(operands[0].dtype())).into())
     }
 
     /// The columns past the leading square are `qᵀ` times their own.
@@ -68,8 +71,7 @@ impl<'g> Var<'g> {
     pub fn qr(self) -> [Var<'g>; 2] {
         self.on_matrices("qr", |a| {
             let results = a.graph().apply(Qr, &[a]);
-            let signs = signs(results.get(0).diagonal());
-            Ok([results.get(1) * signs.unsqueeze(-2), results.get(0) * signs.unsqueeze(-1)])
+            Ok([results.get(1), results.get(0)])
         })
     }
 }

@@ -28,8 +28,9 @@ pub(super) fn factored(a: Var<'_>) -> (Factored<'_>, Var<'_>) {
 
 /// Solves `a x = b`, or `aᵀ x = b`. Both read the same factors, so a gradient needs no new ones.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Solve {
-    transposed: bool,
+pub struct Solve {
+    /// Whether it is the second.
+    pub transposed: bool,
 }
 
 impl Operation for Solve {

@@ -64,6 +64,7 @@ pub struct ProgramBuilder<'g> {
     outputs: Vec<Var<'g>>,
     updates: Updates<'g>,
     training: Option<bool>,
+    memory: Option<usize>,
 }
 
 impl Graph {
@@ -74,7 +75,14 @@ impl Graph {
         outputs: impl IntoIterator<Item = Var<'g>>,
     ) -> ProgramBuilder<'g> {
         let (inputs, outputs) = (inputs.into_iter().collect(), outputs.into_iter().collect());
-        ProgramBuilder { graph: self, inputs, outputs, updates: Updates::new(), training: None }
+        ProgramBuilder {
+            graph: self,
+            inputs,
+            outputs,
+            updates: Updates::new(),
+            training: None,
+            memory: None,
+        }
     }
 }
 
@@ -87,6 +95,11 @@ impl<'g> ProgramBuilder<'g> {
     /// Sets the mode of dropout and batch norm, whatever the updates are.
     pub fn training(self, training: bool) -> Self {
         ProgramBuilder { training: Some(training), ..self }
+    }
+
+    /// Keeps its arena within so many bytes, as [`Device::memory`] does for all of a device's programs.
+    pub fn memory(self, bytes: usize) -> Self {
+        ProgramBuilder { memory: Some(bytes), ..self }
     }
 
     /// The function that it computes: simplified, in its mode, and with every update declared.
@@ -121,7 +134,9 @@ impl<'g> ProgramBuilder<'g> {
         let draws =
             function.updates().iter().map(|(state, _)| state).filter(is_drawn).cloned().collect();
         let function = function.in_precision(device.chosen_precision())?;
-        Program::new(function.raise()?.fill_buckets()?, watched, draws, &device)
+        let limited = self.memory.map(|bytes| Device::memory(&device, bytes));
+        let device = limited.as_ref().map_or(&device as &dyn Device, |own| own);
+        Program::new(function.raise()?.fill_buckets()?, watched, draws, device)
     }
 
     /// The `plain` function with the watched values as further outputs, and their names. The list

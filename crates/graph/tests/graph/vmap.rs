@@ -28,7 +28,7 @@ pub fn assert_same(actual: Var<'_>, expected: Var<'_>) {
 /// For each choice of operands to map over three rows: the value, the gradients from outside, and
 /// those of each row from inside.
 #[track_caller]
-fn check(shapes: &[&[usize]], build: Build) {
+pub fn check(shapes: &[&[usize]], build: Build) {
     for choice in 1..1 << shapes.len() {
         let (g, is_mapped) = (Graph::new(), |slot: usize| choice >> slot & 1 == 1);
         let shape = |slot: usize| [&[3][..usize::from(is_mapped(slot))], shapes[slot]].concat();

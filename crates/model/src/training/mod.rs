@@ -1,6 +1,6 @@
 //! Training a model. `docs/fine-tuning.md` is the guide.
 
-mod data;
+pub(crate) mod data;
 mod loss;
 mod probabilities;
 mod step;

@@ -18,7 +18,7 @@ pub struct Step {
 }
 
 /// What [`Fit::run_with`](seafan_nn::Fit::run_with) takes. With classes, it has the metric
-/// `accuracy`, which only validation counts.
+/// `accuracy`.
 #[derive(Debug)]
 pub struct Steps {
     /// From [`Task::step`](super::Task::step).
@@ -55,7 +55,7 @@ pub struct Score {
     pub total: f64,
     /// The number of labels, or of the target's elements, that counted.
     pub count: u64,
-    /// In an evaluation with cross-entropy, the number of labels that were the likeliest class.
+    /// With cross-entropy, the number of labels that were the likeliest class.
     pub correct: Option<u64>,
 }
 

@@ -4,7 +4,7 @@ use seafan_format::{IGNORED, TARGET, Tensors};
 use seafan_graph::{
     Device, Dim, ErrorKind, Graph, Result, Shape, Type, Updates, Var, ensure, refuse,
 };
-use seafan_nn::{Dataset, Optimizer};
+use seafan_nn::{Dataset, Form, Optimizer, Streamed};
 use seafan_tensor::{DType, Tensor};
 
 use super::loss::Pair;
@@ -24,10 +24,10 @@ const HOW_TO_FREE: &str = "export it with a free batch size: in PyTorch, with \
 
 /// Examples that fit a model and a loss. See [`Trainer::task`].
 #[derive(Clone)]
-pub struct Task {
+pub struct Task<T = Vec<Tensor>> {
     trainer: Trainer,
     loss: Loss,
-    data: Dataset<Vec<Tensor>>,
+    data: Dataset<T>,
     batch: usize,
     batching: Batching,
     ignores_labels: bool,
@@ -51,18 +51,37 @@ impl Trainer {
     /// A `batch` size that isn't the file's is honoured if the graph shows that to be safe, and
     /// is an error otherwise. Without one it is 32, or the file's if that can't be changed.
     pub fn task(&self, data: &Tensors, loss: Loss, batch: Option<usize>) -> Result<Task> {
-        Task::new(self, data, loss, batch).map_err(|error| error.blamed_on(ErrorKind::Input))
+        let data = data::ordered(self, data, &Default::default());
+        let task =
+            self.task_on(&data.map_err(|error| error.blamed_on(ErrorKind::Input))?, loss, batch)?;
+        Ok(task.with(task.data.load()?))
+    }
+
+    /// Like [`Trainer::task`], for any data set with the model's inputs in their order, and then the target.
+    pub fn task_on(
+        &self,
+        data: &Dataset<impl Form>,
+        loss: Loss,
+        batch: Option<usize>,
+    ) -> Result<Task<Streamed>> {
+        Task::new(self, data.streamed(), loss, batch)
+            .map_err(|error| error.blamed_on(ErrorKind::Input))
     }
 }
 
-impl Task {
-    fn new(trainer: &Trainer, data: &Tensors, loss: Loss, batch: Option<usize>) -> Result<Task> {
+impl Task<Streamed> {
+    fn new(
+        trainer: &Trainer,
+        data: Dataset<Streamed>,
+        loss: Loss,
+        batch: Option<usize>,
+    ) -> Result<Self> {
         ensure!(batch != Some(0), "the batch size must be at least 1");
         ensure!(!trainer.outputs().is_empty(), "the model has no output");
         let mut task = Task {
             trainer: trainer.clone(),
             loss,
-            data: Dataset::new(data::columns(trainer, data)?)?,
+            data: data::converted(trainer, data)?,
             batch: batch.unwrap_or(USUAL_BATCH),
             batching: Batching::Free,
             ignores_labels: false,
@@ -72,8 +91,26 @@ impl Task {
             Some(size) => task.leave_size(size, batch)?,
             None => task.find_examples()?,
         }
-        task.check_target()?;
+        let g = Graph::new();
+        let classes = task.pair(&g)?.0.prediction.dim(-1).size().unwrap_or(i64::MAX as usize);
+        if loss != Loss::Mse {
+            (task.data, task.ignores_labels) = data::with_labels(&task.data, classes)?;
+        }
         Ok(task)
+    }
+}
+
+impl<T: Form> Task<T> {
+    fn with<U>(&self, data: Dataset<U>) -> Task<U> {
+        let Task { loss, batch, ignores_labels, .. } = *self;
+        Task {
+            trainer: self.trainer.clone(),
+            batching: self.batching.clone(),
+            loss,
+            data,
+            batch,
+            ignores_labels,
+        }
     }
 
     /// Inputs for `size` examples.
@@ -137,18 +174,6 @@ impl Task {
         Ok(())
     }
 
-    fn check_target(&mut self) -> Result<()> {
-        let (g, mut columns) = (Graph::new(), self.data.tensors().clone());
-        let (Pair { prediction, .. }, _) = self.pair(&g)?;
-        let target = columns.last_mut().expect("the target is last");
-        if self.loss != Loss::Mse {
-            let classes = prediction.dim(-1).size().unwrap_or(i64::MAX as usize);
-            (*target, self.ignores_labels) = data::labels(target, classes)?;
-        }
-        self.data = Dataset::new(columns)?;
-        Ok(())
-    }
-
     /// The prediction and the target for one batch, and the inputs that take the data.
     fn pair<'g>(&self, g: &'g Graph) -> Result<(Pair<'g>, Vec<Var<'g>>)> {
         let size = self.padded_to().map_or(BATCH.into(), Dim::from);
@@ -167,7 +192,7 @@ impl Task {
     }
 
     /// The examples: the model's inputs in its own order, and then the target.
-    pub fn data(&self) -> &Dataset<Vec<Tensor>> {
+    pub fn data(&self) -> &Dataset<T> {
         &self.data
     }
 
@@ -183,10 +208,10 @@ impl Task {
     }
 
     /// Moves `count` examples, which the seed picks, to a task of their own.
-    pub fn hold_out(&mut self, count: usize, seed: u64) -> Result<Task> {
+    pub fn hold_out(&mut self, count: usize, seed: u64) -> Result<Self> {
         let data;
         (self.data, data) = self.data.hold_out(count, seed)?;
-        Ok(Task { data, ..self.clone() })
+        Ok(self.with(data))
     }
 
     /// Compiles one step of training: the mean loss of a batch, its gradients and the update.
@@ -217,14 +242,16 @@ impl Task {
         let terms = pair.terms();
         let count = sum(terms.full_like(1).cast(DType::I64));
         let loss = sum(terms) / count.maximum(1).cast(terms.dtype());
-        let hits = pair.hits().filter(|_| optimizer.is_none()).map(|own| sum(own.cast(DType::I64)));
+        let hits = pair.hits().map(|own| sum(own.cast(DType::I64)));
         let updates = optimizer
             .map_or(Updates::new(), |own| own.minimize_mean(loss, count, &self.trainer.weights));
         let outputs = [loss, count].into_iter().chain(hits);
         let program = g.compile(inputs, outputs).with(updates).on(device)?;
         let padded_to = self.padded_to();
-        let filler =
-            self.data.shuffled(padded_to.unwrap_or(1)).epoch(0, 0)?.next().unwrap_or_default();
+        let sample = |size| {
+            self.data.streamed().shuffled(size).epoch(0, 0)?.next().unwrap_or(Ok(Vec::new()))
+        };
+        let filler = padded_to.map(sample).transpose()?.unwrap_or_default();
         Ok(Step { program, padded_to, filler, has_classes: self.loss != Loss::Mse })
     }
 }

@@ -51,6 +51,12 @@ impl Scores {
         Ok(Scores::from_sums(&self.names, &sums))
     }
 
+    /// Those of the batches that these have and the `earlier` ones lack.
+    pub(super) fn since(&self, earlier: &Scores) -> Scores {
+        let sums = self.sums.iter().zip(&earlier.sums).map(|(now, then)| now - then);
+        Scores::from_sums(&self.names, &Vec::from_iter(sums))
+    }
+
     /// The number of examples, or of whatever the objective is [counting](super::Objective::counting).
     pub fn count(&self) -> f64 {
         self.sums[0]

@@ -6,7 +6,7 @@ use seafan_graph::{Ranks, Result, State};
 use seafan_tensor::Tensor;
 
 use super::Scores;
-use crate::{Columns, Dataset};
+use crate::{Dataset, Form};
 
 /// The steps that [`Fit::run_with`](super::Fit::run_with) takes. An
 /// [`Objective`](super::Objective) makes the usual ones.
@@ -30,12 +30,11 @@ pub trait Learner {
 /// The means over all of `data`, in which each batch weighs as much as it counts.
 pub(super) fn score_all(
     names: &Arc<[String]>,
-    data: &Dataset<impl Columns>,
+    data: &Dataset<impl Form>,
     batch_size: usize,
     ranks: &Ranks,
     mut step: impl FnMut(&[Tensor]) -> Result<Vec<f64>>,
 ) -> Result<Scores> {
-    let mut batches = data.shares(batch_size, ranks)?;
-    batches
-        .try_fold(Scores::none(names), |scores, batch| scores.with(&step(batch.as_ref())?, ranks))
+    let mut batches = data.streamed().shares(batch_size, ranks)?;
+    batches.try_fold(Scores::none(names), |scores, batch| scores.with(&step(&batch?)?, ranks))
 }

@@ -1,9 +1,13 @@
 //! A training loop, for those who want none of their own.
 
+#[cfg(feature = "curves")]
+mod curves;
+mod events;
 mod history;
 mod learner;
 mod objective;
 mod progress;
+mod recorder;
 mod run;
 mod saver;
 mod stopping;
@@ -16,11 +20,10 @@ pub use learner::Learner;
 pub use objective::Objective;
 pub use progress::Progress;
 use seafan_graph::{Check, Device, Result, ensure};
-use seafan_tensor::Tensor;
 pub use stopping::EarlyStopping;
 
 use crate::checks::invalid;
-use crate::{Columns, Dataset, Optimizer, Plateau, Weights};
+use crate::{Dataset, Form, Optimizer, Plateau, Streamed, Weights};
 
 /// A run of training: the data, how long to go on, and what to do along the way.
 ///
@@ -29,8 +32,8 @@ use crate::{Columns, Dataset, Optimizer, Plateau, Weights};
 /// and history as an unbroken one.
 #[must_use = "call `run` to train"]
 pub struct Fit<'a> {
-    data: Dataset<Vec<Tensor>>,
-    validation: Option<Dataset<Vec<Tensor>>>,
+    data: Dataset<Streamed>,
+    validation: Option<Dataset<Streamed>>,
     name: String,
     epochs: usize,
     batch_size: usize,
@@ -40,6 +43,8 @@ pub struct Fit<'a> {
     plateau: Option<Plateau>,
     checkpoint: Option<PathBuf>,
     checkpoint_every: Option<Duration>,
+    record: Option<PathBuf>,
+    curves: Option<PathBuf>,
     quiet: bool,
     /// Each says whether to stop.
     observers: Vec<Box<Observer<'a>>>,
@@ -49,9 +54,9 @@ type Observer<'a> = dyn FnMut(Progress<'_>) -> bool + 'a;
 
 impl<'a> Fit<'a> {
     /// One shuffled pass over `data`, in batches of 32. It has a tensor for each input, in order.
-    pub fn new(data: &Dataset<impl Columns>) -> Self {
+    pub fn new(data: &Dataset<impl Form>) -> Self {
         Fit {
-            data: data.to_list(),
+            data: data.streamed(),
             validation: None,
             name: String::new(),
             epochs: 1,
@@ -61,6 +66,8 @@ impl<'a> Fit<'a> {
             plateau: None,
             checkpoint: None,
             checkpoint_every: None,
+            record: None,
+            curves: None,
             quiet: false,
             observers: Vec::new(),
         }
@@ -77,7 +84,7 @@ impl<'a> Fit<'a> {
         /// that trains the parameters, but moves no running statistics.
         fn batch_size(self, batch_size: usize) => self.batch_size = batch_size;
         /// Scores these examples after each epoch, in evaluation mode.
-        fn validation(self, data: &Dataset<impl Columns>) => self.validation = Some(data.to_list());
+        fn validation(self, data: &Dataset<impl Form>) => self.validation = Some(data.streamed());
         /// Early stopping and plateaus go by this metric, which should fall, and not by the loss.
         /// They take it from the validation data, if there is any.
         fn watch_lowest(self, metric: &str) => self.watched = (metric.into(), 1.0);
@@ -94,6 +101,12 @@ impl<'a> Fit<'a> {
         fn checkpoint(self, path: impl Into<PathBuf>) => self.checkpoint = Some(path.into());
         /// The longest time between checkpoints, in place of a minute.
         fn checkpoint_every(self, interval: Duration) => self.checkpoint_every = Some(interval);
+        /// Writes the losses, the metrics and the rate into this folder as it goes, for TensorBoard.
+        /// What a run that was killed wrote after its last checkpoint is marked as void.
+        fn record(self, folder: impl Into<PathBuf>) => self.record = Some(folder.into());
+        /// Draws those as an SVG file, after each epoch (at most once a second) and at the end.
+        #[cfg(feature = "curves")]
+        fn curves(self, path: impl Into<PathBuf>) => self.curves = Some(path.into());
         /// Prints nothing. Otherwise there is a line on standard error for each epoch, and one each
         /// ten seconds within it.
         fn quiet(self) => self.quiet = true;
@@ -142,7 +155,7 @@ impl<'a> Fit<'a> {
     fn check(&self, names: &[String]) -> Check<()> {
         ensure!(!self.data.is_empty(), "there are no examples to train on");
         if let Some(validation) = &self.validation {
-            let kinds = |data: &Dataset<Vec<Tensor>>| -> Vec<_> {
+            let kinds = |data: &Dataset<Streamed>| -> Vec<_> {
                 data.types().iter().map(|own| (own.dtype, own.rank())).collect()
             };
             let (own, others) = (kinds(validation), kinds(&self.data));

@@ -6,7 +6,7 @@ use seafan_tensor::{DType, Tensor};
 use super::history::LOSS;
 use super::learner::score_all;
 use super::{Learner, Scores};
-use crate::{Columns, Dataset, Optimizer, Weights};
+use crate::{Dataset, Form, Optimizer, Weights};
 
 /// What to make small and what else to measure, as functions of a batch.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl<'g> Objective<'g> {
     /// The means over all of `data`, in evaluation mode.
     pub fn evaluate(
         &self,
-        data: &Dataset<impl Columns>,
+        data: &Dataset<impl Form>,
         batch_size: usize,
         device: &dyn Device,
     ) -> Result<Scores> {

@@ -7,10 +7,11 @@ use seafan_tensor::{DType, Tensor};
 
 use super::learner::score_all;
 use super::progress::printer;
+use super::recorder::Recorder;
 use super::saver::Saver;
 use super::stopping::Stopper;
 use super::{Epoch, Fit, History, Learner, Progress, Scores};
-use crate::{Batches, Optimizer, Role, Weights};
+use crate::{Batches, Optimizer, Role, Streamed, Weights};
 
 pub(super) struct Run<'a, 'f> {
     fit: Fit<'f>,
@@ -23,6 +24,7 @@ pub(super) struct Run<'a, 'f> {
     place: Weights,
     saver: Option<Saver>,
     stopper: Option<Stopper>,
+    recorder: Option<Recorder>,
     /// The sums of the scores so far in this epoch.
     sums: State,
     /// Whether an observer has asked to stop.
@@ -50,8 +52,23 @@ impl<'a, 'f> Run<'a, 'f> {
             let print = printer(fit.epochs);
             fit = fit.on_progress(print);
         }
+        let is_recorded =
+            weights.ranks().is_first() && (fit.record.is_some() || fit.curves.is_some());
+        let recorder = is_recorded.then(|| Recorder::open(&fit)).transpose()?;
         let must_stop = false;
-        Ok(Run { fit, names, learner, optimizer, weights, place, saver, stopper, sums, must_stop })
+        Ok(Run {
+            fit,
+            names,
+            learner,
+            optimizer,
+            weights,
+            place,
+            saver,
+            stopper,
+            recorder,
+            sums,
+            must_stop,
+        })
     }
 
     /// Goes through what is left of the epochs.
@@ -76,6 +93,7 @@ impl<'a, 'f> Run<'a, 'f> {
             let epoch = self.finish_epoch(number, training)?;
             self.tell(Progress::Epoch(&epoch));
             history.epochs.push(epoch);
+            self.recorder.iter_mut().for_each(|own| own.epoch(&history));
             if epochs.len() > 0 {
                 self.save_if_due(true)?;
             }
@@ -86,12 +104,13 @@ impl<'a, 'f> Run<'a, 'f> {
         if let Some(stopper) = self.stopper.as_ref().filter(|_| !history.interrupted) {
             history.restored = stopper.restore()?;
         }
+        self.recorder.iter_mut().for_each(|own| own.draw(&history));
         self.tell(Progress::End(&history));
         Ok(history)
     }
 
     /// Trains on the rest of an epoch, and gives its scores unless it was asked to stop first.
-    fn take_steps(&mut self, mut batches: Batches<Vec<Tensor>>) -> Result<Option<Scores>> {
+    fn take_steps(&mut self, mut batches: Batches<Streamed>) -> Result<Option<Scores>> {
         let (epoch, steps) =
             (batches.epoch() + 1, self.fit.data.len().div_ceil(self.fit.batch_size));
         let mut scores = Scores::from_sums(&self.names, &self.sums.get()?.cast_to_vec());
@@ -102,9 +121,17 @@ impl<'a, 'f> Run<'a, 'f> {
         {
             let kept = if is_lone { self.statistics() } else { Vec::new() };
             let before = State::get_all(&kept)?;
-            let (own, step) = (self.learner.train(&batch)?, steps - batches.len());
+            let step = steps - batches.len();
+            let is_recorded = self.recorder.as_ref().is_some_and(|own| own.is_due(step));
+            let rate =
+                is_recorded.then(|| self.optimizer.scheduled_rate(self.weights)).transpose()?;
+            let own = self.learner.train(&batch?)?;
             State::set_all(kept.into_iter().zip(before))?;
-            scores = scores.with(&own, ranks)?;
+            let next = scores.with(&own, ranks)?;
+            self.recorder
+                .iter_mut()
+                .for_each(|own| own.step([epoch, step], [&scores, &next], rate));
+            scores = next;
             if scores.count() != 0.0 && !scores.loss().is_finite() {
                 let loss = scores.loss();
                 return self
@@ -174,7 +201,7 @@ impl<'a, 'f> Run<'a, 'f> {
     /// Checks the state, for a finite loss can have an infinite gradient, and saves any checkpoint.
     fn save(&mut self) -> Result<()> {
         for state in self.learner.updated() {
-            if !state.get()?.scalars().all(|value| value.to_f64().is_finite()) {
+            if !is_finite(&state.get()?) {
                 return self.diverged(format!("`{}` has become NaN or infinite", state.name()));
             }
         }
@@ -189,5 +216,12 @@ impl<'a, 'f> Run<'a, 'f> {
             message += &format!("\n  the last good checkpoint stays in {}", saver.path.display());
         }
         refuse!(Numerical, "{message}")
+    }
+}
+
+fn is_finite(tensor: &Tensor) -> bool {
+    match tensor.as_slice::<f32>() {
+        Ok(floats) => floats.iter().fold(true, |all, own| all & own.is_finite()),
+        Err(_) => tensor.scalars().all(|value| value.to_f64().is_finite()),
     }
 }

@@ -56,6 +56,10 @@ impl Optimizer for AdaGrad {
         not_negative("weight decay", self.weight_decay)
     }
 
+    fn rests_without_gradient(&self) -> bool {
+        self.weight_decay == 0.0
+    }
+
     fn update<'g>(&self, step: &mut Step<'_, 'g>) -> Check<Var<'g>> {
         let gradient = step.decayed_gradient(self.weight_decay);
         let squares = step.moment("squares", |old| old + gradient.square())? + self.initial_sum;

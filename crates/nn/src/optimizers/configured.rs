@@ -48,6 +48,7 @@ pub(super) enum Setting {
     Accumulate(usize),
     Schedule(Schedule),
     Freeze(Selection),
+    Sparse(Selection),
     NoDecay(Selection),
     ScaleRate(Selection, f64),
     Group(Selection, Configured),
@@ -116,6 +117,14 @@ impl Optimizer for Configured {
             "the rates of groups follow this optimizer's, so it can't be 0: use `freeze`"
         );
         Ok(())
+    }
+
+    fn rests_without_gradient(&self) -> bool {
+        let is_penalty =
+            |own: &Setting| matches!(own, Setting::L1Penalty(_) | Setting::L2Penalty(_));
+        self.rule.rests_without_gradient()
+            && !self.settings.iter().any(is_penalty)
+            && groups(&self.settings).all(|(_, group)| group.rests_without_gradient())
     }
 
     fn update<'g>(&self, _: &mut Step<'_, 'g>) -> Check<Var<'g>> {
@@ -222,21 +231,35 @@ pub(super) fn scheduled<'g>(settings: &[Setting], rate: Var<'g>, taken: Var<'g>)
 }
 
 pub(super) fn freezes(settings: &[Setting], parameter: &Entry) -> bool {
-    settings.iter().any(|setting| match setting {
-        Setting::Freeze(frozen) => frozen.contains(parameter),
-        Setting::Group(own, group) => {
-            own.contains(parameter) && freezes(&group.settings, parameter)
-        }
-        _ => false,
-    })
+    any_for(
+        settings,
+        parameter,
+        &|own| matches!(own, Setting::Freeze(own) if own.contains(parameter)),
+    )
+}
+
+pub(super) fn is_sparse(settings: &[Setting], parameter: &Entry) -> bool {
+    any_for(
+        settings,
+        parameter,
+        &|own| matches!(own, Setting::Sparse(own) if own.contains(parameter)),
+    )
+}
+
+/// Whether a setting passes `test`, here or in the parameter's group.
+fn any_for(settings: &[Setting], parameter: &Entry, test: &dyn Fn(&Setting) -> bool) -> bool {
+    let mut own = groups(settings).filter(|(members, _)| members.contains(parameter));
+    settings.iter().any(test) || own.any(|(_, group)| any_for(&group.settings, parameter, test))
 }
 
 /// A selection of nothing is a mistyped name, and groups that overlap would depend on their order.
 pub(super) fn check_selections(settings: &[Setting], entries: &[Entry]) -> Check<()> {
     let parameters = || entries.iter().filter(|own| own.is_parameter());
     for setting in settings {
-        use Setting::{Freeze, Group, NoDecay, ScaleRate};
-        if let Freeze(own) | NoDecay(own) | ScaleRate(own, _) | Group(own, _) = setting {
+        use Setting::{Freeze, Group, NoDecay, ScaleRate, Sparse};
+        if let Freeze(own) | Sparse(own) | NoDecay(own) | ScaleRate(own, _) | Group(own, _) =
+            setting
+        {
             let members: Vec<_> =
                 parameters().filter(|entry| own.contains(entry)).cloned().collect();
             let examples: Vec<_> = parameters().take(6).map(|entry| &entry.name).collect();

@@ -4,12 +4,15 @@ mod adagrad;
 mod adam;
 mod barzilai_borwein;
 mod configured;
+mod lbfgs;
+mod line_search;
 mod plateau;
 mod rmsprop;
 mod schedule;
 mod selection;
 mod sgd;
 mod share;
+mod sparse;
 mod step;
 mod updates;
 
@@ -17,6 +20,7 @@ pub use adagrad::AdaGrad;
 pub use adam::{Adam, AdamW};
 pub use barzilai_borwein::BarzilaiBorwein;
 pub use configured::Configured;
+pub use lbfgs::{Lbfgs, Minimum};
 pub use plateau::Plateau;
 pub(crate) use plateau::Record;
 pub use rmsprop::RmsProp;
@@ -93,6 +97,12 @@ pub trait Optimizer: Send + Sync {
     /// Complains of options that make no sense.
     fn check(&self) -> Check<()> {
         Ok(())
+    }
+
+    /// Whether an element with no gradient keeps its value and its moments. A step then takes time
+    /// only for the rows of a large table that were looked up.
+    fn rests_without_gradient(&self) -> bool {
+        false
     }
 
     /// Sees the steps of all its parameters before any is taken, and may change their rates and
@@ -175,6 +185,11 @@ pub trait Optimizer: Send + Sync {
 
         /// Leaves some parameters alone. They have no moments, and no part in a norm that is clipped.
         fn freeze(parameters: impl Into<Selection>) => Setting::Freeze(parameters.into());
+
+        /// Leaves the rows of these tables alone that have no gradient, so that neither their moments
+        /// nor their weights decay, as in PyTorch's `SparseAdam`. A step's time then follows the rows that
+        /// were looked up, unless the table has other uses, or gradients are accumulated or span ranks.
+        fn sparse(parameters: impl Into<Selection>) => Setting::Sparse(parameters.into());
 
         /// Spares some parameters all weight decay and penalties.
         fn no_decay(parameters: impl Into<Selection>) => Setting::NoDecay(parameters.into());

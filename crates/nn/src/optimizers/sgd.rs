@@ -47,6 +47,10 @@ impl Optimizer for Sgd {
         not_negative("weight decay", self.weight_decay)
     }
 
+    fn rests_without_gradient(&self) -> bool {
+        self.momentum == 0.0 && self.weight_decay == 0.0
+    }
+
     fn update<'g>(&self, step: &mut Step<'_, 'g>) -> Check<Var<'g>> {
         let mut direction = step.decayed_gradient(self.weight_decay);
         if self.momentum != 0.0 {

@@ -2,11 +2,13 @@
 
 use seafan_graph::{Check, State, Var};
 
+use super::sparse::Rows;
 use crate::{Entry, Weights};
 
 /// One step of one parameter, as [`Optimizer::update`](crate::Optimizer::update) sees it.
 pub struct Step<'a, 'g> {
     /// The parameter. A 16-bit float comes as `f32`, from a copy in which small steps add up.
+    /// In a [sparse](crate::Optimizer::sparse) step, this and the moments are only some of the rows.
     pub value: Var<'g>,
     /// Its gradient, in the type of `value`.
     pub gradient: Var<'g>,
@@ -19,6 +21,8 @@ pub struct Step<'a, 'g> {
     /// The next value of each moment.
     moments: Vec<(State, Var<'g>)>,
     copy: Option<State>,
+    /// The rows that it changes, unless it changes all, and the whole value.
+    part: Option<(Rows<'g>, Var<'g>)>,
     optimizer: &'a str,
     weights: &'a Weights,
 }
@@ -37,11 +41,33 @@ impl<'a, 'g> Step<'a, 'g> {
             Err(error) => (g.poison(error), None),
         };
         let (gradient, decays, moments) = (gradient.cast(value.dtype()), true, Vec::new());
-        Step { value, gradient, rate, count, parameter, decays, moments, copy, optimizer, weights }
+        Step {
+            value,
+            gradient,
+            rate,
+            count,
+            parameter,
+            decays,
+            moments,
+            copy,
+            part: None,
+            optimizer,
+            weights,
+        }
+    }
+
+    /// Has it leave the rows alone that have no gradient: always if that is `demanded`, and
+    /// otherwise if it saves time.
+    pub(super) fn narrow(&mut self, demanded: bool) {
+        if let Some((rows, gradient)) = Rows::of(self.gradient, demanded) {
+            self.part = Some((rows, self.value));
+            (self.value, self.gradient) = (rows.read(self.value), gradient);
+        }
     }
 
     /// The next values of its moments and of the parameter, which becomes `next`.
     pub(super) fn changes(self, next: Var<'g>) -> impl Iterator<Item = (State, Var<'g>)> {
+        let next = self.part.map_or(next, |(rows, whole)| rows.write(whole, next));
         let stored = self.copy.into_iter().chain([self.parameter.state]);
         self.moments
             .into_iter()
@@ -58,14 +84,16 @@ impl<'a, 'g> Step<'a, 'g> {
     /// that decays would otherwise linger among them, where processors are slow.
     pub fn moment(&mut self, name: &str, next: impl FnOnce(Var<'g>) -> Var<'g>) -> Check<Var<'g>> {
         let state = self.state(name)?;
-        let next = next(self.value.graph().state(&state)).flush_subnormal();
-        self.moments.push((state, next));
+        let (whole, next) =
+            (self.value.graph().state(&state), next(self.previous(name)?).flush_subnormal());
+        self.moments.push((state, self.part.map_or(next, |(rows, _)| rows.write(whole, next))));
         Ok(next)
     }
 
     /// The value that a [moment](Step::moment) had before this step.
     pub fn previous(&self, name: &str) -> Check<Var<'g>> {
-        Ok(self.value.graph().state(&self.state(name)?))
+        let whole = self.value.graph().state(&self.state(name)?);
+        Ok(self.part.map_or(whole, |(rows, _)| rows.read(whole)))
     }
 
     /// `decay`, or 0 if [`no_decay`](crate::Optimizer::no_decay) spares this parameter.
@@ -78,7 +106,7 @@ impl<'a, 'g> Step<'a, 'g> {
         if self.decay(decay) == 0.0 { self.gradient } else { self.gradient + self.value * decay }
     }
 
-    /// State in the type and shape of `value`.
+    /// State in the type of `value`, and the parameter's shape.
     pub(super) fn state(&self, name: &str) -> Check<State> {
         let name = format!("{}/{name}/{}", self.optimizer, self.parameter.name);
         self.weights.training_state(&name, self.value.dtype(), self.parameter.state.shape(), 0)

@@ -99,6 +99,13 @@ fn updates<'g>(
             (sums, Some(due))
         }
     };
+    let rests = optimizer.rests_without_gradient();
+    for step in &mut steps {
+        let demanded = configured::is_sparse(settings, &step.parameter);
+        if demanded || rests {
+            step.narrow(demanded);
+        }
+    }
     let changes = configured::descend(optimizer, steps)?;
     for (state, next) in [(counter, count)].into_iter().chain(changes) {
         updates = updates.set(&state, due.map_or(next, |due| due.select(next, &state)));

@@ -6,6 +6,7 @@ mod derivatives;
 mod eager;
 mod kinds;
 mod layers;
+mod linalg;
 mod models;
 mod shared;
 

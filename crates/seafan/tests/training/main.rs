@@ -7,13 +7,17 @@ mod fashion;
 mod fit;
 mod halves;
 mod layers;
+mod lbfgs;
 mod lora;
 mod losses;
 mod optimizers;
 mod options;
 mod preparation;
+mod record;
 mod schedules;
+mod sparse;
 mod stored;
+mod streams;
 mod weights;
 #[path = "../workload/mod.rs"]
 mod workload;

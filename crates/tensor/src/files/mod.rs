@@ -93,6 +93,26 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tensors> {
     }
 }
 
+/// Reads only where a file's tensors lie, if their rows can be read from there.
+#[doc(hidden)]
+pub fn open(path: &Path) -> Result<Option<BTreeMap<String, InFile>>> {
+    match Format::of(path).map_err(Error::reading(path))? {
+        Format::Safetensors => open_safetensors(path).map(Some),
+        #[cfg(feature = "npy")]
+        Format::Npy => Ok(npy::open(path)?.map(|own| named_by_stem(path, own))),
+        _ => Ok(None),
+    }
+}
+
+/// The one of a file's tensors that has this name, or with `None` its only one.
+#[doc(hidden)]
+pub fn pick<T: Clone>(path: &Path, all: BTreeMap<String, T>, name: Option<&str>) -> Result<T> {
+    let missing =
+        |name| error!(Argument, "it has no tensor `{name}`, but {:?}", Vec::from_iter(all.keys()));
+    let found = name.map_or_else(|| only(&all), |name| all.get(name).ok_or_else(|| missing(name)));
+    found.cloned().map_err(Error::reading(path))
+}
+
 /// Writes tensors to a file, atomically. A `.npy` file takes exactly one, and drops its name.
 pub fn save(path: impl AsRef<Path>, tensors: &Tensors) -> Result<()> {
     let path = path.as_ref();
@@ -110,7 +130,7 @@ impl Tensor {
     /// Reads a file that holds one tensor, in any format of [`files`](crate::files).
     pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
         let path = path.as_ref();
-        only(&load(path)?).cloned().map_err(Error::reading(path))
+        pick(path, load(path)?, None)
     }
 
     /// Writes this tensor alone, atomically. Where the format has names, it takes the file's stem.
@@ -134,11 +154,11 @@ pub fn has_extension(path: &Path, choices: &[&str]) -> bool {
         .is_some_and(|own| choices.iter().any(|choice| own.eq_ignore_ascii_case(choice)))
 }
 
-fn named_by_stem(path: &Path, tensor: Tensor) -> Tensors {
+fn named_by_stem<T>(path: &Path, tensor: T) -> BTreeMap<String, T> {
     BTreeMap::from([(path.file_stem().unwrap_or_default().to_string_lossy().into(), tensor)])
 }
 
-fn only(tensors: &Tensors) -> Result<&Tensor> {
+fn only<T>(tensors: &BTreeMap<String, T>) -> Result<&T> {
     match (tensors.values().next(), tensors.len()) {
         (Some(tensor), 1) => Ok(tensor),
         (_, count) => refuse!(Argument, "expected one tensor, but there are {count}"),

@@ -4,9 +4,11 @@
 //! Its three values are picked out here. A general parser of Python literals would bring a C build
 //! step with it.
 
-use std::io::{Read, Write};
+use std::io::{Read, Seek, Write};
+use std::path::Path;
 
-use super::source::{Encoding, Source};
+use super::source::{Encoding, Source, read_file};
+use super::{InFile, TensorFile};
 use crate::{DType, Result, Sizes, Tensor};
 
 const MAGIC: [u8; 6] = *b"\x93NUMPY";
@@ -16,6 +18,28 @@ const LONGEST_HEADER: u64 = 1 << 20;
 const HIGHEST_RANK: usize = 64;
 
 pub(super) fn read(mut source: Source<impl Read>) -> Result<Tensor> {
+    let encoding = header(&mut source)?;
+    source.last_tensor(encoding)
+}
+
+/// The place of its tensor, unless the elements must be rearranged as they are read.
+pub(super) fn open(path: &Path) -> Result<Option<InFile>> {
+    read_file(path, |mut source| {
+        let Encoding { dtype, shape, big_endian: false, column_major: false } =
+            header(&mut source)?
+        else {
+            return Ok(None);
+        };
+        let (start, left) = (source.reader.stream_position()?, source.left);
+        let tensor =
+            TensorFile::new(path, source.reader.into_inner())?.tensor(dtype, &shape, start)?;
+        let is_all = shape.iter().product::<usize>() as u64 * dtype.size() as u64 == left;
+        ensure!(is_all, BadFile, "there is more data than the header describes");
+        Ok(Some(tensor))
+    })
+}
+
+fn header(source: &mut Source<impl Read>) -> Result<Encoding> {
     ensure!(source.array()? == MAGIC, BadFile, "this is not a .npy file");
     let len = match source.array()? {
         [1, 0] => u16::from_le_bytes(source.array()?).into(),
@@ -23,8 +47,7 @@ pub(super) fn read(mut source: Source<impl Read>) -> Result<Tensor> {
         [major, minor] => refuse!(Unsupported, "unknown .npy version {major}.{minor}"),
     };
     ensure!(len <= LONGEST_HEADER, BadFile, "a .npy header of {len} bytes is too long");
-    let encoding = parse_header(&String::from_utf8_lossy(&source.header(len)?))?;
-    source.last_tensor(encoding)
+    parse_header(&String::from_utf8_lossy(&source.header(len)?))
 }
 
 pub(super) fn write(file: &mut dyn Write, tensor: &Tensor) -> Result<()> {

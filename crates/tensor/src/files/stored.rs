@@ -18,7 +18,7 @@ pub struct TensorFile {
 /// A tensor in a [`TensorFile`].
 #[derive(Clone)]
 pub struct InFile {
-    /// The type of its elements, which are numbers.
+    /// The type of its elements.
     pub dtype: DType,
     /// Its shape.
     pub shape: Sizes,
@@ -49,10 +49,27 @@ impl InFile {
     /// Reads it.
     pub fn read(&self) -> Result<Tensor> {
         let mut tensor = Tensor::zeros(self.dtype, &self.shape)?;
+        self.fill(0, tensor.bytes_mut()).map(|()| tensor)
+    }
+
+    /// Reads these positions of its first axis, which it has.
+    pub fn rows(&self, rows: &[usize]) -> Result<Tensor> {
+        let mut tensor = Tensor::zeros(self.dtype, [&[rows.len()], &self.shape[1..]].concat())?;
+        let (width, mut rest) = (tensor.bytes().len() / rows.len().max(1), tensor.bytes_mut());
+        for run in rows.chunk_by(|row, next| row + 1 == *next) {
+            let bytes = rest.split_off_mut(..run.len() * width).expect("each row has its place");
+            self.fill(run[0] as u64 * width as u64, bytes)?;
+        }
+        Ok(tensor)
+    }
+
+    fn fill(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         let mut file = self.file.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let read = file
-            .seek(SeekFrom::Start(self.start))
-            .and_then(|_| file.read_exact(tensor.bytes_mut()));
-        read.map(|()| tensor).map_err(Error::reading(&self.file.path))
+        let read =
+            file.seek(SeekFrom::Start(self.start + offset)).and_then(|_| file.read_exact(bytes));
+        if self.dtype == DType::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        read.map_err(Error::reading(&self.file.path))
     }
 }

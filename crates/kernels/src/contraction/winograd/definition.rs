@@ -85,7 +85,7 @@ impl Definition {
 
 impl Terms for Definition {
     #[inline(always)]
-    fn runs(&self, row: usize, column: usize) -> impl Iterator<Item = Run> {
+    fn runs(&self, row: usize, column: usize) -> impl Iterator<Item = Run> + Clone {
         let step = (self.tiling.padded(self.columns) * SIZE) as isize;
         // The middle tap tends to have the largest weights.
         (TAPS / 2..TAPS / 2 + TAPS).map(move |tap| {

@@ -31,9 +31,11 @@ const PART_SQUARES: usize = 96;
 /// The sum is cut into no more parts just to give more tasks than this.
 const ENOUGH_TASKS: usize = 16;
 
-/// The guard gives up once it has read this part of a block's terms, which takes about as long as
-/// summing them all.
+/// The guard gives up on an input channel once it has read this part of its terms.
 const GUARDED_SHARE: usize = 64;
+
+/// If more than this part of a block's input channels are doubtful, the direct kernel is quicker.
+const MENDED_SHARE: usize = 2;
 
 pub(in crate::contraction) struct WinogradGradient {
     tiling: Tiling,
@@ -52,7 +54,7 @@ pub(in crate::contraction) struct WinogradGradient {
 }
 
 impl WinogradGradient {
-    /// `direct` runs instead if any sum is doubtful.
+    /// `direct` runs instead if many sums are doubtful.
     pub fn kernel(convolution: &Convolution, tiling: Tiling, direct: Kernel) -> Kernel {
         let Convolution { inputs, outputs, .. } = *convolution;
         let squares = Squares::new(convolution, Sorting::Outputs);
@@ -189,30 +191,50 @@ impl WinogradGradient {
         }
     }
 
-    /// Whether the finished `taps` of a block may stand.
+    /// Sums the doubtful input channels of a block's finished `taps` again, term by term, as a few
+    /// that are nearly all zeros always need. It gives up if there are many.
     ///
     /// # Safety
     ///
-    /// The images must have been checked, and `taps` be readable for a block.
-    unsafe fn trusts(
+    /// The images must have been checked, and `taps` be writable for a block.
+    unsafe fn mend(
         &self,
         block: usize,
         reads: &[&[u8]],
         [x, dy]: &[Columns; 2],
-        taps: *const u8,
+        taps: *mut u8,
     ) -> bool {
         let (Tiling { level, width, .. }, [inputs, outputs]) = (self.tiling, self.locate(block));
-        let terms = inputs.len() * outputs.len() * TAPS * self.squares.result.pixels(self.batch);
-        let budget = &Cell::new(terms / GUARDED_SHARE);
-        let taps = Grid::dense(taps, 3, (width * SIZE) as isize);
-        inputs.enumerate().all(|(row, input)| {
+        let budget = outputs.len() * TAPS * self.squares.result.pixels(self.batch) / GUARDED_SHARE;
+        let (taps, mut allowed) =
+            (Grid::dense(taps, 3, (width * SIZE) as isize), inputs.len() / MENDED_SHARE);
+        for (row, input) in inputs.enumerate() {
             let starts =
                 [reads[0][input * SIZE..].as_ptr(), reads[1][outputs.start * SIZE..].as_ptr()];
-            let terms = Pixels { squares: &self.squares, batch: self.batch, starts, budget };
-            let sizes = (x.peaks[input], &dy.norms[outputs.clone()]);
+            let terms =
+                Pixels { squares: &self.squares, batch: self.batch, starts, budget: budget.into() };
+            let (own, sizes) =
+                (taps.skip(row * TAPS * width), (x.peaks[input], &dy.norms[outputs.clone()]));
             // SAFETY: the terms are pairs of pixels that lie in the images.
-            unsafe { guard::trusts::<3>(level, &taps.skip(row * TAPS * width), sizes, &terms) }
-        })
+            if unsafe { guard::trusts::<3>(level, &own, sizes, &terms) } {
+                continue;
+            }
+            let Some(left) = allowed.checked_sub(1) else { return false };
+            allowed = left;
+            terms.budget.set(usize::MAX);
+            for (down, across) in (0..TAPS).map(|tap| (tap / 3, tap % 3)) {
+                // SAFETY: as above, and the cell has room for the panel.
+                unsafe {
+                    guard::sum(
+                        level,
+                        terms.runs(down, across),
+                        own.at(down, across).cast_mut(),
+                        outputs.len(),
+                    )
+                };
+            }
+        }
+        true
     }
 
     /// Transposes the finished `taps` of a block into the result.
@@ -267,7 +289,7 @@ impl WinogradGradient {
                 let len = inputs.len() * TAPS * self.tiling.width;
                 self.tiling.add_parts(taps, taps, (self.parts, self.block_bytes()), len);
             }
-            match stands.load(Relaxed) && self.trusts(block, reads, &sizes, taps) {
+            match stands.load(Relaxed) && self.mend(block, reads, &sizes, taps) {
                 true => self.emit(block, taps, result.as_ptr()),
                 false => stands.store(false, Relaxed),
             }
@@ -283,12 +305,12 @@ struct Pixels<'a> {
     /// Those channels in the first pixel of each image.
     starts: [*const u8; 2],
     /// How many more terms may be read.
-    budget: &'a Cell<usize>,
+    budget: Cell<usize>,
 }
 
 impl Terms for Pixels<'_> {
     #[inline(always)]
-    fn runs(&self, row: usize, column: usize) -> impl Iterator<Item = Run> {
+    fn runs(&self, row: usize, column: usize) -> impl Iterator<Item = Run> + Clone {
         let images = [&self.squares.source, &self.squares.result];
         let [down, across] = [self.squares.reaching(0, row), self.squares.reaching(1, column)];
         let (left, len) = (across.start, across.len());

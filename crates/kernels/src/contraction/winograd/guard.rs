@@ -7,7 +7,7 @@
 //! cancelled, and then the first few of them do.
 //!
 //! A doubtful result takes its 4×4 pixels and one panel of outputs with it, and in a filter's gradient
-//! the whole gradient. So does a factor that is all whole numbers, all within 12 bits on one grid, or
+//! its input channel. So does a factor that is all whole numbers, all within 12 bits on one grid, or
 //! a multiple of a mask, so that a sum which fits `f32` is exact.
 
 use fearless_simd::{Select, Simd, SimdBase, SimdFloat, SimdMask};
@@ -44,7 +44,7 @@ pub(super) struct Run {
 /// The terms of a grid of results.
 pub(super) trait Terms {
     /// Any or all of a cell's terms, each at most once.
-    fn runs(&self, row: usize, column: usize) -> impl Iterator<Item = Run>;
+    fn runs(&self, row: usize, column: usize) -> impl Iterator<Item = Run> + Clone;
 }
 
 /// Whether a grid of `SIDE` cells each way may stand. `peak` is that of the left operand, and
@@ -168,4 +168,53 @@ unsafe fn add_up_to<S: Simd>(
         }
     }
     false
+}
+
+/// Writes the sum of these terms, in `count` columns.
+///
+/// # Safety
+///
+/// Those columns must be readable in the terms, and writable in `cell`.
+pub(super) unsafe fn sum(
+    level: Level,
+    runs: impl Iterator<Item = Run> + Clone,
+    cell: *mut u8,
+    count: usize,
+) {
+    // SAFETY: the caller keeps the same contract.
+    vectorize!(level, simd => unsafe { sum_columns(simd, runs, cell, count) })
+}
+
+#[inline(always)]
+unsafe fn sum_columns<S: Simd>(
+    simd: S,
+    runs: impl Iterator<Item = Run> + Clone,
+    cell: *mut u8,
+    count: usize,
+) {
+    const VECTORS: usize = 4;
+    let (lanes, zeros) = (S::f32s::LEN, [S::f32s::zero(simd); VECTORS]);
+    for first in (0..count).step_by(VECTORS * lanes) {
+        // The last vector stands in for those that are missing.
+        let mut starts = [0; VECTORS];
+        each_row!(at < VECTORS => { starts[at] = (first + at * lanes).min((count - 1) / lanes * lanes) });
+        let mut totals = zeros;
+        // SAFETY: every access ends within the columns.
+        unsafe {
+            for Run { starts: [mut left, mut right], steps, len } in runs.clone() {
+                let mut sums = zeros;
+                for _ in 0..len {
+                    let factor = S::f32s::splat(simd, *left.cast::<f32>());
+                    each_row!(at < VECTORS => {
+                        let terms = S::f32s::read(simd, right.wrapping_add(starts[at] * SIZE), count - starts[at]);
+                        sums[at] = terms.mul_add(factor, sums[at]);
+                    });
+                    (left, right) =
+                        (left.wrapping_offset(steps[0]), right.wrapping_offset(steps[1]));
+                }
+                each_row!(at < VECTORS => { totals[at] += sums[at] });
+            }
+            each_row!(at < VECTORS => { totals[at].write(cell.add(starts[at] * SIZE), count - starts[at]) });
+        }
+    }
 }
