@@ -56,8 +56,9 @@ pub(crate) fn choose_rows(layouts: &mut [&mut Layout], marked: &mut [usize]) -> 
     let mut scattered = layouts.iter().filter(|layout| layout.strides[columns].unsigned_abs() > 1);
     let dense = scattered.find_map(|layout| layout.strides.iter().position(|&stride| stride == 1));
     // A batch of tiny matrices is quicker along the batch.
+    let has_long_axis = shape[..columns].iter().any(|&size| size >= SMALL_BLOCK);
     let dense =
-        dense.filter(|&axis| shape[axis] * shape[columns] >= SMALL_BLOCK / 2 || shape.len() == 2);
+        dense.filter(|&axis| shape[axis] * shape[columns] >= SMALL_BLOCK / 2 || !has_long_axis);
     let chosen = match dense {
         Some(axis) => axis,
         None if shape[rows] * shape[columns] >= SMALL_BLOCK => rows,

@@ -57,7 +57,7 @@ impl Forest {
         let links: &[[u32; 4]] = cast_slice(reads[2]);
         let bounds: &[[T; 2]] = &cast_slice(reads[3])[..links.len()];
         let all = Parts::new(cast_slice_mut::<u8, T>(writes[0]));
-        let tasks = worthwhile_tasks(32 * rows * trees.len() * depth.min(8));
+        let tasks = worthwhile_tasks(rows.saturating_mul(32 * trees.len() * depth.min(8)));
         share(threads, rows, tasks, |own, _| {
             for block in blocks(own, ROWS) {
                 // SAFETY: no other task has these rows.

@@ -114,7 +114,7 @@ impl Transform {
         // Lines that lay a power of two apart would share their places in the cache.
         let pitch = len.next_multiple_of(16) + 8;
         let bytes = ((width * pitch + plan.get_inplace_scratch_len()) * size).next_multiple_of(64);
-        let flops = outer * inner * self.flops_each();
+        let flops = (outer * inner).saturating_mul(self.flops_each());
         let run = move |Operands { reads, writes, scratch }: Operands<'_, '_>,
                         threads: &Threads| {
             let given: &[[T; 2]] = cast_slice(reads[0]);

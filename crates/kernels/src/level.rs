@@ -5,6 +5,9 @@ use std::str::FromStr;
 
 use seafan_tensor::{Error, error};
 
+/// Whether the baseline is WebAssembly's vectors.
+pub(crate) const IS_SIMD128: bool = cfg!(target_feature = "simd128");
+
 /// An instruction set that kernels are compiled for, and that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct Level {
@@ -18,7 +21,8 @@ pub struct Level {
 
 impl Level {
     /// The levels that this processor has, fastest first. The last is `portable`, which uses only
-    /// what every processor of the target architecture has.
+    /// what every processor of the target architecture has. WebAssembly has one level, which is
+    /// `simd128` if the build has that target feature.
     pub fn available() -> Vec<Level> {
         let (mut levels, baseline) = (Vec::new(), fearless_simd::Level::baseline());
         let level = |name, simd| Level { name, simd, has_sdot: false, has_pairs: false };
@@ -36,7 +40,7 @@ impl Level {
             let has_pairs = std::arch::is_aarch64_feature_detected!("bf16");
             levels.push(Level { has_sdot: true, has_pairs, ..level("dotprod", baseline) });
         }
-        levels.push(level("portable", baseline));
+        levels.push(level(if IS_SIMD128 { "simd128" } else { "portable" }, baseline));
         levels
     }
 
@@ -93,13 +97,19 @@ macro_rules! vectorize {
 }
 pub(crate) use vectorize;
 
-/// The token of the architecture's baseline: SSE2, NEON, or plain scalar code.
+/// The token of the architecture's baseline: SSE2, NEON, SIMD128, or plain scalar code.
 #[inline(always)]
 pub(crate) fn portable() -> impl fearless_simd::Simd {
     #[cfg(target_arch = "x86_64")]
     return fearless_simd::Level::baseline().as_sse2().expect("x86-64 has SSE2");
     #[cfg(target_arch = "aarch64")]
     return fearless_simd::Level::baseline().as_neon().expect("AArch64 has NEON");
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    #[cfg(target_feature = "simd128")]
+    return fearless_simd::wasm32::WasmSimd128::assume_supported();
+    #[cfg(not(any(
+        target_arch = "x86_64",
+        target_arch = "aarch64",
+        target_feature = "simd128"
+    )))]
     return fearless_simd::Fallback::new();
 }

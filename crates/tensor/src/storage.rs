@@ -31,7 +31,8 @@ enum Buffer {
 
 impl Storage {
     pub fn zeroed(len: usize) -> Result<Storage> {
-        let storage = if len + MOST_WASTE >= HUGE_PAGE {
+        // WebAssembly has no pages to map.
+        let storage = if cfg!(any(unix, windows)) && len + MOST_WASTE >= HUGE_PAGE {
             Storage::in_huge_pages(len)
         } else {
             bytemuck::try_zeroed_vec(len + ALIGNMENT).ok().map(Storage::within)

@@ -5,7 +5,7 @@ use std::fmt;
 
 use seafan_tensor::DType::{self, BF16, F16, F32, F64, I8, I32, U8};
 
-use crate::Level;
+use crate::level::{IS_SIMD128, Level};
 
 /// A family of microkernels, each written once for all instruction sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +79,7 @@ impl Format {
         Format::ALL.contains(&self)
             && match self.tiles {
                 Tiles::Pairs => level.has_pairs || cfg!(target_arch = "x86_64") && !is_wide,
-                Tiles::Bytes => is_wide || level.has_sdot,
+                Tiles::Bytes => is_wide || level.has_sdot || IS_SIMD128,
                 Tiles::Floats | Tiles::Widening | Tiles::Codes => true,
             }
     }

@@ -80,7 +80,7 @@ impl Convolution {
             );
         }
         let direct = self.with_inputs_repeated(FilterGradient::kernel(self, role));
-        match winograd::gain(self, Sorting::OutputsByTap) > 1.0 {
+        match winograd::gain(self, Sorting::OutputsByTap) > 1.0 && WinogradGradient::pays(self) {
             true => WinogradGradient::kernel(self, role.tiling, direct),
             false => direct,
         }

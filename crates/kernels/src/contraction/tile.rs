@@ -135,6 +135,7 @@ pub(super) const fn max_vectors(vector_bytes: usize) -> usize {
 pub(super) const fn max_rows(vector_bytes: usize, vectors: usize) -> usize {
     match vector_bytes {
         // Few processors have only SSE2, and each further height adds to everyone's build.
+        // WebAssembly's engines load a term of every row before they multiply, and more would spill.
         16 if !cfg!(target_arch = "aarch64") => 4,
         _ if vectors < max_vectors(vector_bytes) => MAX_ROWS,
         _ => WIDE_ROWS,

@@ -90,7 +90,8 @@ impl Tiling {
     /// Asks for all of `bytes` in the course of products of this shape.
     pub fn ahead_over(&self, bytes: Range<*const u8>, [rows, terms, columns]: [usize; 3]) -> Ahead {
         let height = tile::max_rows(self.lanes * self.size, self.width.div_ceil(self.lanes));
-        let requests = rows.div_ceil(height) * terms * self.padded(columns) * self.size / 256;
+        let requests =
+            (rows.div_ceil(height) * terms).saturating_mul(self.padded(columns) * self.size) / 256;
         let len = bytes.end.addr().saturating_sub(bytes.start.addr());
         Ahead { next: bytes.start.into(), step: len.div_ceil(requests.max(1)).min(64) }
     }

@@ -159,7 +159,8 @@ impl Dense {
         let vectors = of.batch * down.output * across.output * across_groups;
         // A single row waits for its weights, and any vector takes some cycles to become codes.
         let wanted = worthwhile_tasks(
-            (vectors + 2 * count * panels.width / panels.words.lanes) * (panels.depth() + 6),
+            (vectors + 2 * count * panels.width / panels.words.lanes)
+                .saturating_mul(panels.depth() + 6),
         );
         let fitting = BAND_BYTES / (down.stride * stage.line_bytes());
         let least =

@@ -120,7 +120,7 @@ impl Depthwise {
 
         let strips = (across.output * of.outputs).div_ceil(4 * lanes);
         let wanted = worthwhile_tasks(
-            of.batch * down.output * 4 * strips * (packed.depth() + 12 * down.stride),
+            (of.batch * down.output * 4 * strips).saturating_mul(packed.depth() + 12 * down.stride),
         );
         let mut bands = down.output.div_ceil(LINES * down.dilation.min(4));
         // Halves of the image are what the threads had in the layer before.

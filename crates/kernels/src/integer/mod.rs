@@ -23,6 +23,8 @@ mod range;
 mod rescale;
 mod resize;
 mod scaled;
+#[cfg(target_feature = "simd128")]
+pub(crate) mod simd128;
 mod softmax;
 mod stage;
 mod sum;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use super::tasks::in_parts;
 use crate::buffers::Parts;
 use crate::level::vectorize;
+use crate::simd::lanes::held;
 use crate::{Kernel, Level, Operands};
 
 /// Turns a float's bits into an integer of the same order, and back. NaN lies beyond both ends.
@@ -13,11 +14,10 @@ fn ordered(bits: i32) -> i32 {
     bits ^ (bits >> 31 & i32::MAX)
 }
 
-/// The nearest code. Adding 2²³ leaves a whole number in the low bits, and `max` makes NaN 0.
+/// The nearest code. Adding 2²³ leaves a whole number in the low bits, and NaN becomes 0.
 #[inline(always)]
-#[expect(clippy::manual_clamp)]
 fn code(steps: f32, zero: f32) -> u8 {
-    ((steps.round_ties_even() + zero).max(0.0).min(255.0) + 8388608.0).to_bits() as u8
+    (held(steps.round_ties_even() + zero, 0.0, 255.0) + 8388608.0).to_bits() as u8
 }
 
 /// Reads `len` of `f32`. Writes their `u8` codes, and then the scale and the zero point if wanted.

@@ -4,7 +4,9 @@ use fearless_simd::{Bytes, Simd, SimdBase, SimdCvtFloat, SimdCvtTruncate, SimdFl
 
 use super::Codes;
 use super::vector::{SLACK, high_product, narrow, store_bytes};
-use crate::simd::lanes::load;
+use crate::level::IS_SIMD128;
+use crate::simd::lanes::{held, load, quick_max, quick_min};
+use crate::simd::math::ROUND;
 
 /// The number `mantissa * 2^(exponent - 31)`. A product is rounded after each of the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +95,12 @@ const FAR: f32 = 1024.0;
 
 #[inline(always)]
 pub(super) fn round_to_even<S: Simd>(steps: S::f32s) -> S::i32s {
-    S::i32s::truncate_from(steps.max(-FAR).min(FAR).round_ties_even())
+    let steps = quick_min(quick_max(steps, -FAR), FAR);
+    match IS_SIMD128 {
+        // Its conversions saturate, which is slow on x86.
+        true => (steps + ROUND).bitcast::<S::i32s>() - ROUND.to_bits() as i32,
+        false => S::i32s::truncate_from(steps.round_ties_even()),
+    }
 }
 
 /// Fixed-point factors below a half, for which rounding twice takes few instructions.
@@ -230,8 +237,7 @@ impl Finisher {
                             for (x, factor) in
                                 x.as_mut_slice().iter_mut().zip(&factors[channel..][..lanes])
                             {
-                                let steps =
-                                    (f64::from(*x) * factor).max(-FAR as f64).min(FAR as f64);
+                                let steps = held(f64::from(*x) * factor, -FAR as f64, FAR as f64);
                                 *x =
                                     (steps + 0.5f64.next_down().copysign(steps)).to_int_unchecked();
                             }

@@ -5,7 +5,7 @@ use fearless_simd::{Simd, SimdBase};
 use super::rescale::{Finisher, Method, Small};
 use super::vector::{IS_ARM, dot, dot_across, load_words};
 use crate::Level;
-use crate::level::vectorize;
+use crate::level::{IS_SIMD128, vectorize};
 use crate::simd::each_row;
 
 /// Consecutive words of each row, from this many bytes after its start.
@@ -51,15 +51,18 @@ impl Panel<'_> {
     /// All that the panel addresses must be valid, and its result held by the caller alone.
     pub unsafe fn dense(&self, level: Level, vectors: usize) {
         macro_rules! widths {
-            ($($rows:literal by $vectors:literal),*) => {
+            ($($rows:tt by $vectors:literal),*) => {
                 match vectors {
                     $($vectors => vectorize!(level, simd => self.cover::<_, $rows, $vectors, false>(simd)),)*
                     _ => unreachable!("a panel has at most 4 vectors"),
                 }
             };
         }
+        // WebAssembly's engines keep some registers, and load a word of every row before they multiply.
+        const NARROW: usize = if IS_SIMD128 { 6 } else { 8 };
+        const WIDER: usize = if IS_SIMD128 { 4 } else { 6 };
         // SAFETY: the caller keeps the same contract.
-        unsafe { widths!(8 by 1, 6 by 2, 6 by 3, 6 by 4) }
+        unsafe { widths!(NARROW by 1, WIDER by 2, 6 by 3, 6 by 4) }
     }
 
     /// Computes a panel four vectors wide, in which each column has words of its own.

@@ -2,13 +2,17 @@
 
 #[cfg(target_arch = "aarch64")]
 use std::arch::aarch64::vqrdmulhq_s32;
+#[cfg(target_feature = "simd128")]
+use std::arch::wasm32::i32x4_dot_i16x8;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128"))]
 use std::mem::transmute_copy as cast;
 
 #[cfg(target_arch = "aarch64")]
 use fearless_simd::Level::Neon;
+#[cfg(target_feature = "simd128")]
+use fearless_simd::Level::WasmSimd128;
 #[cfg(target_arch = "x86_64")]
 use fearless_simd::Level::{Avx2, Avx512};
 use fearless_simd::{Bytes, Simd, SimdBase};
@@ -16,6 +20,8 @@ use fearless_simd::{Bytes, Simd, SimdBase};
 use super::Codes;
 #[cfg(target_arch = "aarch64")]
 use super::neon;
+#[cfg(target_feature = "simd128")]
+use super::simd128;
 use crate::Level;
 use crate::level::vectorize;
 use crate::simd::lanes::{copy_first, load, store};
@@ -99,6 +105,11 @@ pub(crate) unsafe fn dot<S: Simd, const SDOT: bool>(
             // SAFETY: as above.
             sums + unsafe { cast::<_, S::i32s>(&_mm256_madd_epi16(cast(&x), cast(&weights))) }
         }
+        #[cfg(target_feature = "simd128")]
+        // SAFETY: the level shows the vector's size.
+        WasmSimd128(_) => {
+            sums + unsafe { cast::<_, S::i32s>(&i32x4_dot_i16x8(cast(&x), cast(&weights))) }
+        }
         _ => sums + (x & 0xFFFF) * ((weights << 16) >> 16) + (x >> 16) * (weights >> 16),
     }
 }
@@ -170,6 +181,9 @@ pub(super) fn high_product<S: Simd, const SHIFT: u32>(
         Neon(_) => unsafe {
             cast::<_, S::i32s>(&vqrdmulhq_s32(cast(&x), cast(&factor))) >> (SHIFT - 31)
         },
+        #[cfg(target_feature = "simd128")]
+        // SAFETY: as in `dot`.
+        WasmSimd128(_) => unsafe { cast(&simd128::high_product::<SHIFT>(cast(&x), cast(&factor))) },
         _ => S::i32s::from_fn(simd, |lane| {
             ((i64::from(x[lane]) * i64::from(factor[lane]) + (1 << 30)) >> SHIFT) as i32
         }),
@@ -219,6 +233,9 @@ pub(super) fn narrow<S: Simd, const SHIFT: i32>(
         #[cfg(target_arch = "aarch64")]
         // SAFETY: as in `dot`.
         Neon(_) => unsafe { cast(&neon::narrow::<SHIFT>(cast(&[a, b, c, d]), offset)) },
+        #[cfg(target_feature = "simd128")]
+        // SAFETY: as in `dot`.
+        WasmSimd128(_) => unsafe { cast(&simd128::narrow::<SHIFT>(cast(&[a, b, c, d]), offset)) },
         _ => S::u8s::from_fn(simd, |lane| {
             let value = [a, b, c, d][lane / S::i32s::LEN][lane % S::i32s::LEN];
             (value.saturating_add(offset.into()) >> SHIFT).clamp(0, 255) as u8

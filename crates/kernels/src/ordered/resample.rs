@@ -31,7 +31,7 @@ impl Resampling {
         let Resampling { outer, len, inner, points, taps } = self;
         let name = if spreads { "spread" } else { "resample" };
         let description = format!("{name} {}", describe_shape(&[outer, points, inner]));
-        let tasks = worthwhile_tasks(outer * points * taps * (inner + 4));
+        let tasks = worthwhile_tasks((outer * points).saturating_mul(taps * (inner + 4)));
         let kernel = Kernel::new(description, move |Operands { reads, writes, .. }, threads| {
             let (x, y) = (cast_slice::<u8, f32>(reads[0]), Parts::new(cast_slice_mut(writes[0])));
             let (positions, weights): Neighbours<'_> = (cast_slice(reads[1]), cast_slice(reads[2]));

@@ -1,5 +1,7 @@
 //! Loads of narrow numbers as `f32`.
 
+#[cfg(target_feature = "simd128")]
+use std::{arch::wasm32::*, mem::transmute_copy as cast};
 #[cfg(target_arch = "x86_64")]
 use std::{arch::x86_64::*, mem::transmute_copy as cast};
 
@@ -49,6 +51,12 @@ unsafe fn widen<S: Simd, T: Copy + Into<i32>>(simd: S, from: *const T) -> S::i32
             (Avx2(_), 1) => cast(&_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()))),
             #[cfg(target_arch = "x86_64")]
             (Avx2(_), _) => cast(&_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))),
+            #[cfg(target_feature = "simd128")]
+            (_, 1) => {
+                cast(&u32x4_extend_low_u16x8(u16x8_extend_low_u8x16(v128_load32_zero(from.cast()))))
+            }
+            #[cfg(target_feature = "simd128")]
+            (_, 2) => cast(&u32x4_load_extend_u16x4(from.cast())),
             _ => S::i32s::from_fn(simd, |lane| from.add(lane).read_unaligned().into()),
         }
     }

@@ -2,8 +2,10 @@
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
+#[cfg(target_feature = "simd128")]
+use std::{arch::wasm32::*, mem::transmute_copy as cast};
 
-use fearless_simd::{Select, Simd, SimdBase, SimdFloat, SimdFloatElement};
+use fearless_simd::{Select, Simd, SimdBase, SimdFloat, SimdFloatElement, SimdInto};
 
 /// The vector of unsigned integers as wide as the float `T`.
 pub(crate) type Bits<S, T> = <<T as SimdFloatElement>::Native<S> as SimdFloat<S>>::Bits;
@@ -116,27 +118,58 @@ pub(crate) unsafe fn copy_first<T>(from: *const T, to: *mut T, len: usize, lanes
     }
 }
 
-/// Whether `max` and `min` are the instructions that give their second operand if either is NaN.
+/// Defines a plain `max` or `min`. SIMD128's own keep NaN, which takes eight instructions on x86,
+/// where its "pseudo" ones take one.
+macro_rules! quick {
+    ($name:ident, $plain:ident, $singles:ident, $doubles:ident) => {
+        #[doc = concat!("The `", stringify!($plain), "` of each pair. With NaN it may give either.")]
+        #[inline(always)]
+        pub(crate) fn $name<S: Simd, V: SimdFloat<S>>(a: V, b: impl SimdInto<V, S>) -> V {
+            let b = b.simd_into(a.token());
+            // SAFETY: the sizes show the type.
+            match (size_of::<V>(), V::LEN) {
+                #[cfg(target_feature = "simd128")]
+                (16, 4) => unsafe { cast(&$singles(cast(&b), cast(&a))) },
+                #[cfg(target_feature = "simd128")]
+                (16, 2) => unsafe { cast(&$doubles(cast(&b), cast(&a))) },
+                _ => a.$plain(b),
+            }
+        }
+    };
+}
+quick!(quick_max, max, f32x4_pmax, f64x2_pmax);
+quick!(quick_min, min, f32x4_pmin, f64x2_pmin);
+
+/// A number held within bounds, or the least for NaN. In WebAssembly, `f32::max` would be a call.
+#[inline(always)]
+pub(crate) fn held<T: PartialOrd>(x: T, least: T, greatest: T) -> T {
+    let x = if x > least { x } else { least };
+    if x < greatest { x } else { greatest }
+}
+
+/// Whether [`quick_max`] and [`quick_min`] give their second operand if either is NaN.
 /// Those do the same for zeros of opposite signs, as the reference does and NEON's don't.
-const KEEPS_SECOND_NAN: bool = cfg!(target_arch = "x86_64");
+const KEEPS_SECOND_NAN: bool = cfg!(any(target_arch = "x86_64", target_feature = "simd128"));
 
 /// The greater of each pair, or NaN if either is.
 #[inline(always)]
 pub(crate) fn maximum<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
-    a.simd_ne(a).select(a, if KEEPS_SECOND_NAN { a.max(b) } else { a.simd_gt(b).select(a, b) })
+    a.simd_ne(a)
+        .select(a, if KEEPS_SECOND_NAN { quick_max(a, b) } else { a.simd_gt(b).select(a, b) })
 }
 
 /// The lesser of each pair, or NaN if either is.
 #[inline(always)]
 pub(crate) fn minimum<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
-    a.simd_ne(a).select(a, if KEEPS_SECOND_NAN { a.min(b) } else { a.simd_lt(b).select(a, b) })
+    a.simd_ne(a)
+        .select(a, if KEEPS_SECOND_NAN { quick_min(a, b) } else { a.simd_lt(b).select(a, b) })
 }
 
 /// The [`minimum`] of `greatest` and the [`maximum`] of `a` and `least`, for bounds that aren't NaN.
 #[inline(always)]
 pub(crate) fn clamp<S: Simd, V: SimdFloat<S>>(a: V, least: V, greatest: V) -> V {
     if KEEPS_SECOND_NAN {
-        a.simd_ne(a).select(a, a.max(least).min(greatest))
+        a.simd_ne(a).select(a, quick_min(quick_max(a, least), greatest))
     } else {
         minimum(maximum(a, least), greatest)
     }

@@ -5,6 +5,8 @@
 
 use fearless_simd::{Select, Simd, SimdFloat};
 
+use super::lanes::quick_min;
+
 /// A vector of `f32`.
 pub(crate) trait Floats<S: Simd>: SimdFloat<S, Element = f32, Bits = S::u32s> {}
 
@@ -14,7 +16,7 @@ impl<S: Simd, V: SimdFloat<S, Element = f32, Bits = S::u32s>> Floats<S> for V {}
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 
 /// Adding this rounds a float to an integer, which is left in the low bits of the sum.
-const ROUND: f32 = (3 << 22) as f32;
+pub(crate) const ROUND: f32 = (3 << 22) as f32;
 
 /// The bits of a float's fraction.
 const FRACTION: u32 = f32::MANTISSA_DIGITS - 1;
@@ -255,7 +257,7 @@ fn mirrored<S: Simd, V: Floats<S>>(x: V, value: V) -> V {
 /// `x Φ(x)` of several vectors, within `2e-7 |x|`.
 #[inline(always)]
 pub(crate) fn gelu<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
-    let tail = tails(each!(i < N => x[i].abs().min(TAIL_END)));
+    let tail = tails(each!(i < N => quick_min(x[i].abs(), TAIL_END)));
     each!(i < N => x[i] * mirrored(x[i], tail[i]))
 }
 
@@ -264,7 +266,7 @@ pub(crate) fn gelu<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
 pub(crate) fn gelu_slope<S: Simd, V: Floats<S>, const N: usize>(x: [V; N]) -> [V; N] {
     /// `log₂ φ(a)` in `a²`.
     const LOG_DENSITY: [f32; 2] = [-1.325_748_1, -std::f32::consts::LOG2_E / 2.0];
-    let a = each!(i < N => x[i].abs().min(TAIL_END));
+    let a = each!(i < N => quick_min(x[i].abs(), TAIL_END));
     let (tail, density) =
         (tails(a), powers_of_two(polynomials(each!(i < N => a[i] * a[i]), LOG_DENSITY)));
     // The product with 0 keeps NaN, and makes it of an infinity, as the formula does.

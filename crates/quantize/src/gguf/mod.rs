@@ -91,10 +91,13 @@ pub fn encode(
 
 fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let share = items.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get));
+    if share == items.len() {
+        return items.iter().map(work).collect();
+    }
     thread::scope(|scope| {
         let work = &work;
         let start = |own| scope.spawn(move || Vec::from_iter(<[T]>::iter(own).map(work)));
-        let workers = Vec::from_iter(items.chunks(share.max(1)).map(start));
+        let workers = Vec::from_iter(items.chunks(share).map(start));
         workers.into_iter().flat_map(|own| own.join().expect("the work can't panic")).collect()
     })
 }

@@ -10,6 +10,7 @@ use super::multiplier::Multiplier;
 use super::{Head, KEYS, Plan, SHARED_FLOPS, TOGETHER, blocks, carve, room};
 use crate::buffers::Parts;
 use crate::level::vectorize;
+use crate::simd::lanes::quick_max;
 use crate::simd::math::exp_of_negatives;
 use crate::{Kernel, Operands, Threads};
 
@@ -162,7 +163,7 @@ unsafe fn exponentiate<S: Simd>(simd: S, scores: Matrix, totals: Matrix, column:
         for group in groups.clone() {
             for (row, greatest) in terms.iter_mut().enumerate() {
                 // This may drop a NaN, which still reaches the sum.
-                *greatest = scores.get(simd, group * TOGETHER + row, column).max(*greatest);
+                *greatest = quick_max(scores.get(simd, group * TOGETHER + row, column), *greatest);
             }
         }
         let greatest = terms[0].max(terms[1]).max(terms[2].max(terms[3]));

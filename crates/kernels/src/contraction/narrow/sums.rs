@@ -10,7 +10,7 @@ use super::vector::{add_products, depth, total};
 use super::{BAND, GROUP, Narrow, STEP, Stored, VECTORS};
 use crate::contraction::finish::Finish;
 use crate::integer::vector::IS_ARM;
-use crate::level::vectorize;
+use crate::level::{IS_SIMD128, vectorize};
 use crate::simd::each_row;
 use crate::simd::lanes::{load, prefetch};
 use crate::simd::vector::Access;
@@ -68,9 +68,9 @@ impl Tile {
         match (rounds.map(|_| depth(panels.lanes, bits)), runs) {
             (None, _) if panels.lanes == 16 || IS_ARM => by!(Floats<2, 8, 4>, if { 16 | ARM }),
             (None, _) => by!(Floats<1, 4, 2>, if { 8 | (4 - ARM) }),
-            (Some(8), 0) => by!(Integers<8, 1, true>, if { 16 | 8 }),
-            (Some(8), 1) => by!(Integers<8, 1, false>, if { 16 | 8 }),
-            (Some(8), _) => by!(Integers<8, 2, false>, if { 16 | 8 }),
+            (Some(8), 0) => by!(Integers<8, 1, true>, if { 16 | 8 | WASM }),
+            (Some(8), 1) => by!(Integers<8, 1, false>, if { 16 | 8 | WASM }),
+            (Some(8), _) => by!(Integers<8, 2, false>, if { 16 | 8 | WASM }),
             (Some(2), 0 | 1) => by!(Integers<2, 1, false>, if 8),
             (Some(2), _) => by!(Integers<2, 2, false>, if 8),
             (_, 0) => by!(Integers<0, 1, true>, if { 8 | ARM }),
@@ -160,6 +160,9 @@ impl Tile {
 
 /// The lanes of NEON, if this is ARM.
 const ARM: usize = if IS_ARM { 4 } else { 0 };
+
+/// Those of SIMD128, if this has it.
+const WASM: usize = if IS_SIMD128 { 4 } else { 0 };
 
 /// Takes `N` terms at a time, which are `W` words and fill half the registers, and `R` rows.
 struct Floats<const W: usize, const N: usize, const R: usize>;

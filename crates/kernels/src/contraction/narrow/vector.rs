@@ -1,5 +1,7 @@
 //! The instructions for narrow weights that `fearless_simd` lacks.
 
+#[cfg(target_feature = "simd128")]
+use std::mem::transmute_copy as cast;
 #[cfg(target_arch = "x86_64")]
 use std::{arch::x86_64::*, mem::transmute_copy as cast};
 
@@ -7,8 +9,10 @@ use std::{arch::x86_64::*, mem::transmute_copy as cast};
 use fearless_simd::Level::{Avx2, Avx512};
 use fearless_simd::{Simd, SimdBase};
 
-use crate::Level;
+#[cfg(target_feature = "simd128")]
+use crate::integer::simd128::dot_bytes;
 use crate::integer::vector::{IS_ARM, Words, dot};
+use crate::level::{IS_SIMD128, Level};
 
 /// The floats in a vector.
 pub(super) fn lanes(level: Level) -> usize {
@@ -40,7 +44,7 @@ pub(super) fn look_up<S: Simd>(simd: S, table: &[f32; 16], at: S::i32s) -> S::f3
 pub(super) fn depth(lanes: usize, bits: usize) -> usize {
     match bits {
         _ if IS_ARM => 0,
-        _ if lanes == 16 || bits <= 4 => 8,
+        _ if lanes == 16 || IS_SIMD128 || bits <= 4 => 8,
         5 | 6 => 2,
         _ => 0,
     }
@@ -72,6 +76,10 @@ pub(super) unsafe fn add_products<S: Simd, const DEPTH: usize>(
                 let (weights, x) = (_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights));
                 let pairs = _mm256_maddubs_epi16(weights, x);
                 cast(&_mm256_add_epi32(running, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
+            }
+            #[cfg(target_feature = "simd128")]
+            fearless_simd::Level::WasmSimd128(_) => {
+                running + cast::<_, S::i32s>(&dot_bytes(cast(&weights), cast(&x)))
             }
             _ => dot::<S, IS_ARM>(simd, running, weights, x),
         }

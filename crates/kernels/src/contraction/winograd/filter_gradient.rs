@@ -54,6 +54,13 @@ pub(in crate::contraction) struct WinogradGradient {
 }
 
 impl WinogradGradient {
+    /// Whether the sums are long enough. Where many channels have short ones, checking and mending
+    /// each tap costs more than the method saves.
+    pub fn pays(convolution: &Convolution) -> bool {
+        let squares = Squares::new(convolution, Sorting::Outputs).count;
+        squares >= PART_SQUARES || 2 * squares >= convolution.inputs
+    }
+
     /// `direct` runs instead if many sums are doubtful.
     pub fn kernel(convolution: &Convolution, tiling: Tiling, direct: Kernel) -> Kernel {
         let Convolution { inputs, outputs, .. } = *convolution;

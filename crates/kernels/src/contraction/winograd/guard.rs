@@ -18,6 +18,7 @@ use super::{SIZE, SPAN};
 use crate::Level;
 use crate::level::vectorize;
 use crate::simd::each_row;
+use crate::simd::lanes::quick_min;
 use crate::simd::vector::Access;
 
 /// A result of this share of the reach needs no further proof.
@@ -79,7 +80,8 @@ unsafe fn columns<S: Simd, const SIDE: usize>(
             let norm = S::f32s::read(simd, norms[first..].as_ptr().cast(), count);
             // A zero operand gives exact zeros. Otherwise there is the error of underflow.
             let least = S::f32s::splat(simd, f32::MIN_POSITIVE / LEAST_RESULT);
-            let reach = (norm * peak + norm.min(peak).simd_gt(0.0).select(least, zero)).abs();
+            let reach =
+                (norm * peak + quick_min(norm, peak).simd_gt(0.0).select(least, zero)).abs();
             let (reach, mut small) = match count >= lanes {
                 true => small_cells::<S, SIDE>(simd, results, lanes, reach),
                 false => small_cells::<S, SIDE>(simd, results, count, reach),

@@ -13,6 +13,7 @@ use super::transform::Grid;
 use super::{SIZE, SPAN};
 use crate::buffers::Parts;
 use crate::level::vectorize;
+use crate::simd::lanes::quick_min;
 use crate::simd::vector::Access;
 use crate::split::{nth_share, worthwhile_tasks};
 use crate::{Level, Threads};
@@ -49,8 +50,8 @@ fn magnitudes<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
 fn is_fine<S: Simd>(magnitudes: S::f32s, peak: S::f32s) -> <S::f32s as SimdBase<S>>::Mask {
     let power: S::f32s = SimdFloat::from_bits(peak.to_bits() & f32::INFINITY.to_bits());
     // The last place of this is the grid, to which adding it rounds.
-    let offset = (power * 4096.0).min(1.0 / f32::EPSILON);
-    let below = magnitudes.min(offset);
+    let offset = quick_min(power * 4096.0, 1.0 / f32::EPSILON);
+    let below = quick_min(magnitudes, offset);
     (below + offset - offset).simd_ne(below) & magnitudes.simd_ne(peak)
 }
 
