@@ -22,8 +22,12 @@ def dominant(x: torch.Tensor) -> torch.Tensor:
     return x / x.shape[-1] + torch.eye(x.shape[-1])
 
 
+def ladder(x: torch.Tensor) -> torch.Tensor:
+    return 4 * (torch.arange(x.shape[-1]) + 9.0)
+
+
 def graded(x: torch.Tensor) -> torch.Tensor:
-    return noise(x) + (torch.arange(x.shape[-1]) + 9.0).diag()
+    return noise(x) + ladder(x).diag()
 
 
 def doubled(x: torch.Tensor) -> torch.Tensor:
@@ -153,7 +157,9 @@ ON_SQUARES: dict[str, Operation] = {
     "solve": lambda x, y, at: torch.linalg.solve(dominant(x), y),
     "solve_vector": lambda x, y, at: torch.linalg.solve(dominant(x), y[..., :1]),
     "solve_lower": lambda x, y, at: torch.linalg.solve_triangular(dominant(x), y, upper=False),
-    "solve_lower_vector": lambda x, y, at: torch.linalg.solve_triangular(dominant(x), y[..., :1], upper=False),
+    "solve_lower_vector": lambda x, y, at: torch.linalg.solve_triangular(
+        dominant(x), y[..., :1], upper=False
+    ),
     "inverse": lambda x, y, at: dominant(x).inverse(),
     "determinant": lambda x, y, at: dominant(x).det(),
     "log_determinant": lambda x, y, at: (dominant(x) * 2).slogdet()[1],
@@ -169,7 +175,7 @@ ON_SQUARES: dict[str, Operation] = {
 }
 ON_TALL: dict[str, Operation] = {
     "tall_qr": lambda x, y, at: torch.linalg.qr(noise(x))[0].square() * y,
-    "tall_svd": lambda x, y, at: torch.linalg.svd(noise(x), False)[0].square() * y,
+    "tall_svd": lambda x, y, at: torch.linalg.svd(noise(x) * ladder(x), False)[0].square() * y,
     "least_squares": lambda x, y, at: torch.linalg.lstsq(noise(x), y[..., :1], driver="gels")[0],
 }
 ON_SIGNALS: dict[str, Operation] = {

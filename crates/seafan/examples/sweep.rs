@@ -19,7 +19,8 @@ fn operation<'g>(name: &str, [x, y, at]: [Var<'g>; 3], random: &Random) -> Var<'
     let larger = [x.dim(-2) * 3 / 2, x.dim(-1) * 3 / 2];
     // Matrices that are far from singular, the second with its singular values apart.
     let (eye, noise) = (g.eye(F32, x.dim(-1)), (x * x * 99_999).sin());
-    let (dominant, graded) = (x / x.dim(-1) + eye, noise + eye * (g.arange(x.dim(-1)) + 9).cast(F32));
+    let ladder = (g.arange(x.dim(-1)) + 9).cast(F32) * 4;
+    let (dominant, graded) = (x / x.dim(-1) + eye, noise + eye * ladder);
     match name {
         "sqrt" => x.sqrt(),
         "rsqrt" => x.rsqrt(),
@@ -165,7 +166,7 @@ fn operation<'g>(name: &str, [x, y, at]: [Var<'g>; 3], random: &Random) -> Var<'
         "singular_values" => graded.singular_values(),
         "svd" => (graded.svd()[0].square() + graded.svd()[2].square()) * y,
         "tall_qr" => noise.qr()[0].square() * y,
-        "tall_svd" => noise.svd()[0].square() * y,
+        "tall_svd" => (noise * ladder).svd()[0].square() * y,
         "least_squares" => noise.least_squares(y.slice(-1, ..1)),
         "fft" => g.stack(-1, &[x, y]).fft(-1),
         "ifft" => g.stack(-1, &[x, y]).ifft(-1),

@@ -57,6 +57,9 @@ impl Operation for Lu {
         let [_, order, sign] = self.types(&[&a.ty()]).ok()?.try_into().ok()?;
         let first = [a, rows.broadcast_to(order.shape), g.full(dtype, sign.shape, 1)];
         let steps = g.arange(a.dim(-2).least(a.dim(-1)));
+        if steps.dim(0).is(0) {
+            return Some(vec![operands[0], first[1], first[2]]);
+        }
         let (last, _) = g.scan(&first, &[steps], |carried, step| {
             let k = step[0];
             let best = rows.less(k).select(-1, line(carried[0], -1, k).abs()).argmax(Keep(-2));

@@ -38,12 +38,9 @@ impl Matmul {
         let description = format!("tiny products {}", describe_shape(&[count, m, k, n]));
         let kernel = Kernel::new(description, move |operands, threads| {
             let buffers = needs.check(operands.reads, operands.writes);
-            share(
-                threads,
-                count,
-                worthwhile_tasks(count.saturating_mul(8 * m * k * n)),
-                |own, _| {
-                    macro_rules! products {
+            let tasks = worthwhile_tasks(count.saturating_mul(8 * m * k * n));
+            share(threads, count, tasks, |own, _| {
+                macro_rules! products {
                     ($T:ident, $k:expr) => {{
                         let (mut at, mut left) = ([std::ptr::null_mut::<$T>(); 3], 0);
                         for number in own {
@@ -71,14 +68,13 @@ impl Matmul {
                         }
                     }};
                 }
-                    with_real!(dtype.size(), T => match k {
-                        2 => products!(T, 2),
-                        3 => products!(T, 3),
-                        4 => products!(T, 4),
-                        _ => products!(T, k),
-                    })
-                },
-            );
+                with_real!(dtype.size(), T => match k {
+                    2 => products!(T, 2),
+                    3 => products!(T, 3),
+                    4 => products!(T, 4),
+                    _ => products!(T, k),
+                })
+            });
         });
         kernel.with_flops(multiply_adds(&[count, m, k, n]))
     }

@@ -1,7 +1,8 @@
 //! Steps that touch only the rows of a table that were looked up.
 
-use seafan_graph::primitives::{Combine, Cumulative, Elementwise, Gather, Scatter};
-use seafan_graph::{Dim, Keep, Var};
+use seafan_graph::primitives::{Combine, Elementwise, Gather, Scatter};
+use seafan_graph::{Keep, Var};
+use seafan_tensor::DType;
 
 /// Finding the rows pays, where that changes nothing, if a table has so many for each lookup. Where
 /// the number of lookups is open, it is taken to be [`USUAL_LOOKUPS`].
@@ -71,14 +72,14 @@ fn lookups(gradient: Var<'_>) -> Option<(Var<'_>, Var<'_>)> {
     Some((gradient.graph().concat(0, &numbers), gradient.graph().concat(0, &values)))
 }
 
-/// The numbers from the greatest down, with the sum for each at the last of its places.
+/// The numbers in order, with the sum for each at the last of its places.
 fn merged<'g>((numbers, values): (Var<'g>, Var<'g>)) -> (Var<'g>, Var<'g>) {
-    let (g, order) = (numbers.graph(), numbers.argsort(0));
-    let (sorted, places) = (taken(numbers, order), g.arange(numbers.dim(0)));
-    let starts = sorted.not_equal(taken(sorted, (places - 1).maximum(0))).select(places, 0);
-    let firsts = g.apply(Cumulative { axis: 0, combine: Combine::Max }, &[starts]).get(0);
-    let slots = scattered(None, places, order, -firsts + (numbers.dim(0) - Dim::from(1)));
-    (sorted.flip(0), scattered(Some(Combine::Sum), values.full_like(0), slots, values))
+    let (order, places) = (numbers.argsort(0), numbers.positions(0));
+    let sorted = taken(numbers, order);
+    let runs = sorted.not_equal(taken(sorted, (places - 1).maximum(0))).cast(DType::I64).cumsum(0);
+    let lasts = taken(scattered(None, places, runs, places), runs);
+    let slots = scattered(None, places, order, lasts);
+    (sorted, scattered(Some(Combine::Sum), values.full_like(0), slots, values))
 }
 
 // The numbers were checked for the lookup. Another check would hold back every update until it had run.
