@@ -1,11 +1,12 @@
 //! What a device provides.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use seafan_tensor::{TensorView, TensorViewMut};
 
-use crate::{Cancel, Function, LockedStates, Precision, Result, State, WithPrecision};
+use crate::{Cancel, Function, LockedStates, Precision, Result, State, WithCancel, WithPrecision};
 
 /// Something that runs programs: a processor, a GPU or the reference interpreter.
 pub trait Device: Send + Sync {
@@ -38,31 +39,46 @@ pub trait Device: Send + Sync {
         WithMemory { device: self, bytes }
     }
 
+    /// The same device, whose programs listen to `cancel` until they are given another signal. That
+    /// reaches those which a call compiles for itself, as in quantizing.
+    #[must_use]
+    fn cancel_on(self, cancel: &Cancel) -> WithCancel<Self>
+    where
+        Self: Sized,
+    {
+        WithCancel { device: self, cancel: cancel.clone() }
+    }
+
     /// What [`Device::precision`] was last given. A device that wraps another passes this on.
     fn chosen_precision(&self) -> Option<Precision> {
         None
     }
-}
 
-impl<D: Device + ?Sized> Device for &D {
-    fn compiler(&self) -> Result<Box<dyn Compiler>> {
-        (**self).compiler()
-    }
-
-    fn chosen_precision(&self) -> Option<Precision> {
-        (**self).chosen_precision()
+    /// The same for [`Device::cancel_on`].
+    fn chosen_cancel(&self) -> Option<&Cancel> {
+        None
     }
 }
 
-impl<D: Device + ?Sized> Device for Box<D> {
-    fn compiler(&self) -> Result<Box<dyn Compiler>> {
-        (**self).compiler()
-    }
+macro_rules! device_behind {
+    ($($pointer:ty),*) => {$(
+        impl<D: Device + ?Sized> Device for $pointer {
+            fn compiler(&self) -> Result<Box<dyn Compiler>> {
+                (**self).compiler()
+            }
 
-    fn chosen_precision(&self) -> Option<Precision> {
-        (**self).chosen_precision()
-    }
+            fn chosen_precision(&self) -> Option<Precision> {
+                (**self).chosen_precision()
+            }
+
+            fn chosen_cancel(&self) -> Option<&Cancel> {
+                (**self).chosen_cancel()
+            }
+        }
+    )*};
 }
+
+device_behind!(&D, Box<D>, Arc<D>);
 
 /// A device with a budget. See [`Device::memory`].
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +96,10 @@ impl<D: Device> Device for WithMemory<D> {
 
     fn chosen_precision(&self) -> Option<Precision> {
         self.device.chosen_precision()
+    }
+
+    fn chosen_cancel(&self) -> Option<&Cancel> {
+        self.device.chosen_cancel()
     }
 }
 

@@ -49,7 +49,7 @@ pub mod quantized;
 
 pub use analysis::Dependence;
 pub use axes::{Axes, Keep};
-pub use cancel::Cancel;
+pub use cancel::{Cancel, WithCancel};
 pub use composites::{attention::Attention, norm::Statistics, random::Random};
 pub use composites::{resize::Sampling, suppression::Suppression};
 pub use custom::CustomOp;

@@ -1,7 +1,7 @@
 //! How far products may round their operands.
 
 use crate::blocks::Rounded;
-use crate::{Compiler, Device, Function, Result};
+use crate::{Cancel, Compiler, Device, Function, Result};
 
 /// How far products may round their operands. Choose one with [`Device::precision`].
 ///
@@ -34,6 +34,10 @@ impl<D: Device> Device for WithPrecision<D> {
 
     fn chosen_precision(&self) -> Option<Precision> {
         Some(self.precision)
+    }
+
+    fn chosen_cancel(&self) -> Option<&Cancel> {
+        self.device.chosen_cancel()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs a model on named tensors, whatever its inputs decide.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use seafan_format::{Port, Request, Tensors};
 use seafan_graph::{Cancel, Device, Dim, Graph, Program, Result, Shared, State, Var};
-use seafan_tensor::Tensor;
+use seafan_tensor::{Tensor, TensorView};
 
 use crate::Model;
 
@@ -65,6 +66,45 @@ enum Size {
     Like(Axis),
 }
 
+/// An input, which a caller owns or borrows.
+pub(crate) trait Given: Sized {
+    fn view(&self) -> TensorView<'_>;
+
+    fn shape(&self) -> &[usize];
+
+    /// The tensors to build a graph for.
+    fn owned(all: &BTreeMap<String, Self>) -> Result<Cow<'_, Tensors>>;
+}
+
+impl Given for Tensor {
+    fn view(&self) -> TensorView<'_> {
+        self.into()
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.shape()
+    }
+
+    fn owned(all: &Tensors) -> Result<Cow<'_, Tensors>> {
+        Ok(Cow::Borrowed(all))
+    }
+}
+
+impl Given for TensorView<'_> {
+    fn view(&self) -> TensorView<'_> {
+        self.clone()
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.shape()
+    }
+
+    fn owned(all: &BTreeMap<String, Self>) -> Result<Cow<'_, Tensors>> {
+        let copies = all.iter().map(|(name, view)| Ok((name.clone(), view.to_tensor()?)));
+        copies.collect::<Result<_>>().map(Cow::Owned)
+    }
+}
+
 impl Model {
     /// Readies it to run on `device`. The first run compiles it.
     pub fn on(&self, device: impl Device + 'static) -> Runner {
@@ -83,13 +123,22 @@ impl Runner {
         Ok(self.model.named(self.compiled_for(inputs)?.program.run_named(inputs)?).collect())
     }
 
+    /// [`Runner::run`] on a caller's own buffers. It copies row-major ones only while it compiles.
+    pub fn run_views(&self, inputs: &BTreeMap<String, TensorView<'_>>) -> Result<Tensors> {
+        Ok(self.model.named(self.compiled_for(inputs)?.program.run_named(inputs)?).collect())
+    }
+
     /// A handle with variables of its own, whose runs can be cancelled.
     pub fn stream(&self) -> Stream {
-        let (current, carried, cancel) = Default::default();
+        let (current, carried) = Default::default();
+        let cancel = self.device.chosen_cancel().cloned().unwrap_or_default();
         Stream { origin: self.clone(), runner: self.clone(), current, carried, cancel }
     }
 
-    pub(crate) fn compiled_for(&self, inputs: &Tensors) -> Result<Arc<Compiled>> {
+    pub(crate) fn compiled_for<T: Given>(
+        &self,
+        inputs: &BTreeMap<String, T>,
+    ) -> Result<Arc<Compiled>> {
         // A probe is a run, so it must not hold the lock.
         let find = || { self.programs.lock().clone() }.into_iter().rfind(|own| own.serves(inputs));
         let mut compiling = None;
@@ -97,7 +146,7 @@ impl Runner {
             compiling = Some(self.compiling.lock());
             find()
         });
-        let compiled = found.map_or_else(|| self.compile(inputs).map(Arc::new), Ok)?;
+        let compiled = found.map_or_else(|| self.compile(&*T::owned(inputs)?).map(Arc::new), Ok)?;
         let mut programs = self.programs.lock();
         programs.retain(|own| !Arc::ptr_eq(own, &compiled));
         if programs.len() == KEPT_PROGRAMS {
@@ -145,11 +194,12 @@ impl Runner {
 }
 
 impl Compiled {
-    fn serves(&self, inputs: &Tensors) -> bool {
-        let shapes = Vec::from_iter(inputs.values().map(Tensor::shape));
+    fn serves(&self, inputs: &BTreeMap<String, impl Given>) -> bool {
+        let shapes = Vec::from_iter(inputs.values().map(Given::shape));
         let size = |&(place, axis): &Axis| shapes[place].get(axis);
         let holds = |probe: &Shared| {
-            probe.run_named(inputs).is_ok_and(|all| all[0] == Tensor::scalar(true))
+            let views = inputs.iter().map(|(name, own)| (name, own.view()));
+            probe.run_named(views).is_ok_and(|all| all[0] == Tensor::scalar(true))
         };
         self.names.iter().eq(inputs.keys())
             && self.ranks.iter().all(|&(place, rank)| shapes[place].len() == rank)

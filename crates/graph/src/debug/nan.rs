@@ -10,7 +10,9 @@ use seafan_tensor::Tensor;
 
 use super::{Instrumentation, Reader, instrumenting, visible};
 use crate::primitives::{Constant, Control, Flow, Input, Read};
-use crate::{Compiler, Device, Error, Function, Graph, Node, Precision, Result, Value, Var};
+use crate::{
+    Cancel, Compiler, Device, Error, Function, Graph, Node, Precision, Result, Value, Var,
+};
 
 /// A device whose steps fail at the first NaN or infinity, forward or backward, and then change no
 /// state. The error names the operation, its layer and its source line.
@@ -39,6 +41,10 @@ impl<D: Device> NanWatch<D> {
 impl<D: Device> Device for NanWatch<D> {
     fn chosen_precision(&self) -> Option<Precision> {
         self.device.chosen_precision()
+    }
+
+    fn chosen_cancel(&self) -> Option<&Cancel> {
+        self.device.chosen_cancel()
     }
 
     fn compiler(&self) -> Result<Box<dyn Compiler>> {

@@ -10,7 +10,7 @@ use super::{Instrumentation, Probe, Reader, instrumenting, printable, visible};
 use crate::error::Blame;
 use crate::primitives::{Constant, Input, Read};
 use crate::{
-    Compiler, Device, Error, Function, Graph, Node, Origin, Precision, Result, State, Value,
+    Cancel, Compiler, Device, Error, Function, Graph, Node, Origin, Precision, Result, State, Value,
 };
 
 /// A device that writes, after each step, a line for each value: the operation, the type, the least,
@@ -44,6 +44,10 @@ impl<D: Device> Trace<D> {
 impl<D: Device> Device for Trace<D> {
     fn chosen_precision(&self) -> Option<Precision> {
         self.device.chosen_precision()
+    }
+
+    fn chosen_cancel(&self) -> Option<&Cancel> {
+        self.device.chosen_cancel()
     }
 
     fn compiler(&self) -> Result<Box<dyn Compiler>> {

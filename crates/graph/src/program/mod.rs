@@ -87,7 +87,8 @@ impl Program {
             ranks: function.ranks(),
             function,
         };
-        let mut program = Program::on(compiled.into(), states);
+        let cancel = device.chosen_cancel().cloned().unwrap_or_default();
+        let mut program = Program::on(compiled.into(), states, cancel);
         let fixed: Option<Vec<Sizes>> = program.inputs().map(|(_, ty)| ty.shape.sizes()).collect();
         if let Some(shapes) = fixed {
             program.prepare(&shapes.iter().map(|shape| &shape[..]).collect::<Vec<_>>())?;
@@ -95,9 +96,8 @@ impl Program {
         Ok(program)
     }
 
-    fn on(compiled: Arc<Compiled>, states: LockedStates) -> Program {
+    fn on(compiled: Arc<Compiled>, states: LockedStates, cancel: Cancel) -> Program {
         let (copies, outputs) = (Copies::new(compiled.function.inputs().len()), Vec::new());
-        let cancel = Cancel::default();
         Program { compiled, states, copies, outputs, cancel, is_new: true, is_stream: false }
     }
 

@@ -37,8 +37,8 @@ impl Shared {
     /// That takes its first values from the original's. Making one costs far less than compiling.
     pub fn stream(&self) -> Program {
         let Program { compiled, states, cancel, .. } = &self.original;
-        let stream = Program::on(Arc::clone(compiled), states.with_copies());
-        Program { is_stream: true, cancel: cancel.clone(), ..stream }
+        let stream = Program::on(Arc::clone(compiled), states.with_copies(), cancel.clone());
+        Program { is_stream: true, ..stream }
     }
 
     /// Runs once, like [`Program::run`].
