@@ -1,4 +1,4 @@
-"""Runs the operator tests of the `onnx` package through the `seafan` command.
+"""Runs the operator tests of the `onnx` package through `seafan.backend`.
 
 Each must give the expected result, or else be refused and be listed in `onnx-refusals.txt`. Left
 out are those with operators of other domains, with random results, and with inputs or outputs that
@@ -6,12 +6,10 @@ are not tensors of one of Seafan's types.
 """
 
 import argparse
-import os
-import subprocess
+import faulthandler
+import multiprocessing
 import sys
-import tempfile
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,10 +17,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnx
-import safetensors.numpy
 from onnx.backend.test.loader import load_model_tests
 
+import seafan.backend
+
 LISTING = Path(__file__).with_name("onnx-refusals.txt")
+MOST_SECONDS = 60
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 TYPES = ["bool", *FLOATS, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
@@ -33,7 +33,7 @@ Arrays = dict[str, np.ndarray]
 @dataclass
 class Case:
     name: str
-    model: bytes
+    model: onnx.ModelProto
     inputs: Arrays
     expected: Arrays
     rtol: float
@@ -67,15 +67,14 @@ def all_cases() -> list[Case]:
             continue
         inputs, expected = map(by_name, [graph.input, graph.output], test.data_sets[0])
         if inputs is not None and expected is not None:
-            model = test.model.SerializeToString()
-            cases.append(Case(test.name, model, inputs, expected, test.rtol, test.atol))
+            cases.append(Case(test.name, test.model, inputs, expected, test.rtol, test.atol))
     return cases
 
 
-def compare(case: Case, results: Arrays) -> None:
-    assert results.keys() == case.expected.keys(), f"its outputs are {list(results)}"
-    for name, want in case.expected.items():
-        got = results[name]
+def compare(case: Case, results: Any) -> None:
+    assert len(results) == len(case.expected), f"its outputs are {results._fields}"
+    for got, (name, want) in zip(results, case.expected.items(), strict=True):
+        assert got is results[name], f"{name} is out of order"
         assert got.dtype == want.dtype, f"{name} is {got.dtype}, not {want.dtype}"
         if want.dtype.name not in FLOATS:
             np.testing.assert_array_equal(got, want, name, strict=True)
@@ -88,44 +87,47 @@ def compare(case: Case, results: Arrays) -> None:
         np.testing.assert_allclose(got, want, case.rtol, atol, err_msg=name, strict=True)
 
 
-def fault(seafan: Path, case: Case, is_listed: bool) -> str | None:
-    """What is wrong with the way that the command treats a case."""
-    with tempfile.TemporaryDirectory() as folder:
-        model, inputs, output = (
-            Path(folder, name) for name in ("model.onnx", "in.safetensors", "out.safetensors")
-        )
-        model.write_bytes(case.model)
-        safetensors.numpy.save_file(case.inputs, inputs)
-        line = [str(own) for own in (seafan, "run", model, "--inputs", inputs, "--output", output)]
-        try:
-            run = subprocess.run(line, capture_output=True, text=True, timeout=120)
-        except subprocess.TimeoutExpired:
-            return "it hangs"
-        if run.returncode == 1 and run.stderr.startswith("error: "):
-            return None if is_listed else f"it is refused, and not listed\n{run.stderr}"
-        if run.returncode != 0:
-            return f"it crashes with status {run.returncode}\n{run.stderr}"
-        try:
-            compare(case, safetensors.numpy.load_file(output))
-        except AssertionError as difference:
-            return f"its result is wrong\n{difference}"
+def fault(case: Case, is_listed: bool) -> str | None:
+    """What is wrong with the way that Seafan treats a case."""
+    try:
+        outputs = seafan.backend.run_model(case.model, case.inputs)
+    except seafan.Error as refusal:
+        return None if is_listed else f"it is refused, and not listed\n{refusal}"
+    except BaseException as crash:  # A panic is no `Exception`.
+        return f"it crashes\n{crash!r}"
+    try:
+        compare(case, outputs)
+    except AssertionError as difference:
+        return f"its result is wrong\n{difference}"
     return f"it passes: take it out of {LISTING.name}" if is_listed else None
+
+
+def all_faults(cases: list[Case], listed: set[str]) -> dict[str, str]:
+    """They run in another process, so that one which hangs or kills it is named."""
+    faults: dict[str, str] = {}
+    worker = multiprocessing.Pool(1, faulthandler.enable)
+    for case in cases:
+        try:
+            found = worker.apply_async(fault, (case, case.name in listed)).get(MOST_SECONDS)
+        except multiprocessing.TimeoutError:
+            worker.terminate()
+            found = "it hangs, or kills its process"
+            worker = multiprocessing.Pool(1, faulthandler.enable)
+        faults |= {case.name: found} if found else {}
+    worker.terminate()
+    return faults
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seafan", type=Path, help="the built command")
     parser.add_argument("text", nargs="?", default="", help="run only the tests named with this")
     options = parser.parse_args()
-    seafan = options.seafan.resolve(strict=True)
 
     lines = (line.partition("#")[0].strip() for line in LISTING.read_text().splitlines())
     listed = {name for name in lines if name and options.text in name}
     cases = {case.name: case for case in all_cases() if options.text in case.name}
     faults = {name: "it is listed, but there is no such test" for name in listed - cases.keys()}
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        found = pool.map(lambda name: fault(seafan, cases[name], name in listed), cases)
-        faults |= {name: own for name, own in zip(cases, found, strict=True) if own}
+    faults |= all_faults(list(cases.values()), listed)
 
     for name, own in sorted(faults.items()):
         print(f"{name}: {own.strip()}\n")
