@@ -108,7 +108,8 @@ impl Type {
         let is_shallow = shape.iter().all(|dim| dim.depth() <= Dim::MOST_DEPTH);
         ensure!(is_shallow, "a size's formula may nest at most {} deep", Dim::MOST_DEPTH);
         ensure!(shape.iter().all(|dim| dim.bounds().1 >= 0), "shape {shape} has a negative size");
-        let numbers: Sizes = shape.iter().filter_map(Dim::size).collect();
+        let numbers = shape.iter().filter_map(Dim::number);
+        let numbers: Sizes = numbers.map(|size| size.try_into().unwrap_or(usize::MAX)).collect();
         ensure!(element_count(&numbers).is_some(), "the size of shape {shape} overflows");
         let Some(quantization) = &self.quantization else { return Ok(()) };
         ensure!(self.dtype.is_integer(), "codes must be integers");

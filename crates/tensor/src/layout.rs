@@ -12,7 +12,8 @@ pub type Strides = SmallVec<[isize; 8]>;
 
 /// The product of `shape`, unless its nonzero sizes overflow what a buffer could address.
 pub fn element_count(shape: &[usize]) -> Option<usize> {
-    let limit = isize::MAX as usize / size_of::<u64>();
+    // With 32 bits that would refuse usual embeddings. The bytes of this many still fit a `usize`.
+    let limit = (isize::MAX as usize / size_of::<u64>()).max(500_000_000);
     let bound = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))?;
     (bound <= limit).then(|| shape.iter().product())
 }

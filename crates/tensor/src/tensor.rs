@@ -32,7 +32,11 @@ impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         let shape = shape.as_ref();
-        let count = element_count(shape).ok_or_else(|| too_many(shape))?;
+        let count = match (dtype, shape) {
+            // An arena is such a run of bytes, and may need much of a 32-bit memory.
+            (DType::U8, &[len]) if isize::try_from(len).is_ok() => len,
+            _ => element_count(shape).ok_or_else(|| too_many(shape))?,
+        };
         let storage = Arc::new(Storage::zeroed(count * dtype.size())?);
         Ok(Tensor { dtype, shape: shape.into(), storage })
     }

@@ -247,9 +247,10 @@ impl Pairs {
             let mut at = [0, 1, 2].map(|i| buffers.at(self.buffers[i], sizes[i], start(i)));
             for _ in 0..runs {
                 // SAFETY: the address is that of one of the checked indices.
-                let mut index = unsafe { *at[1].cast::<i64>() } as usize;
+                let given = unsafe { *at[1].cast::<i64>() };
+                let mut index = unsigned(given);
                 if index >= entries {
-                    index = self.in_range(index as i64, &mut is_sound);
+                    index = self.in_range(given, &mut is_sound);
                 }
                 visit(index, at[0].wrapping_offset(index as isize * entry_bytes), at[2], len);
                 at = [0, 1, 2].map(|i| at[i].wrapping_offset(step_bytes[i]));
@@ -288,7 +289,7 @@ impl Pairs {
                 prefetch(next);
                 next = next.wrapping_add(64);
                 for (to, &index) in list.iter_mut().zip(indices) {
-                    *to = match table.get(index as usize) {
+                    *to = match table.get(unsigned(index)) {
                         Some(&own) => own,
                         None => table[self.in_range(index, &mut is_sound)],
                     };
@@ -318,4 +319,10 @@ impl Pairs {
             }
         }
     }
+}
+
+/// An index that is negative, or has more bits than an address, comes out past any end.
+#[inline(always)]
+fn unsigned(index: i64) -> usize {
+    usize::try_from(index as u64).unwrap_or(usize::MAX)
 }
