@@ -18,6 +18,9 @@ use parking_lot::Mutex;
 
 use crate::buffers::Parts;
 
+/// WebAssembly has only the caller, so work that is cut for threads would just be repeated there.
+pub(crate) const HAS_THREADS: bool = !cfg!(target_family = "wasm");
+
 /// How long a worker looks for work before it parks: longer than the gaps within a step, since
 /// waking a thread takes tens of microseconds.
 const PATIENCE: Duration = Duration::from_micros(500);
@@ -58,7 +61,8 @@ struct Run<'a> {
 impl Threads {
     /// A pool of `count` threads, at least one. It has fewer if the system refuses to start more.
     pub fn new(count: usize) -> Threads {
-        let queues = (0..count.max(1)).map(|_| Queue::default()).collect();
+        let count = if HAS_THREADS { count.max(1) } else { 1 };
+        let queues = (0..count).map(|_| Queue::default()).collect();
         let pool = Arc::new(Pool { queues, closed: AtomicBool::new(false) });
         let start = |thread| {
             let pool = Arc::clone(&pool);

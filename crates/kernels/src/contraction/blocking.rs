@@ -10,12 +10,13 @@ use std::sync::LazyLock;
 use super::tile::Ahead;
 use super::tiling::Tiling;
 use crate::split::even;
+use crate::threads::HAS_THREADS;
 
 /// The vector multiply-adds that pay for handing a task to another thread: a few microseconds.
 const TASK_WORK: usize = 1 << 13;
 
 /// Blocks are made no smaller just to give more tasks than this.
-const ENOUGH_TASKS: usize = 32;
+const ENOUGH_TASKS: usize = if HAS_THREADS { 32 } else { 1 };
 
 /// Fewer rows than this make poor use of a block of the right operand.
 const MIN_ROWS: usize = 48;

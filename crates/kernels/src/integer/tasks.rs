@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::vector::SLACK;
 use crate::Threads;
 use crate::split::nth_share;
+use crate::threads::HAS_THREADS;
 
 /// The cycles that pay for handing a task to another thread.
 const TASK_CYCLES: usize = 8192;
@@ -13,12 +14,12 @@ const TASK_CYCLES: usize = 8192;
 const SHARED_CYCLES: usize = 3072;
 
 /// Work is cut no finer just to give more tasks than this.
-const ENOUGH_TASKS: usize = 16;
+const ENOUGH_TASKS: usize = if HAS_THREADS { 16 } else { 1 };
 
 /// The number of tasks that work of so many cycles should be cut into.
 pub(super) fn worthwhile_tasks(cycles: usize) -> usize {
     let least = if cycles < SHARED_CYCLES { 1 } else { 2 };
-    1 << (cycles / TASK_CYCLES).clamp(least, ENOUGH_TASKS).ilog2()
+    1 << (cycles / TASK_CYCLES).max(least).min(ENOUGH_TASKS).ilog2()
 }
 
 /// Calls `task` on parts of `0..len` that start on cache lines, given the cycles that a line takes.

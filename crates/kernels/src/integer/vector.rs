@@ -106,8 +106,8 @@ pub(crate) unsafe fn dot<S: Simd, const SDOT: bool>(
             sums + unsafe { cast::<_, S::i32s>(&_mm256_madd_epi16(cast(&x), cast(&weights))) }
         }
         #[cfg(target_feature = "simd128")]
-        // SAFETY: the level shows the vector's size.
         WasmSimd128(_) => {
+            // SAFETY: the level shows the vector's size.
             sums + unsafe { cast::<_, S::i32s>(&i32x4_dot_i16x8(cast(&x), cast(&weights))) }
         }
         _ => sums + (x & 0xFFFF) * ((weights << 16) >> 16) + (x >> 16) * (weights >> 16),

@@ -126,11 +126,12 @@ macro_rules! quick {
         #[inline(always)]
         pub(crate) fn $name<S: Simd, V: SimdFloat<S>>(a: V, b: impl SimdInto<V, S>) -> V {
             let b = b.simd_into(a.token());
-            // SAFETY: the sizes show the type.
             match (size_of::<V>(), V::LEN) {
                 #[cfg(target_feature = "simd128")]
+                // SAFETY: the sizes show the type.
                 (16, 4) => unsafe { cast(&$singles(cast(&b), cast(&a))) },
                 #[cfg(target_feature = "simd128")]
+                // SAFETY: as above.
                 (16, 2) => unsafe { cast(&$doubles(cast(&b), cast(&a))) },
                 _ => a.$plain(b),
             }

@@ -21,6 +21,7 @@ use crate::contraction::tile::{Block, Row, Segment, WIDE_ROWS};
 use crate::contraction::tiling::Tiling;
 use crate::fused::Epilogue;
 use crate::split::{blocks, nth_block, nth_share};
+use crate::threads::HAS_THREADS;
 use crate::{Kernel, Threads};
 
 /// The elements in a cache line.
@@ -84,6 +85,7 @@ impl Winograd {
         let panels = columns.div_ceil(tiling.width);
         // An even number of tasks keeps a pair of threads busy to the end.
         let blocks = match squares.count.div_ceil(height.max(2 * WIDE_ROWS)) {
+            blocks if !HAS_THREADS => blocks,
             1 if !share_filter && (panels.is_multiple_of(2) || squares.count < 2 * WIDE_ROWS) => 1,
             blocks => blocks.next_multiple_of(2),
         };
