@@ -105,7 +105,7 @@ pub fn layer(
 
 /// Layers with ragged edges, which between them take every way of sharing the work.
 pub const LAYERS: [[usize; 7]; 7] = [
-    [1, 14, 14, 100, 130, 1, 1],
+    [2, 18, 18, 100, 130, 1, 1],
     [2, 23, 30, 33, 47, 1, 1],
     [3, 19, 17, 40, 70, 0, 0],
     [17, 8, 8, 64, 64, 1, 1],
