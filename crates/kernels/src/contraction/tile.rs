@@ -8,7 +8,7 @@ use fearless_simd::{Simd, SimdBase, SimdFloat};
 
 use super::finish::{Finish, TileFinish};
 use crate::Level;
-use crate::level::vectorize;
+use crate::level::{IS_SIMD128, vectorize};
 use crate::simd::each_row;
 use crate::simd::halves::add_pairs;
 use crate::simd::lanes::prefetch;
@@ -208,7 +208,7 @@ unsafe fn across<T: Real, S: Simd, const R: usize, const V: usize, const FORM: u
         let bytes = T::Vector::<S>::BYTES as usize;
         V <= max_vectors(bytes)
             && has_height::<T>(R, max_rows(bytes, V))
-            && (FORM != PAIRS || bytes != 32)
+            && (FORM != PAIRS || bytes != 32 && !IS_SIMD128)
     } {
         let block = *block;
         let b_step = block.b.row_step.unwrap_or(V as isize * bytes);

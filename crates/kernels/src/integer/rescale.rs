@@ -5,7 +5,7 @@ use fearless_simd::{Bytes, Simd, SimdBase, SimdCvtFloat, SimdCvtTruncate, SimdFl
 use super::Codes;
 use super::vector::{SLACK, high_product, narrow, store_bytes};
 use crate::level::IS_SIMD128;
-use crate::simd::lanes::{held, load, quick_max, quick_min};
+use crate::simd::lanes::{load, quick_max, quick_min};
 use crate::simd::math::ROUND;
 
 /// The number `mantissa * 2^(exponent - 31)`. A product is rounded after each of the two.
@@ -237,7 +237,10 @@ impl Finisher {
                             for (x, factor) in
                                 x.as_mut_slice().iter_mut().zip(&factors[channel..][..lanes])
                             {
-                                let steps = held(f64::from(*x) * factor, -FAR as f64, FAR as f64);
+                                // In WebAssembly, `max` and `min` would be calls.
+                                let (steps, far) = (f64::from(*x) * factor, f64::from(FAR));
+                                let steps = if steps > -far { steps } else { -far };
+                                let steps = if steps < far { steps } else { far };
                                 *x =
                                     (steps + 0.5f64.next_down().copysign(steps)).to_int_unchecked();
                             }

@@ -141,13 +141,6 @@ macro_rules! quick {
 quick!(quick_max, max, f32x4_pmax, f64x2_pmax);
 quick!(quick_min, min, f32x4_pmin, f64x2_pmin);
 
-/// A number held within bounds, or the least for NaN. In WebAssembly, `f32::max` would be a call.
-#[inline(always)]
-pub(crate) fn held<T: PartialOrd>(x: T, least: T, greatest: T) -> T {
-    let x = if x > least { x } else { least };
-    if x < greatest { x } else { greatest }
-}
-
 /// Whether [`quick_max`] and [`quick_min`] give their second operand if either is NaN.
 /// Those do the same for zeros of opposite signs, as the reference does and NEON's don't.
 const KEEPS_SECOND_NAN: bool = cfg!(any(target_arch = "x86_64", target_feature = "simd128"));
