@@ -1,11 +1,11 @@
 //! Reading. Each count is checked against what is left of the file before anything is allocated for it.
 
 use std::collections::BTreeMap;
-use std::io::Seek;
+use std::io::{Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use seafan_graph::{Error, Result, ensure, error, refuse};
-use seafan_tensor::files::{FileSource, TensorFile, read_file};
+use seafan_tensor::files::{Source, TensorFile, read_file};
 use seafan_tensor::{DType, Tensor};
 
 use crate::value::{LIST, NUMBERS, TEXT};
@@ -63,65 +63,77 @@ impl Gguf {
         Ok(whole)
     }
 
+    /// Takes the bytes of a file that is not split.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Gguf> {
+        let source = Source { left: bytes.len() as u64, reader: Cursor::new(bytes) };
+        let own = Gguf::read(Path::new(""), source)?;
+        let parts = own.metadata.get("split.count").and_then(Value::number).unwrap_or(1.0);
+        ensure!(parts <= 1.0, Unsupported, "it is one of {parts} parts: merge them into one file");
+        Ok(own)
+    }
+
     fn part(path: &Path) -> Result<Gguf> {
-        read_file(path, |mut source| {
-            source.left = source.left.min(LONGEST_HEADER);
-            let mut header = Header(source);
-            ensure!(header.0.array()? == MAGIC, BadFile, "this is not a GGUF file");
-            let version = header.word()?;
-            ensure!(version & 0xFFFF != 0, Unsupported, "big-endian GGUF is not supported");
+        let own = read_file(path, |source| Gguf::read(path, source))?;
+        Ok(Gguf { paths: vec![path.into()], ..own })
+    }
+
+    fn read(path: &Path, mut source: Source<impl Read + Seek + Send + 'static>) -> Result<Gguf> {
+        source.left = source.left.min(LONGEST_HEADER);
+        let mut header = Header(source);
+        ensure!(header.0.array()? == MAGIC, BadFile, "this is not a GGUF file");
+        let version = header.word()?;
+        ensure!(version & 0xFFFF != 0, Unsupported, "big-endian GGUF is not supported");
+        ensure!(
+            matches!(version, 2 | 3),
+            Unsupported,
+            "version {version} of GGUF is not supported"
+        );
+        let (tensors, keys) = (header.count("tensors", 24)?, header.count("keys", 13)?);
+        let mut own = Gguf::default();
+        for _ in 0..keys {
+            let key = header.text()?;
+            let value = header.value().map_err(|error| error.about(format!("key {key:?}")))?;
             ensure!(
-                matches!(version, 2 | 3),
-                Unsupported,
-                "version {version} of GGUF is not supported"
+                own.metadata.insert(key.clone(), value).is_none(),
+                BadFile,
+                "it has the key {key:?} twice"
             );
-            let (tensors, keys) = (header.count("tensors", 24)?, header.count("keys", 13)?);
-            let mut own = Gguf { paths: vec![path.into()], ..Gguf::default() };
-            for _ in 0..keys {
-                let key = header.text()?;
-                let value = header.value().map_err(|error| error.about(format!("key {key:?}")))?;
-                ensure!(
-                    own.metadata.insert(key.clone(), value).is_none(),
-                    BadFile,
-                    "it has the key {key:?} twice"
-                );
-            }
-            let listed = (0..tensors).map(|_| header.tensor()).collect::<Result<Vec<_>>>()?;
-            let alignment = own
-                .metadata
-                .get(ALIGNMENT.0)
-                .map_or(ALIGNMENT.1, |own| own.number().unwrap_or(0.0) as u64);
-            ensure!(alignment.is_power_of_two(), BadFile, "its alignment is no power of two");
-            let start = header.0.reader.stream_position()?.next_multiple_of(alignment);
-            let file = TensorFile::new(path, header.0.reader.into_inner())?;
-            for (name, shape, code, offset) in listed {
-                let stored = || {
-                    let storage = Storage::of_code(code)?;
-                    let (dtype, held) = storage.holding(&shape)?;
-                    ensure!(offset % alignment == 0, BadFile, "it is not aligned");
-                    Ok(Stored::new(
-                        &name,
-                        storage,
-                        shape,
-                        file.tensor(dtype, &held, start.saturating_add(offset))?,
-                    ))
-                };
-                let stored =
-                    stored().map_err(|error: Error| error.about(format!("tensor {name:?}")))?;
-                ensure!(
-                    own.tensors.insert(name.clone(), stored).is_none(),
-                    BadFile,
-                    "it has the tensor {name:?} twice"
-                );
-            }
-            Ok(own)
-        })
+        }
+        let listed = (0..tensors).map(|_| header.tensor()).collect::<Result<Vec<_>>>()?;
+        let alignment = own
+            .metadata
+            .get(ALIGNMENT.0)
+            .map_or(ALIGNMENT.1, |own| own.number().unwrap_or(0.0) as u64);
+        ensure!(alignment.is_power_of_two(), BadFile, "its alignment is no power of two");
+        let start = header.0.reader.stream_position()?.next_multiple_of(alignment);
+        let file = TensorFile::new(path, header.0.reader)?;
+        for (name, shape, code, offset) in listed {
+            let stored = || {
+                let storage = Storage::of_code(code)?;
+                let (dtype, held) = storage.holding(&shape)?;
+                ensure!(offset % alignment == 0, BadFile, "it is not aligned");
+                Ok(Stored::new(
+                    &name,
+                    storage,
+                    shape,
+                    file.tensor(dtype, &held, start.saturating_add(offset))?,
+                ))
+            };
+            let stored =
+                stored().map_err(|error: Error| error.about(format!("tensor {name:?}")))?;
+            ensure!(
+                own.tensors.insert(name.clone(), stored).is_none(),
+                BadFile,
+                "it has the tensor {name:?} twice"
+            );
+        }
+        Ok(own)
     }
 }
 
-struct Header(FileSource);
+struct Header<R>(Source<R>);
 
-impl Header {
+impl<R: Read> Header<R> {
     fn word(&mut self) -> Result<u32> {
         self.0.array().map(u32::from_le_bytes)
     }

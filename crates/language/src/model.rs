@@ -1,11 +1,12 @@
 //! A loaded language model.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use seafan_gguf::{Gguf, MAGIC, Metadata};
+use seafan_gguf::{Gguf, MAGIC, Metadata, Stored};
 use seafan_graph::{Error, Result, ensure};
 use seafan_tensor::files::has_extension;
 
@@ -26,7 +27,7 @@ pub struct LanguageModel {
 }
 
 /// What the decoder came with.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Origin {
     /// What the user called it, and the file or folder that this came to.
     pub name: String,
@@ -53,30 +54,54 @@ impl LanguageModel {
                 format!("there is no {name} here, and it can't be fetched from Hugging Face");
             path = fetch(repository, file).map_err(|error| error.about(missing))?;
         }
-        let (config, tensors, naming, metadata, files) = if path.is_dir() {
-            let file = path.join("config.json");
-            ensure!(
-                file.exists(),
-                BadFile,
-                "cannot read {name}: it is a folder, and has no config.json"
-            );
-            let (config, is_tied) =
-                Config::of_folder(&Settings::read(&file)?).map_err(Error::reading(&file))?;
-            let (tensors, mut files) = files::tensors(&path)?;
-            files.push(file);
-            (config, tensors, Naming::Folder { is_tied }, None, files)
-        } else {
-            let mut file = Gguf::open(&path)?;
-            let config = Config::of_gguf(&mut file).map_err(Error::reading(&path))?;
-            (config, file.tensors, Naming::Gguf, Some(file.metadata), file.paths)
-        };
-        let has_towers = tensors.keys().any(|name| name.contains("language_model."));
-        let parts = parts(&config, tensors, naming).map_err(Error::reading(&path))?;
-        let origin = Origin { name, path, metadata, files, has_towers, tokenizer: OnceLock::new() };
-        Ok(LanguageModel {
-            decoder: Decoder { config, parts, lora: None }.into(),
-            origin: origin.into(),
-        })
+        if !path.is_dir() {
+            let file = Gguf::open(&path)?;
+            return LanguageModel::of_gguf(file, name, &path).map_err(Error::reading(&path));
+        }
+        let file = path.join("config.json");
+        ensure!(
+            file.exists(),
+            BadFile,
+            "cannot read {name}: it is a folder, and has no config.json"
+        );
+        let (config, is_tied) =
+            Config::of_folder(&Settings::read(&file)?).map_err(Error::reading(&file))?;
+        let (tensors, mut files) = files::tensors(&path)?;
+        files.push(file);
+        let origin = Origin { name, path: path.clone(), files, ..Origin::default() };
+        LanguageModel::new(config, tensors, Naming::Folder { is_tied }, origin)
+            .map_err(Error::reading(&path))
+    }
+
+    /// Reads a GGUF file that is in memory.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<LanguageModel> {
+        const NAME: &str = "the model";
+        let read = |file| LanguageModel::of_gguf(file, NAME.into(), NAME.as_ref());
+        Gguf::from_bytes(bytes).and_then(read).map_err(Error::reading(NAME.as_ref()))
+    }
+
+    fn of_gguf(mut file: Gguf, name: String, path: &Path) -> Result<LanguageModel> {
+        let (config, metadata) = (Config::of_gguf(&mut file)?, Some(file.metadata));
+        let origin =
+            Origin { name, path: path.into(), metadata, files: file.paths, ..Origin::default() };
+        LanguageModel::new(config, file.tensors, Naming::Gguf, origin)
+    }
+
+    fn new(
+        config: Config,
+        tensors: BTreeMap<String, Stored>,
+        naming: Naming,
+        mut origin: Origin,
+    ) -> Result<LanguageModel> {
+        origin.has_towers = tensors.keys().any(|name| name.contains("language_model."));
+        let decoder = Decoder { parts: parts(&config, tensors, naming)?, config, lora: None };
+        Ok(LanguageModel { decoder: decoder.into(), origin: origin.into() })
+    }
+
+    /// Whether these bytes start as a GGUF file does.
+    #[doc(hidden)]
+    pub fn is_in(bytes: &[u8]) -> bool {
+        bytes.starts_with(&MAGIC)
     }
 
     /// Whether [`LanguageModel::load`] is the way to read this: a folder, a GGUF file, or a name on

@@ -5,7 +5,9 @@ use std::io::Read;
 use std::path::Path;
 
 use seafan_format::{Opened, Sink};
-use seafan_graph::{Error, ErrorKind, Graph, Result, error};
+#[cfg(any(feature = "onnx", feature = "tflite"))]
+use seafan_graph::Graph;
+use seafan_graph::{Error, ErrorKind, Result, error};
 #[cfg(feature = "language")]
 use seafan_language::LanguageModel;
 
@@ -28,6 +30,7 @@ impl Format {
         if is_tflite { Format::Tflite } else { Format::Onnx }
     }
 
+    #[allow(unused_variables, reason = "both formats may be off")]
     fn open(self, bytes: Vec<u8>) -> Result<Opened> {
         match self {
             #[cfg(feature = "onnx")]
@@ -80,6 +83,10 @@ impl Model {
 
     /// Reads a model that is in memory, and has no external files.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Model> {
+        #[cfg(feature = "language")]
+        if LanguageModel::is_in(&bytes) {
+            return LanguageModel::from_bytes(bytes).map(Model::from);
+        }
         let format = Format::of_start(&bytes);
         let unreadable =
             |error: Error| error.blamed_on(ErrorKind::BadFile).about("cannot read the model");

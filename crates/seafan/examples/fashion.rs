@@ -3,7 +3,8 @@
 //! `cargo run --release --example fashion` uses the 5,000 images of Fashion-MNIST that are in the
 //! repository, and must reach 83%. Add the folder of the whole set, and it must reach 88.5%. With `--bf16`
 //! it trains in mixed precision, and has the same goals.
-//! It leaves the 8-bit network in `target/fashion`, as an ONNX file and as a TFLite file.
+//! It leaves the 8-bit network in `target/fashion`, as an ONNX file and as a TFLite file, beside
+//! the untrained one, which the demo page trains. With `--untrained` it writes only that.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -50,7 +51,7 @@ pub(crate) fn load(folder: &Path, part: &str) -> Result<Dataset<[Tensor; 2]>> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (flags, mut paths): (Vec<_>, Vec<_>) =
-        std::env::args_os().skip(1).partition(|own| own == "--bf16");
+        std::env::args_os().skip(1).partition(|own| own == "--bf16" || own == "--untrained");
     let (folder, epochs, goal) = match paths.pop() {
         None => (PathBuf::from(SAMPLE), 8, 83.0),
         Some(folder) => (PathBuf::from(folder), 3, 88.5),
@@ -64,6 +65,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let labels = g.input("labels", U8, shape!["batch"]);
     let logits = Network::new(&weights).forward(images);
     let loss = cross_entropy(logits, labels);
+    std::fs::create_dir_all(RESULTS)?;
+    seafan::onnx::save(Path::new(RESULTS).join("untrained.onnx"), [images], [("logits", logits)])?;
+    if flags.contains(&"--untrained".into()) {
+        return Ok(());
+    }
 
     // Compile a step of training from it.
     let updates = Adam::new(1e-3).minimize(loss, &weights);
@@ -119,7 +125,6 @@ fn score<'g>(
 }
 
 fn save<'g>(images: Var<'g>, logits: Var<'g>) -> Result<(), Box<dyn Error>> {
-    std::fs::create_dir_all(RESULTS)?;
     let (folder, outputs) = (Path::new(RESULTS).canonicalize()?, [("logits", logits)]);
     seafan::onnx::save(folder.join("int8.onnx"), [images], outputs)?;
     seafan::tflite::save(folder.join("int8.tflite"), [images], outputs, &Default::default())?;

@@ -73,7 +73,8 @@ impl LanguageModel {
     pub fn generator(&self, device: impl Device + 'static) -> Result<Generator> {
         let mut cache = self.cache(device);
         std::thread::scope(|scope| {
-            scope.spawn(|| self.tokenizer().map(drop));
+            // Where there are no threads, it is read afterwards.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, || self.tokenizer().map(drop));
             cache.feed(&[(0, &[0])])
         })?;
         cache.truncate(0, 0);

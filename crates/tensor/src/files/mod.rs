@@ -36,7 +36,7 @@ pub use self::lock::WriteLock;
 pub use self::safetensors::open_safetensors;
 pub use self::safetensors::{read_safetensors, write_safetensors};
 #[doc(hidden)]
-pub use self::source::{FileSource, read_file};
+pub use self::source::{Source, read_file};
 #[doc(hidden)]
 pub use self::stored::{InFile, TensorFile};
 

@@ -45,7 +45,9 @@ pub(super) struct Encoding {
     pub column_major: bool,
 }
 
+/// A reader, and its limit.
 pub struct Source<R> {
+    /// Where the bytes come from.
     pub reader: R,
     /// The most bytes that `reader` can still give. Nothing larger is allocated.
     pub left: u64,
@@ -62,6 +64,7 @@ impl<R: Read> Source<R> {
         Ok(())
     }
 
+    /// Reads so many bytes.
     pub fn array<const LEN: usize>(&mut self) -> Result<[u8; LEN]> {
         self.claim(LEN as u64)?;
         let mut bytes = [0; LEN];

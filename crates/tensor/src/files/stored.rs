@@ -1,6 +1,5 @@
 //! Tensors that stay in their file until they are needed.
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,9 +10,12 @@ use crate::{DType, Error, Result, Sizes, Tensor, element_count};
 /// An open file of little-endian tensors. It stays the same file if another takes its name.
 pub struct TensorFile {
     path: PathBuf,
-    file: Mutex<File>,
+    file: Mutex<Box<dyn Seekable>>,
     len: u64,
 }
+
+trait Seekable: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Seekable for T {}
 
 /// A tensor in a [`TensorFile`].
 #[derive(Clone)]
@@ -27,13 +29,13 @@ pub struct InFile {
 }
 
 impl TensorFile {
-    /// Takes the file that is open under this path.
-    pub fn new(path: &Path, file: File) -> Result<Arc<TensorFile>> {
-        Ok(Arc::new(TensorFile {
-            path: path.into(),
-            len: file.metadata()?.len(),
-            file: file.into(),
-        }))
+    /// Takes the file that is open under this path, or its bytes in memory.
+    pub fn new(
+        path: &Path,
+        mut file: impl Read + Seek + Send + 'static,
+    ) -> Result<Arc<TensorFile>> {
+        let len = file.seek(SeekFrom::End(0))?;
+        Ok(Arc::new(TensorFile { path: path.into(), len, file: Mutex::new(Box::new(file)) }))
     }
 
     /// The tensor at `start`, unless the file ends before it does.
