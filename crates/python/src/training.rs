@@ -95,10 +95,11 @@ impl Recipe<'_> {
     fn optimizer(&self) -> Result<Box<dyn Optimizer>> {
         let (rate, decay) = (self.lr, self.weight_decay);
         let (momentum, coupled) = (self.momentum.unwrap_or(0.0), decay.unwrap_or(0.0));
-        for (name, value) in [("lr", rate), ("momentum", momentum), ("weight_decay", coupled)] {
+        for (name, value) in [("lr", rate), ("weight_decay", coupled)] {
             let fits = (0.0..f64::INFINITY).contains(&value);
             ensure!(fits, Argument, "`{name}` must be finite and at least 0, not {value}");
         }
+        ensure!((0.0..1.0).contains(&momentum), Argument, "`momentum` must be in [0, 1)");
         Ok(match self.optimizer {
             "sgd" => Box::new(Sgd::new(rate).momentum(momentum).weight_decay(coupled)),
             _ if self.momentum.is_some() => refuse!(Argument, "`momentum` is for sgd"),

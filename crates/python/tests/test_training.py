@@ -70,6 +70,7 @@ def test_an_exception_in_the_callback_stops_training() -> None:
         ({"loss": None}, seafan.ArgumentError),
         ({"optimizer": "newton"}, seafan.ArgumentError),
         ({"momentum": 0.9}, seafan.ArgumentError),
+        ({"optimizer": "sgd", "momentum": 1}, seafan.ArgumentError),
         ({"lr": -1}, seafan.ArgumentError),
         ({"freeze": ["nothing"]}, seafan.ArgumentError),
         ({"data": {"x": X}}, seafan.InputError),
