@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{mem, process};
 
 use parking_lot::Mutex;
 
@@ -34,6 +35,8 @@ pub struct Threads {
     workers: Vec<JoinHandle<()>>,
     /// Held by the run that has the workers.
     turn: Mutex<()>,
+    /// The process that has the workers. In a fork of it, the caller takes all the tasks.
+    process: Option<u32>,
 }
 
 struct Pool {
@@ -70,7 +73,7 @@ impl Threads {
             builder.spawn(move || pool.serve(thread)).ok()
         };
         let workers = (1..count).map_while(start).collect();
-        Threads { pool, workers, turn: Mutex::new(()) }
+        Threads { pool, workers, turn: Mutex::new(()), process: HAS_THREADS.then(process::id) }
     }
 
     /// The number of threads, the caller included.
@@ -125,6 +128,9 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
+        if self.process != HAS_THREADS.then(process::id) {
+            return self.workers.drain(..).for_each(mem::forget);
+        }
         self.pool.closed.store(true, Release);
         self.workers.iter().for_each(|worker| worker.thread().unpark());
         // A worker catches its tasks' panics, so joining has nothing to report.

@@ -1,5 +1,6 @@
 """Loading, running and differentiating, on arrays of every kind."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -155,3 +156,20 @@ def test_the_package_needs_only_numpy_and_has_docstrings() -> None:
     for own in (Model, seafan.Port, seafan.Weight, seafan.Text):
         assert all(getattr(own, name).__doc__ for name in dir(own) if not name.startswith("_"))
     assert Path(seafan.__file__).with_name("py.typed").exists()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the system has no fork")
+def test_a_forked_model_runs_and_ends_without_its_threads() -> None:
+    script = """if True:
+        import os, numpy as np, seafan
+        from models import B, W, linear, normal
+        model, x = seafan.Model.load(linear(), threads=2), normal(4096, 64)
+        model.run({"x": x})
+        if os.fork():
+            raise SystemExit(os.wait()[1] != 0)
+        np.testing.assert_allclose(model.run({"x": x})["y"], x @ W + B, atol=1e-4)
+        del model
+    """
+    command = [sys.executable, "-W", "ignore", "-c", script]
+    run = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, timeout=60)
+    assert (run.returncode, run.stderr) == (0, b"")
