@@ -37,7 +37,8 @@ impl Compiler for CudaCompiler {
             let allocate = |&output| Allocation::new(backend, bytes(function.ty(output)));
             Ok(Mutex::new(Prologue {
                 results: function.outputs().iter().map(allocate).collect::<Result<_>>()?,
-                job: Job::compile(function, 0, 0, backend, options)?,
+                // As on the CPU, the budget is for the steps of each run.
+                job: Job::compile(function, 0, 0, backend, Options { budget: None, ..options })?,
                 sources: Sources::of(function.states()),
             }))
         };
