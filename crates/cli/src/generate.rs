@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use seafan::ErrorKind;
-use seafan::language::{End, Generator, LanguageModel, Message, Sampler};
+use seafan::language::{Choices, End, Generator, LanguageModel, Message};
 use serde_json::json;
 
 use crate::device::DeviceOptions;
@@ -73,12 +73,12 @@ struct Choice {
 }
 
 impl Choice {
-    fn sampler(&self, mut own: Sampler) -> Sampler {
-        macro_rules! set {
-            ($($name:ident)*) => { $(own = self.$name.into_iter().fold(own, Sampler::$name);)* };
-        }
-        set!(max_tokens temperature top_k top_p min_p repetition_penalty seed);
-        self.stop.iter().fold(own, |own, text| own.stop(text))
+    fn chosen(&self) -> Choices {
+        let Choice {
+            max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, seed, ..
+        } = *self;
+        let stop = self.stop.clone();
+        Choices { max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, seed, stop }
     }
 }
 
@@ -86,7 +86,8 @@ impl Generate {
     pub fn execute(self) -> Result<()> {
         let model = self.adapter.language_model(&self.model)?;
         let mut generator = model.generator(self.device.open()?)?;
-        let (sampler, tokenizer) = (self.choice.sampler(model.sampler()?), model.tokenizer()?);
+        let (sampler, tokenizer) =
+            (model.sampler()?.with(self.choice.chosen()), model.tokenizer()?);
         let is_chat = !self.raw && tokenizer.has_template();
         ensure!(is_chat || self.system.is_none(), "--system needs a model with a chat template");
         if !is_chat && !self.raw {

@@ -46,7 +46,8 @@ impl LanguageModel {
     /// An empty cache on a device, for a program that wants logits and no text.
     pub fn cache(&self, device: impl Device + 'static) -> Cache {
         let (decoder, device) = (self.decoder.clone(), Box::new(device));
-        Cache { decoder, device, rows: Vec::new(), room: None, cancel: Cancel::default() }
+        let cancel = device.chosen_cancel().cloned().unwrap_or_default();
+        Cache { decoder, device, rows: Vec::new(), room: None, cancel }
     }
 }
 

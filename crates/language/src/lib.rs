@@ -21,7 +21,7 @@ mod training;
 mod weights;
 
 pub use cache::Cache;
-pub use generate::{End, Generator, Piece, Sampler};
+pub use generate::{Choices, End, Generator, Piece, Sampler};
 pub use model::LanguageModel;
 pub use quantize::{GgufType, Written};
 pub use tokens::{Message, Tokenizer};

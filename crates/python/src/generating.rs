@@ -8,7 +8,7 @@ use seafan::Result;
 use seafan::graph::ensure;
 use seafan::language::{End, Generator, Message, Sampler};
 
-use crate::calls::{detached, interruption, warn};
+use crate::calls::{detached, warn};
 use crate::model::Loaded;
 
 /// A prompt, or an example to learn.
@@ -58,7 +58,6 @@ impl Text {
         };
         let idle = loaded.generator.lock().take();
         let mut generator = idle.map_or_else(|| model.generator(loaded.stoppable()), Ok)?;
-        generator.cancel_on(&interruption());
         generator.generate(&tokens, sampler)?;
         Ok(Text { loaded, generator: Some(generator).into() })
     }

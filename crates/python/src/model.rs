@@ -9,7 +9,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyMapping};
 use seafan::graph::{Device, Precision, error, refuse};
-use seafan::language::{Generator, LanguageModel, Sampler};
+use seafan::language::{Choices, Generator, LanguageModel};
 use seafan::model::{Format, Runner, Tensors};
 use seafan::quantize::{Scales, WeightType};
 use seafan::{Cpu, Cuda, Result};
@@ -348,14 +348,19 @@ impl Model {
         stop: Option<Vec<String>>,
         seed: Option<u64>,
     ) -> PyResult<Py<PyAny>> {
-        let loaded = self.loaded();
+        let (loaded, stop) = (self.loaded(), stop.unwrap_or_default());
+        let chosen = Choices {
+            max_tokens,
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            repetition_penalty,
+            seed,
+            stop,
+        };
         let mut text = detached(py, || {
-            let mut own = loaded.language()?.sampler()?;
-            macro_rules! set {
-                ($($name:ident)*) => { $(own = $name.into_iter().fold(own, Sampler::$name);)* };
-            }
-            set!(max_tokens temperature top_k top_p min_p repetition_penalty seed);
-            let sampler = stop.iter().flatten().fold(own, |own, text| own.stop(text));
+            let sampler = loaded.language()?.sampler()?.with(chosen);
             Text::start(loaded, &prompt, raw, &sampler)
         })?;
         if stream {

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use seafan::graph::{Device, ensure, refuse};
 use seafan::language::LanguageModel;
 use seafan::model::{Loss, Steps, Tensors};
-use seafan::nn::{Adam, AdamW, Dataset, Epoch, Fit, Learner, Optimizer, Progress, Sgd, Weights};
+use seafan::nn::{Configured, Dataset, Epoch, Fit, Learner, Optimizer, Progress, Weights};
 use seafan::{Model, Result, Tensor};
 
 use crate::calls::{call_back, is_interrupted, warn};
@@ -53,11 +53,11 @@ impl Recipe<'_> {
         let task = trainer.task(data, loss, self.batch)?;
         let held = validation.map(|own| trainer.task(own, loss, self.batch)).transpose()?;
         let mut steps = Steps {
-            training: task.step(&*optimizer, device)?,
+            training: task.step(&optimizer, device)?,
             evaluation: held.as_ref().map(|own| own.evaluation(device)).transpose()?,
         };
         let data = (task.data(), held.as_ref().map(|own| own.data()), task.batch_size());
-        let history = self.fit(&mut steps, data, &*optimizer, &weights)?;
+        let history = self.fit(&mut steps, data, &optimizer, &weights)?;
         lora.iter().try_for_each(|own| own.merge(device))?;
         Ok(history)
     }
@@ -82,9 +82,9 @@ impl Recipe<'_> {
         let model = base.with_lora(&weights, rank, rank as f64)?;
         let data = examples(&model, data)?;
         let held = validation.map(|own| examples(&model, own)).transpose()?;
-        let mut tuner = model.tuner(&*optimizer, &weights, device)?;
+        let mut tuner = model.tuner(&optimizer, &weights, device)?;
         let data = (&data, held.as_ref(), self.batch.unwrap_or(USUAL_BATCH));
-        Ok((model, self.fit(&mut tuner, data, &*optimizer, &weights)?))
+        Ok((model, self.fit(&mut tuner, data, &optimizer, &weights)?))
     }
 
     fn loss(&self) -> Result<Loss> {
@@ -92,21 +92,8 @@ impl Recipe<'_> {
         one_of("loss", self.loss.unwrap_or_default(), &all)
     }
 
-    fn optimizer(&self) -> Result<Box<dyn Optimizer>> {
-        let (rate, decay) = (self.lr, self.weight_decay);
-        let (momentum, coupled) = (self.momentum.unwrap_or(0.0), decay.unwrap_or(0.0));
-        for (name, value) in [("lr", rate), ("weight_decay", coupled)] {
-            let fits = (0.0..f64::INFINITY).contains(&value);
-            ensure!(fits, Argument, "`{name}` must be finite and at least 0, not {value}");
-        }
-        ensure!((0.0..1.0).contains(&momentum), Argument, "`momentum` must be in [0, 1)");
-        Ok(match self.optimizer {
-            "sgd" => Box::new(Sgd::new(rate).momentum(momentum).weight_decay(coupled)),
-            _ if self.momentum.is_some() => refuse!(Argument, "`momentum` is for sgd"),
-            "adam" => Box::new(Adam::new(rate).weight_decay(coupled)),
-            "adamw" => Box::new(decay.into_iter().fold(AdamW::new(rate), AdamW::weight_decay)),
-            other => refuse!(Argument, "`optimizer` must be adam, adamw or sgd, not {other:?}"),
-        })
+    fn optimizer(&self) -> Result<Configured> {
+        Configured::by_name(self.optimizer, self.lr, self.momentum, self.weight_decay)
     }
 
     /// Python is heard only between two steps, when no weight is locked. So a signal's handler may

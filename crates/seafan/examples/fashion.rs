@@ -9,7 +9,6 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use seafan::prelude::*;
 use seafan::quantize::Quantizer;
 
@@ -71,23 +70,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
 
-    // Compile a step of training from it.
-    let updates = Adam::new(1e-3).minimize(loss, &weights);
+    // `Fit` compiles a step of training from it.
     let device =
         Cpu::default().precision(if flags.is_empty() { Precision::F32 } else { Precision::Bf16 });
-    let mut step = g.compile([images, labels], [loss]).with(updates).on(device)?;
-
-    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} batches")?;
-    for batches in train.shuffled(64).epochs(epochs, &weights)? {
-        let (epoch, count, mut total) = (batches.epoch() + 1, batches.len(), 0.0);
-        let bar = ProgressBar::new(count as u64).with_style(style.clone());
-        for [images, labels] in bar.wrap_iter(batches) {
-            let [loss] = step.run([&images, &labels])?;
-            total += loss.item::<f32>()?;
-        }
-        bar.finish_and_clear();
-        println!("epoch {epoch} of {epochs}: loss {:.3}", total / count as f32);
-    }
+    let fit = Fit::new(&train).epochs(epochs).batch_size(64);
+    fit.run(&Objective::new([images, labels], loss), &Adam::new(1e-3), &weights, &device)?;
 
     // A few hundred images show what range each layer's 8 bits must cover.
     let sample = train.batches(500)?.next().ok_or("there are no images")?;

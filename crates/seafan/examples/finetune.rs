@@ -12,7 +12,7 @@ use seafan::prelude::*;
 const PAST: &str = include_str!("sentences/past.txt");
 const FUTURE: &str = include_str!("sentences/future.txt");
 const HELD_OUT: usize = 24;
-const GOAL: f32 = 90.0;
+const GOAL: f64 = 90.0;
 
 fn main() -> Outcome<()> {
     let encoder = Encoder::load(std::env::args_os().nth(1).map(Into::into))?;
@@ -26,7 +26,7 @@ fn main() -> Outcome<()> {
         Ok([encoder.tokenize(&sentences)?, Tensor::new([labels.len()], labels)?])
     };
     let (test, train) = examples.split_at(HELD_OUT);
-    let (test, train) = (tensors(test)?, Dataset::new(tensors(train)?)?);
+    let (test, train) = (Dataset::new(tensors(test)?)?, Dataset::new(tensors(train)?)?);
 
     // The file's weights and the new head's go in one store.
     let weights = Weights::seeded(0);
@@ -38,26 +38,13 @@ fn main() -> Outcome<()> {
     let tokens = g.input("tokens", I64, shape!["batch", "length"]);
     let labels = g.input("labels", I64, shape!["batch"]);
     let logits = head.forward(encoder.forward(tokens));
-    let loss = cross_entropy(logits, labels);
+    let objective = Objective::new([tokens, labels], cross_entropy(logits, labels))
+        .metric("accuracy", accuracy(logits, labels));
 
-    let updates = Adam::new(1e-4).minimize(loss, &weights);
-    let mut step = g.compile([tokens, labels], [loss]).with(updates).on(Cpu::default())?;
-    let mut score = g.compile([tokens, labels], [accuracy(logits, labels)]).on(Cpu::default())?;
-    let mut percent_right = || -> Outcome<f32> {
-        let [right] = score.run([&test[0], &test[1]])?;
-        Ok(100.0 * right.item::<f32>()?)
-    };
-
-    let mut percent = percent_right()?;
-    println!("before training: {percent:.0}% right");
-    for batches in train.shuffled(8).epochs(4, &weights)? {
-        let (epoch, count, mut total) = (batches.epoch() + 1, batches.len() as f32, 0.0);
-        for [tokens, labels] in batches {
-            let [loss] = step.run([&tokens, &labels])?;
-            total += loss.item::<f32>()?;
-        }
-        percent = percent_right()?;
-        println!("epoch {epoch}: loss {:.3}, {percent:.0}% right", total / count);
-    }
+    let fit = Fit::new(&train).epochs(4).batch_size(8).validation(&test);
+    let history = fit.run(&objective, &Adam::new(1e-4), &weights, &Cpu::default())?;
+    let right = history.result().and_then(|last| last.scores().get("accuracy"));
+    let percent = 100.0 * right.ok_or("there was no epoch")?;
+    println!("{percent:.0}% of the held-out sentences are right");
     if percent >= GOAL { Ok(()) } else { Err(format!("the goal was {GOAL}%").into()) }
 }

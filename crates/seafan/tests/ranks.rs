@@ -38,6 +38,19 @@ fn data(len: usize) -> Result<Dataset<[Tensor; 2]>> {
     Dataset::new([x, Tensor::from_fn([len], |at| at as i64 % 4)?])
 }
 
+/// Noise to add to each example, which is read as it is needed and follows the seed.
+struct Noise(usize);
+
+impl Source for Noise {
+    fn len(&self) -> usize {
+        self.0
+    }
+
+    fn item(&self, _: usize, seed: Option<u64>) -> Result<Vec<Tensor>> {
+        Ok(vec![Tensor::new([1], [seed.map_or(0.0, |own| (own % 1000) as f64 / 5000.0)])?])
+    }
+}
+
 /// Trains in batches of 8, of which the last has one example, and gives each epoch's scores.
 fn train(weights: &Weights, cpu: &Cpu, fit: impl FnOnce(Fit<'_>) -> Fit<'_>) -> Result<Vec<f64>> {
     let weights = weights.with_dtype(F64);
@@ -47,11 +60,13 @@ fn train(weights: &Weights, cpu: &Cpu, fit: impl FnOnce(Fit<'_>) -> Fit<'_>) -> 
     let g = Graph::new();
     let (x, label) =
         (g.input("x", F64, shape!["batch", 3]), g.input("label", I64, shape!["batch"]));
-    let logits = layers.iter().fold(x, |x, layer| layer.forward(x.tanh()));
+    let noise = g.input("noise", F64, shape!["batch", 1]);
+    let logits = layers.iter().fold(x + noise, |x, layer| layer.forward(x.tanh()));
     let penalty = layers[0].weight().var(&g).square().sum(..) * 0.01;
-    let objective = Objective::new([x, label], cross_entropy(logits, label) + penalty)
+    let objective = Objective::new([x, label, noise], cross_entropy(logits, label) + penalty)
         .metric("accuracy", is_correct(logits, label));
-    let usual = Fit::new(&data(17)?).validation(&data(9)?).batch_size(8).epochs(3).quiet();
+    let noisy = |len| data(len)?.streamed().zip(&Dataset::stream(Noise(len))?);
+    let usual = Fit::new(&noisy(17)?).validation(&noisy(9)?).batch_size(8).epochs(3).quiet();
     let optimizer = Sgd::new(0.05).momentum(0.9).clip_norm(1.0).accumulate(2);
     let history = fit(usual).run(&objective, &optimizer, &weights, cpu)?;
     let scores = history.epochs.iter().flat_map(|epoch| [&epoch.training, epoch.scores()]);

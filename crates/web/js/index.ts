@@ -140,11 +140,12 @@ export class Model {
       typeof prompt === "string"
         ? { text: prompt, messages: raw ? undefined : [{ role: "user", content: prompt }] }
         : { messages: prompt };
-    const defaults = { stop: [], seed: Math.floor(Math.random() * 2 ** 53) };
+    const defaults = { seed: Math.floor(Math.random() * 2 ** 53) };
     const text = ++this.#texts;
     this.#call((core) =>
       only(Language, core, "only a GGUF model generates text").prompt(
-        toJson(defaults, { ...choice, ...given }),
+        JSON.stringify(given),
+        toJson(defaults, choice),
       ),
     );
     return this.#pieces(text);

@@ -2,7 +2,7 @@
 
 use js_sys::Uint8Array;
 use seafan::Cpu;
-use seafan::language::{Generator, LanguageModel, Message, Sampler};
+use seafan::language::{Generator, LanguageModel, Message};
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 
@@ -15,19 +15,10 @@ pub struct Language {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Options {
+struct Prompt {
     /// To continue as it is, if the model has no chat template or there are no messages.
     text: Option<String>,
     messages: Option<Vec<Message>>,
-    max_tokens: Option<usize>,
-    temperature: Option<f64>,
-    top_k: Option<usize>,
-    top_p: Option<f64>,
-    min_p: Option<f64>,
-    repetition_penalty: Option<f64>,
-    stop: Vec<String>,
-    seed: u64,
 }
 
 #[wasm_bindgen]
@@ -41,16 +32,11 @@ impl Core {
     }
 
     /// Begins a text, in place of any other.
-    pub fn prompt(&mut self, options: &str) -> Result<()> {
-        let options: Options = parsed(options)?;
+    pub fn prompt(&mut self, prompt: &str, choices: &str) -> Result<()> {
+        let Prompt { text, messages } = parsed(prompt)?;
         let Language { model, generator } = self.language.as_mut().expect("it came from GGUF");
-        let (tokenizer, mut sampler) = (model.tokenizer()?, model.sampler()?.seed(options.seed));
-        macro_rules! set {
-            ($($name:ident)*) => { $(sampler = options.$name.into_iter().fold(sampler, Sampler::$name);)* };
-        }
-        set!(max_tokens temperature top_k top_p min_p repetition_penalty);
-        let sampler = options.stop.iter().fold(sampler, |own, text| own.stop(text));
-        let prompt = match (options.text, options.messages) {
+        let (tokenizer, sampler) = (model.tokenizer()?, model.sampler()?.with(parsed(choices)?));
+        let prompt = match (text, messages) {
             (Some(text), messages) if messages.is_none() || !tokenizer.has_template() => {
                 tokenizer.encode(&text)?
             }

@@ -2,8 +2,8 @@
 
 use js_sys::Function;
 use seafan::model::{Loss, Steps};
-use seafan::nn::{Progress, Scores};
-use seafan::prelude::{Adam, AdamW, Cpu, Fit, Optimizer, Sgd, Weights};
+use seafan::nn::{Configured, Progress, Scores};
+use seafan::prelude::{Cpu, Fit, Weights};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wasm_bindgen::prelude::*;
@@ -15,7 +15,7 @@ use crate::values::{Named, Result, parsed, to_tensors};
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Options {
     loss: LossName,
-    optimizer: OptimizerName,
+    optimizer: String,
     learning_rate: f64,
     epochs: usize,
     batch_size: Option<usize>,
@@ -30,14 +30,6 @@ enum LossName {
     Mse,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum OptimizerName {
-    Adam,
-    Adamw,
-    Sgd,
-}
-
 #[wasm_bindgen]
 impl Core {
     /// Trains its weights, and gives each epoch's scores. `stops` is told of each step.
@@ -47,11 +39,8 @@ impl Core {
             LossName::CrossEntropy => Loss::CrossEntropy,
             LossName::Mse => Loss::Mse,
         };
-        let optimizer: &dyn Optimizer = match options.optimizer {
-            OptimizerName::Adam => &Adam::new(options.learning_rate),
-            OptimizerName::Adamw => &AdamW::new(options.learning_rate),
-            OptimizerName::Sgd => &Sgd::new(options.learning_rate),
-        };
+        let optimizer =
+            &Configured::by_name(&options.optimizer, options.learning_rate, None, None)?;
         let weights = Weights::seeded(options.seed);
         let trainer = self.model.trainer(&weights)?;
         options.freeze.iter().try_for_each(|pattern| trainer.freeze(pattern).map(drop))?;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum};
 use seafan::model::Loss;
 use seafan::nn::Configured;
-use seafan::prelude::{Adam, AdamW, Optimizer, Sgd};
+use seafan::prelude::Optimizer;
 
 use crate::language::Adapter;
 use crate::loss::LossKind;
@@ -85,18 +85,9 @@ impl Recipe {
     }
 
     pub fn optimizer(&self) -> Result<Box<dyn Optimizer>> {
-        let (rate, decay) = (self.lr, self.weight_decay);
-        let (momentum, coupled) = (self.momentum.unwrap_or(0.0), decay.unwrap_or(0.0));
-        let plain = match self.optimizer {
-            OptimizerKind::Sgd => {
-                Configured::new(Sgd::new(rate).momentum(momentum).weight_decay(coupled))
-            }
-            _ if self.momentum.is_some() => bail!("--momentum is for sgd"),
-            OptimizerKind::Adam => Configured::new(Adam::new(rate).weight_decay(coupled)),
-            OptimizerKind::Adamw => {
-                Configured::new(decay.into_iter().fold(AdamW::new(rate), AdamW::weight_decay))
-            }
-        };
+        let name = format!("{:?}", self.optimizer).to_lowercase();
+        ensure!(self.momentum.is_none() || name == "sgd", "--momentum is for sgd");
+        let plain = Configured::by_name(&name, self.lr, self.momentum, self.weight_decay)?;
         Ok(Box::new(self.sparse.iter().fold(plain, |own, pattern| own.sparse(&**pattern))))
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 use rustc_hash::FxHashSet;
-pub use sampler::Sampler;
+pub use sampler::{Choices, Sampler};
 use seafan_graph::{Cancel, Device, Result, ensure};
 use text::Text;
 

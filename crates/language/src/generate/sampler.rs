@@ -4,6 +4,7 @@ use fastrand::Rng;
 use rustc_hash::FxHashSet;
 use seafan_gguf::{Metadata, Value};
 use seafan_graph::{Result, ensure, error, setters};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::files::Settings;
@@ -23,6 +24,21 @@ pub struct Sampler {
     pub(super) seed: Option<u64>,
     pub(super) max_tokens: usize,
     pub(super) stops: Vec<String>,
+}
+
+/// What a user chose in place of a model's own settings. Each is the [`Sampler`] method of its name.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[allow(missing_docs)]
+pub struct Choices {
+    pub max_tokens: Option<usize>,
+    pub temperature: Option<f64>,
+    pub top_k: Option<usize>,
+    pub top_p: Option<f64>,
+    pub min_p: Option<f64>,
+    pub repetition_penalty: Option<f64>,
+    pub seed: Option<u64>,
+    pub stop: Vec<String>,
 }
 
 impl Default for Sampler {
@@ -59,6 +75,17 @@ impl Sampler {
         fn max_tokens(self, count: usize) => self.max_tokens = count;
         /// Ends the text before this string. There may be several.
         fn stop(self, text: &str) => self.stops.push(text.into());
+    }
+
+    /// The same, but for what was chosen.
+    #[must_use]
+    pub fn with(mut self, chosen: Choices) -> Sampler {
+        macro_rules! set {
+            ($($name:ident)*) => { $(self = chosen.$name.into_iter().fold(self, Sampler::$name);)* };
+        }
+        set!(max_tokens temperature top_k top_p min_p repetition_penalty seed);
+        self.stops.extend(chosen.stop);
+        self
     }
 
     pub(crate) fn of_folder(own: &Settings) -> Result<Sampler> {

@@ -1,6 +1,6 @@
 //! The generator, against greedy decoding of the definition.
 
-use seafan_graph::Result;
+use seafan_graph::{Cancel, Device, ErrorKind, Result};
 use seafan_language::{End, Piece, Sampler};
 
 use crate::fixture::{END, Small, small};
@@ -83,5 +83,15 @@ fn a_seed_repeats_and_a_text_ends_where_it_should() -> Result<()> {
     assert_eq!(run(&tokens(699, 0), warm.clone().seed(1))?.1, Some(End::Context));
     assert_fails(run(&tokens(701, 0), warm.clone()), "the prompt has 701 tokens");
     assert_fails(run(&[5], warm.top_p(1.5)), "from 0 to 1");
+    Ok(())
+}
+
+#[test]
+fn a_generator_obeys_its_devices_signal() -> Result<()> {
+    let ((model, _folder), cancel) = (load(&small("llama", 32)), Cancel::default());
+    let mut generator = model?.generator(cpu().cancel_on(&cancel))?;
+    generator.generate(&tokens(3, 0), &Sampler::default())?;
+    cancel.cancel();
+    assert_eq!(generator.next().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
     Ok(())
 }

@@ -6,6 +6,7 @@ mod barzilai_borwein;
 mod configured;
 mod lbfgs;
 mod line_search;
+mod named;
 mod plateau;
 mod rmsprop;
 mod schedule;
